@@ -1,0 +1,1 @@
+"""What every solver shares: specs, results, errors, tables, progress, kernels and threads."""

@@ -1,0 +1,74 @@
+"""Monte Carlo estimates, and the bounds on an optimum that two of them give."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field
+from scipy.special import ndtri, stdtrit
+
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
+from solvers.core.result import Columns, Record, Result
+
+
+class Estimate(Record):
+    value: float = Field(description="The estimate, in the units of the payoff or reward.")
+    std_error: float = Field(description="Its standard error, in the same units; 0 when it is exact.")
+
+    @classmethod
+    def of(cls, samples: FloatArray) -> Self:
+        """Average independent samples. An antithetic pair, or one Sobol scramble, is one sample."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            value = float(np.mean(samples))
+            spread = float(np.std(samples, ddof=1)) if len(samples) > 1 else 0.0
+        if not math.isfinite(value + spread):
+            raise InputError("The simulated values overflow. Rescale the problem, or shorten its horizon.")
+        return cls(value=value, std_error=spread / math.sqrt(len(samples)))
+
+    def __neg__(self) -> Self:
+        return type(self)(value=-self.value, std_error=self.std_error)
+
+
+def quantile(confidence: float, sample_count: int | None = None) -> float:
+    """Return the standard errors to add at each end of an interval: Student's t for few samples."""
+    level = (1 + confidence) / 2
+    return float(ndtri(level) if sample_count is None else stdtrit(max(sample_count - 1, 1), level))
+
+
+class Bounds(Result):
+    """Two estimates that bracket an optimum: a policy's own value, and a dual bound."""
+
+    lower: Estimate = Field(description="The lower bound: for rewards, the policy's own value.")
+    upper: Estimate = Field(description="The upper bound: for costs, the policy's own value.")
+    gap: Estimate = Field(description="The duality gap, `upper` less `lower`.")
+    interval: list[float] = Field(description="`[low, high]`, which holds the optimum at `confidence`.")
+    confidence: float = Field(description="Probability that `interval` holds the optimum.")
+    converged: bool = Field(description="False if `interval` is wider than `target_width`; it still holds.")
+
+    @classmethod
+    def between(
+        cls,
+        lower: Estimate,
+        upper: Estimate,
+        gap: Estimate,
+        *,
+        confidence: float,
+        target_width: float | None,
+        sample_count: int | None = None,
+        **fields: Any,
+    ) -> Self:
+        """Widen each side by its own sampling error. `fields` are those that a subclass adds."""
+        reach = quantile(confidence, sample_count)
+        low, high = sorted([lower.value - reach * lower.std_error, upper.value + reach * upper.std_error])
+        converged = target_width is None or high - low <= target_width
+        sides = {"lower": lower, "upper": upper, "gap": gap}
+        return cls(**sides, interval=[low, high], confidence=confidence, converged=converged, **fields)
+
+    def table(self) -> Columns:
+        estimates = [self.lower, self.upper, self.gap]
+        return {
+            "quantity": ["lower", "upper", "gap", "interval_low", "interval_high"],
+            "value": [*(estimate.value for estimate in estimates), *self.interval],
+            "std_error": [*(estimate.std_error for estimate in estimates), None, None],
+        }

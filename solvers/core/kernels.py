@@ -1,0 +1,89 @@
+"""Compiled kernels, and the cache that keeps them between runs."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from filelock import FileLock
+from numba.core import caching
+from platformdirs import user_cache_path
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Lets sums vectorise, while NaN and infinity keep their meaning.
+_REORDERING = {"reassoc", "contract", "nsz", "arcp"}
+_IMPORT = re.compile(r"^from (solvers[\w.]*) import (?:\(([^)]*)\)|(.*))", re.MULTILINE)
+_ROOT = Path(__file__).parents[2]
+
+
+def kernel(*, reorder: bool = True, allocates: bool = False) -> Callable[[Function], Function]:
+    """Compile a function that runs without the GIL; `threads.parallel_map` spreads calls over cores.
+
+    `reorder=False` keeps floating-point operations as written. A kernel that creates arrays says
+    `allocates=True`; the others skip reference counting, which can cost more than the arithmetic.
+    """
+
+    def compile_lazily(function: Function) -> Function:
+        fastmath = _REORDERING if reorder else False
+        compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, _nrt=allocates)(function)
+        if not numba.config.DISABLE_JIT:
+            compiled._cache = _KernelCache(function)
+        return cast(Function, compiled)
+
+    return compile_lazily
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper into the kernels that call it, so that their loops can vectorise."""
+    options = {"forceinline": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+    return cast(Function, numba.njit(**options)(function))
+
+
+@cache
+def _imported_files(file: Path) -> list[Path]:
+    modules = []
+    for package, in_brackets, on_line in _IMPORT.findall(file.read_text(encoding="utf-8")):
+        modules += [package, *(f"{package}.{name}" for name in re.findall(r"\w+", in_brackets or on_line))]
+    files = (_ROOT / f"{module.replace('.', '/')}.py" for module in modules)
+    return [file for file in files if file.exists()]
+
+
+@cache
+def _cache_folder(file: Path) -> Path:
+    """Name a folder after the text of a file and of all that it imports from this library."""
+    sources = [file]
+    for source in sources:
+        sources += [found for found in dict.fromkeys(_imported_files(source)) if found not in sources]
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
+    return Path(numba.config.CACHE_DIR or user_cache_path("snell") / "kernels") / f"{file.stem}-{digest}"
+
+
+class _Locator(caching.UserWideCacheLocator):  # type: ignore[misc]
+    """numba's own cache would serve stale code after a change to a callee in another file."""
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
+        return cls(function, file)
+
+    def get_cache_path(self) -> str:
+        return str(_cache_folder(Path(self._py_file)))
+
+
+class _CacheRules(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
+class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class = _CacheRules
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            # Two workers that save at once could give one file name to two signatures.
+            with FileLock(Path(self.cache_path) / "lock"):
+                super().save_overload(signature, compiled)
+        except OSError:
+            pass  # A full or read-only disk costs a compilation next time, nothing more.

@@ -1,0 +1,29 @@
+"""How a running solver tells its caller how far it is."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+
+Monitor = Callable[[float, str], None]
+
+_monitor: ContextVar[Monitor] = ContextVar("monitor", default=lambda fraction, stage: None)
+
+
+def report(fraction: float, stage: str) -> None:
+    """Say what share of the work is done. Cheap enough for every iteration of an outer loop."""
+    _monitor.get()(min(max(fraction, 0.0), 1.0), stage)
+
+
+@contextmanager
+def monitoring(monitor: Monitor) -> Iterator[None]:
+    token = _monitor.set(monitor)
+    try:
+        yield
+    finally:
+        _monitor.reset(token)
+
+
+def portion(start: float, end: float) -> AbstractContextManager[None]:
+    """Map the progress that is reported within onto one part of the caller's."""
+    outer = _monitor.get()
+    return monitoring(lambda fraction, stage: outer(start + fraction * (end - start), stage))

@@ -1,0 +1,61 @@
+"""Results: typed answers that can be stored as JSON, shown as a table and asked for decisions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self, TypeAlias
+
+import orjson
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+
+from solvers.core.arrays import Floats, parsed_by, to_json
+from solvers.core.errors import InputError
+
+Columns: TypeAlias = Mapping[str, NDArray[Any] | Sequence[Any]]
+
+
+class Record(BaseModel):
+    """A part of a result. All its content is JSON and arrays; an infinity would come back as NaN."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Decisions(Record):
+    """What a stored policy does in some states."""
+
+    actions: Annotated[
+        Any, parsed_by(lambda actions: actions), WithJsonSchema({"type": "array", "items": {}})
+    ] = Field(description="The action for each state, in the order asked.")
+    values: Floats = Field(
+        description="What each state is worth under the policy, in the units of the result."
+    )
+
+
+class Result(Record):
+    """The answer to one task.
+
+    A field declared with `exclude=True` is stored with the result but not shown: the place for a
+    fitted policy, or for what a later job needs to start warm.
+    """
+
+    def table(self) -> Columns:
+        """Return the main table, as equal-length columns."""
+        raise NotImplementedError
+
+    def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
+        """Apply the stored policy. Errors point to `/states/<index>` or `/time`."""
+        raise InputError("This kind of result holds no policy to act on.")
+
+    def dump(self) -> tuple[bytes, bytes]:
+        """Return the shown and the hidden fields, each as a JSON object."""
+        hidden = {
+            name: getattr(self, name) for name, field in type(self).model_fields.items() if field.exclude
+        }
+        return to_json(self.model_dump()), to_json(_Hidden(**hidden).model_dump())
+
+    @classmethod
+    def load(cls, shown: bytes, hidden: bytes) -> Self:
+        return cls.model_validate(orjson.loads(shown) | orjson.loads(hidden))
+
+
+class _Hidden(BaseModel):
+    model_config = ConfigDict(extra="allow")

@@ -1,0 +1,85 @@
+"""Spreads kernel calls over cores.
+
+Work is cut into blocks whose size comes from the problem, never from the thread count, and results
+come back in order: so every thread count gives the same numbers. Idle threads sleep rather than
+spin, so jobs that share cores lose nothing to each other.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
+
+import numba
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+_budget: ContextVar[Callable[[], int]] = ContextVar("budget", default=lambda: numba.config.NUMBA_NUM_THREADS)
+
+
+def thread_count() -> int:
+    return _budget.get()()
+
+
+@contextmanager
+def using_threads(count: int | Callable[[], int]) -> Iterator[None]:
+    """Limit the threads of the solvers called within; a callable is asked again at each parallel step."""
+    token = _budget.set(count if callable(count) else lambda: count)
+    try:
+        yield
+    finally:
+        _budget.reset(token)
+
+
+def parallel_map(function: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
+    """Return `[function(item) for item in items]`, computed on all the threads allowed."""
+    helper_count = min(thread_count(), len(items)) - 1
+    if helper_count < 1:
+        return [function(item) for item in items]
+    outputs: list[Any] = [None] * len(items)
+    waiting = iter(range(len(items)))
+
+    def work() -> None:
+        try:
+            for index in waiting:
+                outputs[index] = function(items[index])
+        finally:
+            list(waiting)  # After an error or an interrupt, leave the other threads nothing to start.
+
+    helpers = [_pool().submit(work) for _ in range(helper_count)]
+    try:
+        work()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return outputs
+
+
+def blocks(count: int, size: int) -> list[slice]:
+    """Cut `range(count)` into slices of at most `size`."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """BLAS's own threads spin against ours, and their number changes the rounding of sums."""
+    with _blas().limit(limits=1):
+        yield
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="solver")
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy brings a second BLAS, which must be loaded to be found.)
+
+    return ThreadpoolController().select(user_api="blas")
