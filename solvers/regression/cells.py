@@ -1,0 +1,42 @@
+"""Summarises a large sample by cells of neighbouring points, which keeps local regression near-linear."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import FloatArray, Floats, FloatTable
+from solvers.core.result import Record
+from solvers.regression.interface import Sample
+
+
+class Cells(Record):
+    centers: FloatTable = Field(description="The weighted mean of each cell's points.")
+    targets: Floats = Field(description="The weighted mean of its targets.")
+    weights: Floats = Field(description="The sum of its weights.")
+    counts: Floats = Field(description="The number of its points.")
+
+    @classmethod
+    def of(cls, sample: Sample, size: int) -> Self:
+        """Halve the sample at medians until each cell holds at most `size` points, or equal ones only."""
+        from scipy.spatial import cKDTree
+
+        if size == 1:
+            counts = np.ones(len(sample.y))
+            return cls(centers=sample.x, targets=sample.y, weights=sample.weights, counts=counts)
+        tree = cKDTree(sample.x, leafsize=size)
+        nodes = [tree.tree]
+        for node in nodes:
+            nodes += [node.lesser, node.greater] if node.lesser else []
+        starts = np.unique([node.start_idx for node in nodes if node.children])
+        x, y, weights = (array[tree.indices] for array in sample)
+
+        def total(values: FloatArray) -> FloatArray:
+            return np.add.reduceat(values, starts)
+
+        return cls(
+            centers=total(x * weights[:, None]) / total(weights)[:, None],
+            targets=total(y * weights) / total(weights),
+            weights=total(weights),
+            counts=np.diff(starts, append=len(y)),
+        )

@@ -1,0 +1,75 @@
+"""What every regressor offers: a spec that trains, and a fitted record that predicts."""
+
+from abc import abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
+from solvers.core.result import Record
+from solvers.core.spec import Spec
+from solvers.core.threads import blocks, parallel_map
+
+
+class Predictor(Record):
+    """A fitted function. It takes features, and gives values, in the units it was trained in."""
+
+    # Points in one call of `_predict`: few enough for its arrays to stay in cache.
+    _block: ClassVar[int] = 8192
+
+    def predict(self, x: FloatArray) -> FloatArray:
+        """Return the fitted value at each row of `x[n, d]`."""
+        x = as_points(x)
+        values = parallel_map(lambda rows: self._predict(x[rows]), blocks(len(x), self._block))
+        return values[0] if len(values) == 1 else np.concatenate([np.empty(0), *values])
+
+    @abstractmethod
+    def _predict(self, x: FloatArray) -> FloatArray: ...
+
+
+class Sample(NamedTuple):
+    """Finite points `x[n, d]` and targets `y[n]`, with positive weights that average 1."""
+
+    x: FloatArray
+    y: FloatArray
+    weights: FloatArray
+
+    @classmethod
+    def of(cls, x: FloatArray, y: FloatArray, weights: FloatArray | None) -> "Sample":
+        x, y = as_points(x), np.asarray(y, dtype=np.float64)
+        weights = np.ones(len(y)) if weights is None else np.asarray(weights, dtype=np.float64)
+        if y.shape != (len(x),) or weights.shape != y.shape:
+            raise InputError("A regression needs one target, and one weight, for each point.")
+        if not all(np.isfinite(array).all() for array in (x, y, weights)):
+            raise InputError("The values to regress are not all finite. Rescale the problem.")
+        is_used = weights > 0
+        if not is_used.any() or weights.min() < 0:
+            raise InputError("A regression needs a point of positive weight, and none of negative weight.")
+        if not is_used.all():
+            x, y, weights = x[is_used], y[is_used], weights[is_used]
+        return cls(x, y, weights / weights.mean())
+
+
+class Trainer(Spec):
+    """The settings of a regressor. Those left out are chosen from the data."""
+
+    def train(
+        self,
+        x: FloatArray,
+        y: FloatArray,
+        weights: FloatArray | None = None,
+        *,
+        seed: int = 0,
+        start: Predictor | None = None,
+    ) -> Predictor:
+        """Fit `y[n]` on `x[n, d]`. `start`, the fit of a like problem, shortens a network's training."""
+        return self._train(Sample.of(x, y, weights), seed, start)
+
+    @abstractmethod
+    def _train(self, sample: Sample, seed: int, start: Predictor | None) -> Predictor: ...
+
+
+def as_points(x: FloatArray) -> FloatArray:
+    points = np.asarray(x, dtype=np.float64)
+    return points[:, None] if points.ndim == 1 else points

@@ -1,0 +1,195 @@
+"""Regressors that are a weighted sum of basis functions."""
+
+import math
+from abc import abstractmethod
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from solvers.core.arrays import FloatArray, Floats
+from solvers.core.errors import InputError
+from solvers.core.threads import blocks, parallel_map
+from solvers.regression import fits, recursive
+from solvers.regression.bases import Basis, LaguerreBasis, PolynomialBasis, RadialBasis, term_count
+from solvers.regression.cells import Cells
+from solvers.regression.interface import Predictor, Sample, Trainer
+from solvers.regression.scaling import Scaling
+from solvers.regression.similarity import Shape, Similarity
+
+_BLOCK = 4096
+# A default basis has at most so many functions, with so many points for each.
+_DEFAULT_TERMS = 130
+_POINTS_PER_TERM = 2
+_DEFAULT_DEGREE = 5
+_CENTERS_PER_FEATURE = 16
+# Centres are placed on a part of the sample, and reach this many times as far as their neighbours.
+_PLACING_POINTS = 8192
+_OVERLAP = 2.0
+
+Degree = Annotated[
+    Annotated[int, Field(ge=0, le=20)] | None,
+    Field(default=None, description="Highest total degree. By default up to 5, as the data allow."),
+]
+
+
+class LinearFit(Predictor):
+    type: Literal["linear"] = "linear"
+    basis: Basis = Field(description="The basis functions.")
+    coefficients: Floats = Field(description="The weight of each, in the units of the target.")
+
+    def _predict(self, x: FloatArray) -> FloatArray:
+        return self.basis.design(x) @ self.coefficients
+
+
+class LinearRegressor(Trainer):
+    """Besides `train`, it offers its steps apart, so that a caller can add columns to the design."""
+
+    fit: fits.Fit = Field(default="least_squares", description="The loss and penalty that are minimised.")
+    penalty: float | None = Field(
+        default=None,
+        ge=0,
+        le=1e12,
+        description="Strength of the ridge or lasso penalty, on standardised columns and targets. "
+        "By default it is chosen by generalised cross-validation.",
+    )
+
+    @model_validator(mode="after")
+    def _check_penalty(self) -> Self:
+        if self.penalty is not None and self.fit not in ("ridge", "lasso"):
+            raise InputError("Only a `ridge` or `lasso` fit has a penalty. Set `fit`.", "/penalty")
+        return self
+
+    @abstractmethod
+    def basis(self, x: FloatArray) -> Basis:
+        """Choose and scale the basis for points like `x[n, d]`."""
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether the fit needs `coefficients`, since a Gram matrix does not settle it."""
+        return self.fit == "huber"
+
+    def solve(self, products: FloatArray) -> FloatArray:
+        """Return the coefficients from a sum of `gram(design, y)` over blocks of rows."""
+        return fits.solve_gram(products, self.fit, self.penalty)
+
+    def coefficients(
+        self, design: FloatArray, y: FloatArray, weights: FloatArray | None = None
+    ) -> FloatArray:
+        """Return the coefficients for any design whose first column is the constant."""
+        if self.fit == "huber":
+            return fits.huber(design, y, np.ones(len(y)) if weights is None else weights)
+        return self.solve(fits.gram(design, y, weights))
+
+    def _train(self, sample: Sample, seed: int, start: Predictor | None) -> LinearFit:
+        basis = self.basis(sample.x)
+        target = Scaling.of(sample.y)
+        y = target.apply(sample.y)
+
+        def products(rows: slice) -> FloatArray:
+            return fits.gram(basis.design(sample.x[rows]), y[rows], sample.weights[rows])
+
+        if self.needs_rows:
+            coefficients = self.coefficients(basis.design(sample.x), y, sample.weights)
+        else:
+            size = max(_BLOCK, 8 * basis.size)
+            coefficients = self.solve(np.sum(parallel_map(products, blocks(len(y), size)), axis=0))
+        coefficients = coefficients * target.spread
+        coefficients[0] += target.center[0]
+        return LinearFit(basis=basis, coefficients=coefficients)
+
+
+class PolynomialRegressor(LinearRegressor):
+    """A polynomial in the features."""
+
+    type: Literal["polynomial"] = "polynomial"
+    degree: Degree
+
+    def basis(self, x: FloatArray) -> Basis:
+        return PolynomialBasis(scaling=Scaling.of(x), degree=_degree(self.degree, x))
+
+
+class LaguerreRegressor(LinearRegressor):
+    """A constant and weighted Laguerre polynomials, which level off where the features are large."""
+
+    type: Literal["laguerre"] = "laguerre"
+    degree: Degree
+
+    def basis(self, x: FloatArray) -> Basis:
+        # The weight e^(−Σz/2) should change gently over the data, in any number of features.
+        spread = Scaling.of(x).spread * (2 * math.sqrt(x.shape[1]))
+        scaling = Scaling(center=x.min(axis=0), spread=spread)
+        return LaguerreBasis(scaling=scaling, degree=_degree(self.degree, x))
+
+
+class KernelBasisRegressor(LinearRegressor):
+    """A linear trend, and similarities to centres that are spread over the data."""
+
+    type: Literal["kernel_basis"] = "kernel_basis"
+    centers: int | None = Field(
+        default=None, ge=1, le=1024, description="Most centres to use. By default 16 a feature, up to 128."
+    )
+    kernel: Shape = Field(default="gaussian", description="How similarity falls with distance.")
+    bandwidth: float | None = Field(
+        default=None,
+        ge=1e-6,
+        le=1e6,
+        description="The kernel's width, in standard deviations of the features. By default it is set "
+        "by the gaps between the centres.",
+    )
+
+    def basis(self, x: FloatArray) -> Basis:
+        from scipy.spatial import cKDTree
+
+        scaling = Scaling.of(x)
+        z = np.unique(scaling.apply(x[:: math.ceil(len(x) / _PLACING_POINTS)]), axis=0)
+        count = self.centers or min(_CENTERS_PER_FEATURE * x.shape[1], _term_budget(x))
+        ones = np.ones(len(z))
+        centers = Cells.of(Sample(z, ones, ones), math.ceil(len(z) / count)).centers
+        centers = centers[np.linspace(0, len(centers) - 1, min(count, len(centers))).astype(int)]
+        gaps = cKDTree(centers).query(centers, [2])[0] if len(centers) > 1 else np.ones(1)
+        similarity = Similarity(shape=self.kernel, width=self.bandwidth or _OVERLAP * float(gaps.max()))
+        return RadialBasis(scaling=scaling, centers=centers, similarity=similarity)
+
+
+class RecursiveRegressor(LinearRegressor):
+    """A polynomial fitted one point at a time, from a ridge prior: the on-line form of least squares."""
+
+    type: Literal["recursive_least_squares"] = "recursive_least_squares"
+    degree: Degree
+    fit: Literal["least_squares", "ridge"] = Field(
+        default="least_squares", description="`ridge` starts from a prior that matters."
+    )
+    penalty: float | None = Field(
+        default=None,
+        ge=recursive.FAINT_PRIOR,
+        le=1e12,
+        description="Weight of the `ridge` prior that the coefficients are 0, in points; 1 by default.",
+    )
+
+    @property
+    def prior(self) -> float:
+        return (self.penalty or 1.0) if self.fit == "ridge" else recursive.FAINT_PRIOR
+
+    @property
+    def needs_rows(self) -> bool:
+        return True
+
+    def basis(self, x: FloatArray) -> Basis:
+        return PolynomialBasis(scaling=Scaling.of(x), degree=_degree(self.degree, x))
+
+    def coefficients(
+        self, design: FloatArray, y: FloatArray, weights: FloatArray | None = None
+    ) -> FloatArray:
+        return recursive.fit(design, y, np.ones(len(y)) if weights is None else weights, self.prior)
+
+
+def _term_budget(x: FloatArray) -> int:
+    return max(1, min(_DEFAULT_TERMS, len(x) // _POINTS_PER_TERM))
+
+
+def _degree(asked: int | None, x: FloatArray) -> int:
+    if asked is not None:
+        return asked
+    affordable = (k for k in range(_DEFAULT_DEGREE + 1) if term_count(x.shape[1], k) <= _term_budget(x))
+    return max(1, *affordable)
