@@ -1,0 +1,1 @@
+"""Exact methods, and the proofs of their error bounds."""

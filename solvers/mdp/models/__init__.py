@@ -1,0 +1,1 @@
+"""The one model form, and the specs that build it."""

@@ -1,0 +1,130 @@
+"""What every model spec shares: the small edits that make a what-if."""
+
+from dataclasses import replace
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import BoolArray
+from solvers.core.errors import InputError, located, quote
+from solvers.core.labels import Label, LabelIndex, encode
+from solvers.core.spec import Spec
+from solvers.core.tables import Table, TableField, loaded
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.lookup import read_states
+from solvers.mdp.models.outcomes import Outcomes, read_rewards, read_shares, transition_table
+
+
+class BlockedAction(Spec):
+    state: Label = Field(description="The state's label.")
+    action: Label = Field(description="The label of the action that it may no longer take.")
+
+
+class ModelSpec(Spec):
+    """A way to state a model. A subclass implements `unedited` and `transition_count`."""
+
+    blocked_states: list[Label] = Field(
+        default=[], description="Labels of states to remove. A move into one stays put."
+    )
+    blocked_actions: list[BlockedAction] = Field(
+        default=[], description="Actions to remove. Each state must keep at least one."
+    )
+    overrides: TableField | None = Field(
+        default=None, description="Transition rows that replace all the rows of their state and action."
+    )
+
+    def unedited(self) -> FiniteMdp:
+        raise NotImplementedError
+
+    def transition_count(self) -> float:
+        """Estimate the size without building anything; infinite when it cannot be known yet."""
+        raise NotImplementedError
+
+    def build(self) -> FiniteMdp:
+        model = self.unedited()
+        if self.overrides is not None:
+            with located("/overrides"):
+                model = _overridden(model, loaded(self.overrides))
+        if not self.blocked_states and not self.blocked_actions:
+            return model
+        is_blocked = np.zeros(model.state_count, dtype=bool)
+        for position, state in enumerate(model.state_index.find(self.blocked_states)):
+            if state >= 0:
+                is_blocked[state] = True
+            elif LabelIndex(model.blocked_states).find([self.blocked_states[position]])[0] < 0:
+                label = quote(self.blocked_states[position])
+                raise InputError(f"The model has no state {label}.", f"/blocked_states/{position}")
+        with located("/blocked_actions"):
+            model = _without_actions(model, self.blocked_actions, is_blocked)
+        with located("/blocked_states"):
+            return without_states(model, is_blocked)
+
+
+def _overridden(model: FiniteMdp, table: Table) -> FiniteMdp:
+    if not len(table):
+        return model
+    table = transition_table(table)
+    owners, successors = read_states(model, table), read_states(model, table, "next_state")
+    for row in np.flatnonzero((owners >= 0) & model.is_terminal[owners])[:1]:
+        state = quote(model.states[owners[row]])
+        raise InputError(f"In {table.row_name(row)}, the state {state} is terminal, so it takes no action.")
+    named, codes = table.labels("action")
+    actions, merged = encode([*model.actions.tolist(), *named.tolist()])
+    new = Outcomes(
+        owners,
+        merged[len(model.actions) :][codes],
+        np.where(successors < 0, owners, successors),
+        read_shares(table, "probability"),
+        read_rewards(table, model.sign),
+        read_shares(table, "deviation", 0.0) if "deviation" in table else np.zeros(len(table)),
+    ).take(owners >= 0)
+    old = Outcomes.of(model)
+    keys = [rows.states.astype(np.int64) * len(actions) + rows.actions for rows in (old, new)]
+    if old.deviations is None:
+        old = old._replace(deviations=np.zeros(len(old.states)))
+    joined = Outcomes(*map(np.concatenate, zip(old.take(~np.isin(*keys)), new, strict=True)))
+    if model.deviations is None and "deviation" not in table:
+        joined = joined._replace(deviations=None)
+    # In order of action, so that a replaced pair keeps its place when ties are broken.
+    edited = joined.take(np.argsort(joined.actions, kind="stable")).assemble(model.states, actions, model.sign)
+    return replace(edited, attribute_source=model.attribute_source, blocked_states=model.blocked_states)
+
+
+def _without_actions(model: FiniteMdp, blocked: list[BlockedAction], is_leaving: BoolArray) -> FiniteMdp:
+    if not blocked:
+        return model
+    labels = [pair.state for pair in blocked]
+    actions = LabelIndex(model.actions).find([pair.action for pair in blocked])
+    pairs = model.find_pairs(model.state_index.find(labels), actions)
+    is_gone = LabelIndex(model.blocked_states).find(labels) >= 0
+    for position in np.flatnonzero((pairs < 0) & ~is_gone)[:1]:
+        state, action = quote(blocked[position].state), quote(blocked[position].action)
+        raise InputError(f"The model has no state {state} with an action {action}.", f"/{position}")
+    edited = model.with_pairs(np.delete(np.arange(model.pair_count), pairs[pairs >= 0]))
+    for state in np.flatnonzero(edited.is_terminal & ~model.is_terminal & ~is_leaving)[:1]:
+        raise InputError(
+            f"The state {quote(model.states[state])} is left with no action. Free one, or block the state."
+        )
+    return edited
+
+
+def without_states(model: FiniteMdp, is_blocked: BoolArray) -> FiniteMdp:
+    """Remove states. A move into one of them stays put."""
+    if not is_blocked.any():
+        return model
+    if is_blocked.all():
+        raise InputError("Every state is blocked. Free at least one.")
+    kept = np.flatnonzero(~is_blocked)
+    edited = model.with_pairs(np.flatnonzero(~is_blocked[model.pair_states]))
+    owners = edited.pair_states[edited.outcome_pairs]
+    successors = np.where(is_blocked[edited.successors], owners, edited.successors)
+    source = model.attribute_source
+    return replace(
+        edited,
+        states=model.states[kept],
+        first_pair=np.append(edited.first_pair[kept], edited.pair_count),
+        successors=(np.cumsum(~is_blocked) - 1)[successors],
+        attribute_source=None if source is None else lambda: source()[kept],
+        blocked_states=np.concatenate([model.blocked_states, model.states[is_blocked].astype(object)]),
+        is_sorted=False,
+    )

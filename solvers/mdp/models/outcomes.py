@@ -1,0 +1,113 @@
+"""Builds a model from outcomes listed in any order, as a table lists them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core.arrays import FloatArray, IntArray, LabelArray
+from solvers.core.errors import InputError
+from solvers.core.labels import encode
+from solvers.core.tables import Table
+from solvers.mdp.models.finite import FiniteMdp, offsets
+
+# What CRAAM calls these columns.
+_OTHER_NAMES = {"idstatefrom": "state", "idaction": "action", "idstateto": "next_state"}
+
+
+class Outcomes(NamedTuple):
+    """Equal-length columns. States and actions are indices, and costs are negated."""
+
+    states: IntArray
+    actions: IntArray
+    successors: IntArray
+    probabilities: FloatArray
+    rewards: FloatArray
+    deviations: FloatArray | None = None
+
+    @classmethod
+    def of(cls, model: FiniteMdp) -> "Outcomes":
+        pairs = model.outcome_pairs
+        rewards = model.rewards[pairs] if model.outcome_rewards is None else model.outcome_rewards
+        owners, actions = model.pair_states[pairs], model.pair_actions[pairs]
+        return cls(owners, actions, model.successors, model.probabilities, rewards, model.deviations)
+
+    def take(self, rows: np.ndarray) -> "Outcomes":
+        return Outcomes(*(None if column is None else column[rows] for column in self))  # type: ignore[arg-type]
+
+    def assemble(
+        self, states: LabelArray, actions: LabelArray, sign: float, normalize: bool = False
+    ) -> FiniteMdp:
+        """Group the outcomes into pairs, and check them. A state with no outcome is terminal."""
+        keys = self.states.astype(np.int64) * len(actions) + self.actions
+        first_outcome, order, pair_keys = _group(keys, len(actions))
+        del keys
+        rewards = self.rewards[order]
+        model = FiniteMdp(
+            states=states,
+            actions=actions,
+            first_pair=np.searchsorted(pair_keys // len(actions), np.arange(len(states) + 1)),
+            pair_actions=pair_keys % len(actions),
+            first_outcome=first_outcome,
+            successors=self.successors[order],
+            probabilities=self.probabilities[order],
+            rewards=rewards[first_outcome[:-1]],
+            sign=sign,
+            deviations=None if self.deviations is None else self.deviations[order],
+        ).checked(normalize)
+        starts_pair = np.zeros(len(rewards), dtype=bool)
+        starts_pair[first_outcome[:-1]] = True
+        is_sorted = bool(((model.successors[1:] > model.successors[:-1]) | starts_pair[1:]).all())
+        if ((rewards[1:] == rewards[:-1]) | starts_pair[1:]).all():
+            return replace(model, is_sorted=is_sorted)
+        means = np.add.reduceat(model.probabilities * rewards, first_outcome[:-1])
+        return replace(model, rewards=means, outcome_rewards=rewards, is_sorted=is_sorted)
+
+
+def _group(keys: IntArray, action_count: int) -> tuple[IntArray, IntArray | slice, IntArray]:
+    """Return where each pair starts, the order of the rows, and each pair's key."""
+    if (keys[1:] >= keys[:-1]).all():
+        starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))[: len(keys) + 1]
+        return starts, slice(None), keys[starts[:-1]]
+    pair_keys, pairs = encode(keys)
+    by_state = np.argsort(pair_keys // action_count, kind="stable")
+    rank = np.empty_like(by_state)
+    rank[by_state] = np.arange(len(by_state))
+    # Sorting (pair, row) as one number is stable, and many times faster than a stable argsort.
+    tagged = (rank << 32)[pairs]
+    tagged |= np.arange(len(keys), dtype=np.int32)
+    tagged.sort()
+    return offsets(np.bincount(pairs)[by_state]), tagged.astype(np.int32), pair_keys[by_state]
+
+
+def transition_table(table: Table) -> Table:
+    """Give the columns their usual names, and check that those of a transition are there."""
+    if not len(table):
+        raise InputError("The table has no rows. Give one for each outcome of a state and an action.")
+    table = table.renamed(_OTHER_NAMES)
+    table.require("state", "action", "next_state", "probability")
+    reward_sign(table)
+    return table
+
+
+def reward_sign(table: Table) -> float:
+    """Return 1 for a table of rewards, and -1 for one of costs."""
+    if ("reward" in table) == ("cost" in table):
+        raise InputError("The table needs one column 'reward' (to maximise) or 'cost' (to minimise), not both.")
+    return 1.0 if "reward" in table else -1.0
+
+
+def read_rewards(table: Table, sign: float | None = None) -> FloatArray:
+    """Return the rewards, or the negated costs. With `sign`, the table must be of that kind."""
+    if sign not in (None, reward_sign(table)):
+        raise InputError(f"The table needs the column '{'reward' if sign == 1 else 'cost'}', like the model.")
+    return table.numbers("reward") if "reward" in table else -table.numbers("cost")
+
+
+def read_shares(table: Table, name: str, blank: float | None = None) -> FloatArray:
+    """Return a column of numbers that cannot be negative."""
+    numbers = table.numbers(name, blank)
+    if numbers.min(initial=0) < 0:
+        row = int(np.argmax(numbers < 0))
+        raise InputError(f"In {table.row_name(row)}, '{name}' is {numbers[row]:g}. It cannot be negative.")
+    return numbers

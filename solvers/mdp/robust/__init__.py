@@ -1,0 +1,1 @@
+"""Uncertain transition probabilities, and reward scenarios."""
