@@ -15,19 +15,33 @@ from solvers.regression.linear import (
     RecursiveRegressor,
 )
 from solvers.regression.logistic import train_logistic
+from solvers.regression.neighbors import NeighborsFit, NeighborsRegressor
+from solvers.regression.neural import NeuralFit, NeuralRegressor
+from solvers.regression.smoothing import KernelRegressor, LocalPolynomialRegressor, SmoothingFit
 
 Regressor = Annotated[
-    PolynomialRegressor | LaguerreRegressor | KernelBasisRegressor | RecursiveRegressor,
+    PolynomialRegressor
+    | LaguerreRegressor
+    | KernelBasisRegressor
+    | RecursiveRegressor
+    | NeighborsRegressor
+    | KernelRegressor
+    | LocalPolynomialRegressor
+    | NeuralRegressor,
     Field(discriminator="type"),
 ]
-Fitted = LinearFit
+Fitted = Annotated[LinearFit | NeighborsFit | SmoothingFit | NeuralFit, Field(discriminator="type")]
 
 __all__ = [
     "Fitted",
     "KernelBasisRegressor",
+    "KernelRegressor",
     "LaguerreRegressor",
     "LinearFit",
     "LinearRegressor",
+    "LocalPolynomialRegressor",
+    "NeighborsRegressor",
+    "NeuralRegressor",
     "PolynomialRegressor",
     "Predictor",
     "RecursiveRegressor",

@@ -6,7 +6,7 @@ Penalties apply to standardised columns and targets, and spare the constant. Wit
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
+from solvers.core.threads import blocks, parallel_map
 
 Fit: TypeAlias = Literal["least_squares", "ridge", "lasso", "huber"]
 
@@ -21,6 +22,7 @@ Fit: TypeAlias = Literal["least_squares", "ridge", "lasso", "huber"]
 _ROUNDING = 1e-13
 _RIDGE_PENALTIES = np.logspace(-12, 2, 43)
 _HUBER_THRESHOLD = 1.35
+_BLOCK = 4096
 
 
 def gram(design: FloatArray, y: FloatArray, weights: FloatArray | None = None) -> FloatArray:
@@ -34,6 +36,11 @@ def gram(design: FloatArray, y: FloatArray, weights: FloatArray | None = None) -
     products[size, :size] = products[:size, size] = y @ design
     products[size, size] = y @ y
     return products
+
+
+def summed(products: Callable[[slice], FloatArray], count: int, size: int) -> FloatArray:
+    """Add up the `gram`s of blocks of `count` rows, so that a design of `size` columns is never whole."""
+    return np.asarray(sum(parallel_map(products, blocks(count, max(_BLOCK, 8 * size)))))
 
 
 def solve_gram(products: FloatArray, fit: Fit = "least_squares", penalty: float | None = None) -> FloatArray:

@@ -10,6 +10,7 @@ from solvers.core.errors import InputError
 from solvers.core.result import Record
 from solvers.core.spec import Spec
 from solvers.core.threads import blocks, parallel_map
+from solvers.regression.scaling import Scaling
 
 
 class Predictor(Record):
@@ -49,6 +50,11 @@ class Sample(NamedTuple):
         if not is_used.all():
             x, y, weights = x[is_used], y[is_used], weights[is_used]
         return cls(x, y, weights / weights.mean())
+
+    def standardized(self) -> tuple[Scaling, Scaling, "Sample"]:
+        """Return the scalings of the features and of the target, and the sample in those units."""
+        scaling, target = Scaling.of(self.x), Scaling.of(self.y)
+        return scaling, target, Sample(scaling.apply(self.x), target.apply(self.y), self.weights)
 
 
 class Trainer(Spec):

@@ -9,23 +9,21 @@ from pydantic import Field, model_validator
 
 from solvers.core.arrays import FloatArray, Floats
 from solvers.core.errors import InputError
-from solvers.core.threads import blocks, parallel_map
 from solvers.regression import fits, recursive
 from solvers.regression.bases import Basis, LaguerreBasis, PolynomialBasis, RadialBasis, term_count
-from solvers.regression.cells import Cells
 from solvers.regression.interface import Predictor, Sample, Trainer
 from solvers.regression.scaling import Scaling
 from solvers.regression.similarity import Shape, Similarity
 
-_BLOCK = 4096
 # A default basis has at most so many functions, with so many points for each.
 _DEFAULT_TERMS = 130
 _POINTS_PER_TERM = 2
 _DEFAULT_DEGREE = 5
 _CENTERS_PER_FEATURE = 16
 # Centres are placed on a part of the sample, and reach this many times as far as their neighbours.
-_PLACING_POINTS = 8192
-_OVERLAP = 2.0
+_PLACING_POINTS = 4096
+_OVERLAP = 3.0
+_SAME_POINT = 1e-9
 
 Degree = Annotated[
     Annotated[int, Field(ge=0, le=20)] | None,
@@ -92,8 +90,7 @@ class LinearRegressor(Trainer):
         if self.needs_rows:
             coefficients = self.coefficients(basis.design(sample.x), y, sample.weights)
         else:
-            size = max(_BLOCK, 8 * basis.size)
-            coefficients = self.solve(np.sum(parallel_map(products, blocks(len(y), size)), axis=0))
+            coefficients = self.solve(fits.summed(products, len(y), basis.size))
         coefficients = coefficients * target.spread
         coefficients[0] += target.center[0]
         return LinearFit(basis=basis, coefficients=coefficients)
@@ -126,8 +123,11 @@ class KernelBasisRegressor(LinearRegressor):
     """A linear trend, and similarities to centres that are spread over the data."""
 
     type: Literal["kernel_basis"] = "kernel_basis"
+    fit: fits.Fit = Field(
+        default="ridge", description="The loss and penalty; overlapping kernels need one on small samples."
+    )
     centers: int | None = Field(
-        default=None, ge=1, le=1024, description="Most centres to use. By default 16 a feature, up to 128."
+        default=None, ge=1, le=1024, description="Most centres to use. By default 16 a feature, up to 130."
     )
     kernel: Shape = Field(default="gaussian", description="How similarity falls with distance.")
     bandwidth: float | None = Field(
@@ -139,16 +139,11 @@ class KernelBasisRegressor(LinearRegressor):
     )
 
     def basis(self, x: FloatArray) -> Basis:
-        from scipy.spatial import cKDTree
-
         scaling = Scaling.of(x)
-        z = np.unique(scaling.apply(x[:: math.ceil(len(x) / _PLACING_POINTS)]), axis=0)
+        z = scaling.apply(x[:: math.ceil(len(x) / _PLACING_POINTS)])
         count = self.centers or min(_CENTERS_PER_FEATURE * x.shape[1], _term_budget(x))
-        ones = np.ones(len(z))
-        centers = Cells.of(Sample(z, ones, ones), math.ceil(len(z) / count)).centers
-        centers = centers[np.linspace(0, len(centers) - 1, min(count, len(centers))).astype(int)]
-        gaps = cKDTree(centers).query(centers, [2])[0] if len(centers) > 1 else np.ones(1)
-        similarity = Similarity(shape=self.kernel, width=self.bandwidth or _OVERLAP * float(gaps.max()))
+        centers, gap = _cover(z, count)
+        similarity = Similarity(shape=self.kernel, width=self.bandwidth or _OVERLAP * gap)
         return RadialBasis(scaling=scaling, centers=centers, similarity=similarity)
 
 
@@ -182,6 +177,20 @@ class RecursiveRegressor(LinearRegressor):
         self, design: FloatArray, y: FloatArray, weights: FloatArray | None = None
     ) -> FloatArray:
         return recursive.fit(design, y, np.ones(len(y)) if weights is None else weights, self.prior)
+
+
+def _cover(z: FloatArray, count: int) -> tuple[FloatArray, float]:
+    """Take as centres the middle point, then always the farthest from those taken; return the last gap."""
+    columns = np.ascontiguousarray(z.T)
+    taken = [int((columns**2).sum(axis=0).argmin())]
+    squares, gap = np.full(len(z), np.inf), 1.0
+    while len(taken) < count:
+        squares = np.minimum(squares, ((columns - z[taken[-1], :, None]) ** 2).sum(axis=0))
+        if squares.max() < _SAME_POINT**2:
+            break
+        taken.append(int(squares.argmax()))
+        gap = math.sqrt(squares.max())
+    return z[taken], gap
 
 
 def _term_budget(x: FloatArray) -> int:

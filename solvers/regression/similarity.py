@@ -14,6 +14,7 @@ from pydantic import Field
 from solvers.core.arrays import FloatArray
 from solvers.core.kernels import kernel
 from solvers.core.result import Record
+from solvers.core.vector_math import exp
 
 Shape: TypeAlias = Literal["gaussian", "epanechnikov", "tricube", "uniform"]
 SHAPES: tuple[Shape, ...] = get_args(Shape)
@@ -61,7 +62,7 @@ def weigh(squares: FloatArray, shape: int) -> None:
     """Replace each u² by its similarity."""
     if shape == GAUSSIAN:
         for i in range(len(squares)):
-            squares[i] = math.exp(-squares[i])
+            squares[i] = exp(-squares[i])
     elif shape == EPANECHNIKOV:
         for i in range(len(squares)):
             squares[i] = max(1 - squares[i], 0.0)

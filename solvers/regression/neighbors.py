@@ -1,0 +1,108 @@
+"""Regression by the mean of the k nearest training points."""
+
+import math
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import FloatArray
+from solvers.core.threads import blocks
+from solvers.regression import local
+from solvers.regression.cells import Cells
+from solvers.regression.interface import Predictor, Sample, Trainer
+
+Metric: TypeAlias = Literal["euclidean", "manhattan", "chebyshev"]
+Weighting: TypeAlias = Literal["uniform", "distance"]
+
+_NORMS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
+# In a large sample, a neighbourhood is made of at least this many cells.
+_CELLS_PER_NEIGHBORHOOD = 8
+_MOST_NEIGHBORS_TRIED = 128
+_TOUCHING = 1e-150
+_BLOCK_NEIGHBORS = 2**17
+
+
+class NeighborsFit(local.LocalFit):
+    type: Literal["neighbors"] = "neighbors"
+    k: int = Field(description="The number of neighbours.")
+    metric: Metric = Field(description="The distance between standardised features.")
+    weighting: Weighting = Field(description="How neighbours are weighed.")
+
+    def _smooth(self, z: FloatArray) -> FloatArray:
+        size = max(1, _BLOCK_NEIGHBORS // len(self._ranks))
+        return np.concatenate([self._average(z[rows]) for rows in blocks(len(z), size)])
+
+    def _average(self, z: FloatArray) -> FloatArray:
+        distances, nearest = self._tree.query(z, self._ranks, p=_NORMS[self.metric])
+        counts = self.cells.counts[nearest]
+        share_within_k = ((self.k - counts.cumsum(axis=1)) / counts + 1).clip(0, 1)
+        weights = share_within_k * self.cells.weights[nearest] * _closeness(distances, self.weighting)
+        return np.asarray((weights * self.cells.targets[nearest]).sum(axis=1) / weights.sum(axis=1))
+
+    @cached_property
+    def _tree(self) -> Any:
+        return _search_tree(self.cells)
+
+    @cached_property
+    def _ranks(self) -> range:
+        """As many cells as hold k points, even if they are the smallest."""
+        enough = np.searchsorted(np.sort(self.cells.counts).cumsum(), self.k) + 1
+        return range(1, enough + 1)
+
+
+class NeighborsRegressor(Trainer):
+    """The mean target of the nearest training points."""
+
+    type: Literal["nearest_neighbors"] = "nearest_neighbors"
+    k: int | None = Field(
+        default=None,
+        ge=1,
+        le=10**9,
+        description="The number of neighbours. By default it is cross-validated, and grows with the sample.",
+    )
+    metric: Metric = Field(default="euclidean", description="The distance between standardised features.")
+    weights: Weighting = Field(
+        default="uniform", description="`distance` weighs a neighbour by the inverse of its distance."
+    )
+
+    def _train(self, sample: Sample, seed: int, start: Predictor | None) -> NeighborsFit:
+        scaling, target, sample = sample.standardized()
+        k = min(self.k or self._cross_validate(local.summary(sample)), len(sample.y))
+        size = min(k // _CELLS_PER_NEIGHBORHOOD, len(sample.y) // 64) if local.is_large(sample) else 1
+        return NeighborsFit(
+            scaling=scaling,
+            target=target,
+            cells=Cells.of(sample, max(size, 1)),
+            tabulated=local.is_large(sample) and 2 * k * local.MOST_CELLS >= len(sample.y),
+            k=k,
+            metric=self.metric,
+            weighting=self.weights,
+        )
+
+    def _cross_validate(self, cells: Cells) -> int:
+        """Return the k under which cells that are left out are best predicted by the others."""
+        tried = min(len(cells.targets) - 1, _MOST_NEIGHBORS_TRIED)
+        if tried == 0:
+            return int(cells.counts[0])
+        held = local.held_out(cells)
+        distances, nearest = _search_tree(cells).query(cells.centers[held], tried + 1, p=_NORMS[self.metric])
+        # Among equal points the one left out need not come first.
+        is_other = nearest != held[:, None]
+        is_other[is_other.all(axis=1), -1] = False
+        distances, nearest = distances[is_other].reshape(-1, tried), nearest[is_other].reshape(-1, tried)
+        weights = cells.weights[nearest] * _closeness(distances, self.weights)
+        means = (weights * cells.targets[nearest]).cumsum(axis=1) / weights.cumsum(axis=1)
+        errors = cells.weights[held] @ np.abs(means - cells.targets[held, None])
+        return round((1 + int(errors.argmin())) * float(cells.counts.mean()))
+
+
+def _search_tree(cells: Cells) -> Any:
+    from scipy.spatial import cKDTree
+
+    return cKDTree(cells.centers)
+
+
+def _closeness(distances: FloatArray, weighting: Weighting) -> FloatArray | float:
+    return 1 / np.maximum(distances, _TOUCHING) if weighting == "distance" else 1.0
