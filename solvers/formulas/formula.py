@@ -1,0 +1,99 @@
+"""A formula: parsed once, then evaluated on NumPy or JAX as often as needed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import ModuleType
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError, located
+from solvers.formulas.building import Builder
+from solvers.formulas.nodes import Node, Shape, describe, fold, walk
+from solvers.formulas.operations import batch_of, compute
+from solvers.formulas.syntax import LONGEST_TEXT, read
+
+FormulaText = Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT)]
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    root: Node
+    # The shapes of the names that the formula may use, and of its value.
+    shapes: Mapping[str, Shape]
+    shape: Shape
+    # Where the formula stands in its spec, for errors.
+    pointer: str = ""
+
+    @classmethod
+    def parse(
+        cls,
+        text: str,
+        shapes: Mapping[str, Shape],
+        parameters: Mapping[str, FloatArray] | None = None,
+        *,
+        shape: Shape | None = (),
+        pointer: str = "",
+    ) -> Self:
+        """Read a formula over some names, whose value must have `shape` (any, if that is None).
+
+        A number stands for a vector of equal entries, and a vector of one entry for a number.
+        """
+        with located(pointer):
+            root = read(text, shapes, parameters or {})
+            if shape is not None and root.shape == (1,) != shape:
+                root = Builder().reduction("sum", root, root.position)
+            if shape is not None and root.shape not in (shape, ()):
+                advice = "" if shape else " Reduce it with sum(…), or index it."
+                raise InputError(f"Should give {describe(shape)}, but gives {describe(root.shape)}.{advice}")
+        return cls(root, shapes, root.shape if shape is None else shape, pointer)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The names that the value depends on. Parameters are constants by now."""
+        return frozenset(node.detail for node in walk(self.root) if node.operation == "name")
+
+    def evaluate(self, values: Mapping[str, Any], xp: ModuleType = np) -> Any:
+        """Return the value, with `xp` as `numpy` or `jax.numpy`. It is NaN where it is undefined.
+
+        Each of `values` has its name's shape, after any batch axes. These broadcast against each other
+        and lead the result, which may be a view of an input: copy it before writing to it.
+        """
+
+        def visit(node: Node, operands: list[Any]) -> Any:
+            if node.operation != "name":
+                return compute(node, operands, xp)
+            array = xp.asarray(values[node.detail])
+            return array if array.dtype.kind == "f" else array * 1.0
+
+        with np.errstate(all="ignore"):
+            result = xp.asarray(fold(self.root, visit)[self.root])
+        if self.root.shape != self.shape:
+            result = result[(..., *[None] * len(self.shape))]
+        batches = (batch_of(values[name], shape) for name, shape in self.shapes.items() if name in values)
+        full = np.broadcast_shapes(*batches) + self.shape
+        return result if result.shape == full else xp.broadcast_to(result, full)
+
+    def slacks(self) -> list[Self]:
+        """Restate inequalities as formulas that must be at least 0. A strict one is taken as closed."""
+        build, slacks, waiting = Builder(), [], [self.root]
+        for node in waiting:
+            if node.operation in ("logical_and", "spread"):
+                waiting += [operand for operand in node.operands if operand not in waiting]
+            elif node.operation in ("less", "less_equal", "greater", "greater_equal"):
+                sides = node.operands[::-1] if node.operation.startswith("less") else node.operands
+                slacks.append(self.part(build.elementwise("subtract", list(sides), node.position)))
+            elif not (node.is_constant and node.detail.all()):
+                raise InputError(
+                    "Should be an inequality in the state or the actions, such as 'a <= x'. "
+                    "For an equality, write one action as a formula of the others.",
+                    self.pointer,
+                )
+        return slacks
+
+    def part(self, node: Node) -> Self:
+        """Return another tree over the same names."""
+        return replace(self, root=node, shape=node.shape)

@@ -1,0 +1,196 @@
+"""A decision problem, stated in formulas."""
+
+import keyword
+import unicodedata
+from collections.abc import Mapping
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from solvers.core.errors import InputError, located, quote
+from solvers.core.spec import Spec
+from solvers.formulas.distributions import Distribution, JointNoise
+from solvers.formulas.formula import Formula, FormulaText
+from solvers.formulas.nodes import Shape
+from solvers.formulas.noise import Noise
+from solvers.formulas.quantities import Matrix, Parameters, Quantity, Size, Vector, common_shape, resolve
+from solvers.formulas.system import System, Variable
+
+MOST_VARIABLES = 50
+MOST_PARAMETERS = 200
+MOST_CONSTRAINTS = 100
+LONGEST_HORIZON = 10_000
+_LONGEST_NAME = 60
+
+
+class StateVariable(Spec):
+    size: Size
+    initial: Quantity | None = Field(default=None, description="The value in period 0, in its own units.")
+    min: Quantity | None = Field(default=None, description="The least value, in its own units.")
+    max: Quantity | None = Field(default=None, description="The greatest value, in its own units.")
+
+
+class ActionVariable(Spec):
+    size: Size
+    min: Quantity | None = Field(
+        default=None, description="The least value, in its own units. A formula here may use the state."
+    )
+    max: Quantity | None = Field(
+        default=None, description="The greatest value, in its own units. A formula here may use the state."
+    )
+
+
+class Dynamics(Spec):
+    """What a control problem and a formula MDP share."""
+
+    parameters: dict[str, float | Vector | Matrix] = Field(
+        default={}, max_length=MOST_PARAMETERS, description="Named numbers, vectors and matrices."
+    )
+    state: dict[str, StateVariable] = Field(
+        min_length=1, max_length=MOST_VARIABLES, description="What is known when acting, by name."
+    )
+    actions: dict[str, ActionVariable] = Field(
+        min_length=1, max_length=MOST_VARIABLES, description="What is chosen in each period, by name."
+    )
+    noise: dict[str, Noise] = Field(
+        default={}, max_length=MOST_VARIABLES, description="What is drawn after acting, by name."
+    )
+    next: dict[str, FormulaText] = Field(description="For each state variable, its value in the next period.")
+    cost: FormulaText | None = Field(default=None, description="One period's cost, to be minimised.")
+    reward: FormulaText | None = Field(default=None, description="One period's reward, in place of `cost`.")
+    terminal_cost: FormulaText | None = Field(default=None, description="Cost of the state at the horizon.")
+    terminal_reward: FormulaText | None = Field(
+        default=None, description="Reward of the state at the horizon."
+    )
+    constraints: list[FormulaText] = Field(
+        default=[],
+        max_length=MOST_CONSTRAINTS,
+        description="Inequalities in the state and the actions, such as `stock + order <= 10`.",
+    )
+
+    def system(self, horizon: int | None) -> System:
+        """Parse every formula. The period `t` is among their names if there is a `horizon`."""
+        self._check_names()
+        maximizes = self._maximizes()
+        parameters = {name: resolve(v, {}, f"/parameters/{name}") for name, v in self.parameters.items()}
+        state = {name: _variable(v, f"/state/{name}", {}, parameters)[0] for name, v in self.state.items()}
+        known = _shapes(state) | ({"t": ()} if horizon else {})
+        actions, conditions, noise = {}, {}, {}
+        for name, spec in self.actions.items():
+            actions[name], moving = _variable(spec, f"/actions/{name}", known, parameters)
+            for field, text in moving.items():
+                conditions[f"/actions/{name}/{field}"] = f"{name} {'>=' if field == 'min' else '<='} ({text})"
+        conditions |= {f"/constraints/{index}": text for index, text in enumerate(self.constraints)}
+        for name, noise_spec in self.noise.items():
+            with located(f"/noise/{name}"):
+                noise[name] = noise_spec.resolve(parameters)
+        chosen = known | _shapes(actions)
+        drawn = chosen | _shapes(noise)
+
+        def parse(text: str | None, names: Mapping[str, Shape], shape: Shape | None, pointer: str) -> Formula:
+            return Formula.parse(text or "0", names, parameters, shape=shape, pointer=pointer)
+
+        kind = "reward" if maximizes else "cost"
+        return System(
+            parameters=parameters,
+            state=state,
+            actions=actions,
+            noise=JointNoise(dict(noise)),
+            next={name: parse(self.next[name], drawn, v.shape, f"/next/{name}") for name, v in state.items()},
+            maximizes=maximizes,
+            payoff=parse(self.reward or self.cost, drawn, (), f"/{kind}"),
+            terminal_payoff=parse(self.terminal_reward or self.terminal_cost, known, (), f"/terminal_{kind}"),
+            constraints=[_condition(parse(text, chosen, None, where)) for where, text in conditions.items()],
+            horizon=horizon,
+        )
+
+    def _check_names(self) -> None:
+        taken = {"t": "the period"}
+        for group in ("parameters", "state", "actions", "noise"):
+            for name in getattr(self, group):
+                is_name = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
+                if not is_name or keyword.iskeyword(name) or len(name) > _LONGEST_NAME:
+                    raise InputError(
+                        f"{quote(name)} cannot be a name. Use up to {_LONGEST_NAME} letters, digits and '_', "
+                        "starting with a letter, and no Python keyword such as 'lambda' or 'in'.",
+                        f"/{group}",
+                    )
+                if name in taken:
+                    raise InputError(f"This already names {taken[name]}. Rename it.", f"/{group}/{name}")
+                taken[name] = f"an entry of `{group}`"
+        for name in self.next:
+            if name not in self.state:
+                raise InputError(f"{quote(name)} is not a state variable. Remove or rename it.", "/next")
+        for name in self.state:
+            if name not in self.next:
+                raise InputError(f"The state variable {quote(name)} needs a formula here.", f"/next/{name}")
+
+    def _maximizes(self) -> bool:
+        has_reward, has_cost = (
+            bool(self.reward or self.terminal_reward),
+            bool(self.cost or self.terminal_cost),
+        )
+        if has_reward == has_cost:
+            raise InputError(
+                "Give either `cost` and `terminal_cost`, to minimise, or `reward` and `terminal_reward`, "
+                "to maximise. One of the pair is enough.",
+                "/cost",
+            )
+        return has_reward
+
+
+class FormulaProblem(Dynamics):
+    """Optimise the expected sum of discounted payoffs over a finite horizon."""
+
+    type: Literal["formula"] = "formula"
+    horizon: int = Field(ge=1, le=LONGEST_HORIZON, description="Number of periods; `t` counts them from 0.")
+    discount: float = Field(default=1.0, gt=0, le=1, description="Worth now of 1 in the next period.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        system = self.resolve()
+        for name, variable in system.state.items():
+            if variable.initial is None:
+                raise InputError("Field required: the value in period 0", f"/state/{name}/initial")
+        for constraint in system.constraints:
+            constraint.slacks()
+        return self
+
+    def resolve(self) -> System:
+        return self.system(self.horizon)
+
+
+def _shapes(variables: Mapping[str, Variable | Distribution]) -> dict[str, Shape]:
+    return {name: variable.shape for name, variable in variables.items()}
+
+
+def _condition(formula: Formula) -> Formula:
+    if not (formula.root.is_condition or formula.root.is_constant):
+        raise InputError("Should be an inequality, such as 'a <= x'.", formula.pointer)
+    return formula
+
+
+def _variable(
+    spec: StateVariable | ActionVariable, pointer: str, known: Mapping[str, Shape], parameters: Parameters
+) -> tuple[Variable, dict[str, str]]:
+    """Return a variable with its fixed limits, and the text of those that move with the `known` names."""
+    with located(pointer):
+        arrays, shapes, moving = {"min": np.array(-np.inf), "max": np.array(np.inf)}, {}, {}
+        for field in ("initial", "min", "max"):
+            quantity = getattr(spec, field, None)
+            if isinstance(quantity, str):
+                formula = Formula.parse(quantity, known, parameters, shape=None, pointer=f"/{field}")
+                if formula.names:
+                    moving[field], shapes[field] = quantity, formula.shape
+            if quantity is not None and field not in moving:
+                arrays[field] = resolve(quantity, parameters, f"/{field}")
+                shapes[field] = arrays[field].shape
+        shape = common_shape(spec.size, shapes)
+        full = {field: np.broadcast_to(array, shape).copy() for field, array in arrays.items()}
+        low, high, initial = full["min"], full["max"], full.get("initial")
+        if (low > high).any():
+            raise InputError("Should be at least `min`.", "/max")
+        if initial is not None and ((initial < low) | (initial > high)).any():
+            raise InputError("Should lie between `min` and `max`.", "/initial")
+    return Variable(shape, low, high, initial), moving
