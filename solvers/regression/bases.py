@@ -1,30 +1,53 @@
 """Bases: the functions of which a linear regressor is a weighted sum. The first is always the constant."""
 
-import math
-from functools import cache
-from itertools import combinations_with_replacement
+from abc import abstractmethod
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
-from solvers.core.arrays import FloatArray, FloatTable, IntArray
-from solvers.core.errors import InputError
-from solvers.core.kernels import kernel
+from solvers.core.arrays import FloatArray, FloatTable
 from solvers.core.result import Record
-from solvers.regression.scaling import Scaling
+from solvers.core.threads import blocks
+from solvers.regression import fits, polynomials
+from solvers.regression.polynomials import CHUNK, Family, term_count
+from solvers.regression.scaling import Scaling, as_columns
 from solvers.regression.similarity import Similarity
 
-MOST_TERMS = 2_000
 # Laguerre's weight e^(−z/2) grows below the data; this is as far down as it is followed.
-_LOWEST_LAGUERRE_EXPONENT = -20.0
+_LOWEST_LAGUERRE_ARGUMENT = -20.0
+# Beyond this many terms, a matrix product forms the Gram matrix faster than the fused kernel.
+_MOST_FUSED_TERMS = 16
+_DESIGN_ROWS = 4096
 
 
-class PolynomialBasis(Record):
+class _Basis(Record):
+    scaling: Scaling = Field(description="The change of units that the features undergo first.")
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of functions."""
+
+    @abstractmethod
+    def design(self, x: FloatArray) -> FloatArray:
+        """Evaluate each function at `x[n, d]`: `[n, size]`, stored column by column."""
+
+    def gram(self, x: FloatArray, y: FloatArray, weights: FloatArray) -> FloatArray:
+        """Return `fits.gram` of the design, without holding all of it."""
+        return fits.summed(
+            lambda rows: fits.gram(self.design(x[rows]), y[rows], weights[rows]), len(y), _DESIGN_ROWS
+        )
+
+    def combine(self, x: FloatArray, coefficients: FloatArray) -> FloatArray:
+        """Return `design(x) @ coefficients`, without holding all of the design."""
+        return np.concatenate([self.design(x[rows]) @ coefficients for rows in blocks(len(x), _DESIGN_ROWS)])
+
+
+class PolynomialBasis(_Basis):
     """All polynomials up to a total degree, as products of Hermite's: orthonormal for normal data."""
 
     type: Literal["polynomial"] = "polynomial"
-    scaling: Scaling = Field(description="Standardises the features.")
     degree: int = Field(description="The highest total degree.")
 
     @property
@@ -32,18 +55,42 @@ class PolynomialBasis(Record):
         return term_count(len(self.scaling.center), self.degree)
 
     def design(self, x: FloatArray) -> FloatArray:
-        """Evaluate each function at `x[n, d]`: `[n, size]`, stored column by column."""
+        family = self._family()
         rows = np.empty((self.size, len(x)))
         rows[0] = 1.0
-        _recur(_scaled_rows(x, self.scaling), terms(x.shape[1], self.degree), _hermite(self.degree), rows)
+        polynomials.fill(family, as_columns(x), 0, len(x), rows)
         return rows.T
 
+    def gram(self, x: FloatArray, y: FloatArray, weights: FloatArray) -> FloatArray:
+        size = self.size
+        if size > _MOST_FUSED_TERMS:
+            return super().gram(x, y, weights)
 
-class LaguerreBasis(Record):
+        def products(rows: slice) -> FloatArray:
+            upper, scratch = np.zeros((size + 1, size + 1)), np.ones((size + 2, CHUNK))
+            polynomials.add_products(
+                self._family(), as_columns(x[rows]), y[rows], weights[rows], scratch, upper
+            )
+            return upper
+
+        upper = fits.summed(products, len(y), 2**20 // size**2)
+        return np.where(upper == 0, upper.T, upper)
+
+    def combine(self, x: FloatArray, coefficients: FloatArray) -> FloatArray:
+        values = np.zeros(len(x))
+        polynomials.add_values(
+            self._family(), as_columns(x), coefficients, np.ones((self.size, CHUNK)), values
+        )
+        return values
+
+    def _family(self) -> Family:
+        return _family(self.scaling, polynomials.hermite(self.degree))
+
+
+class LaguerreBasis(_Basis):
     """The constant, and the weighted Laguerre functions e^(−z/2) Lₖ(z) with their products."""
 
     type: Literal["laguerre"] = "laguerre"
-    scaling: Scaling = Field(description="Moves the features to start at 0.")
     degree: int = Field(description="The highest total degree.")
 
     @property
@@ -51,20 +98,18 @@ class LaguerreBasis(Record):
         return 1 + term_count(len(self.scaling.center), self.degree)
 
     def design(self, x: FloatArray) -> FloatArray:
-        """Evaluate each function at `x[n, d]`: `[n, size]`, stored column by column."""
-        z = _scaled_rows(x, self.scaling)
+        family = _family(self.scaling, polynomials.laguerre(self.degree))
         rows = np.empty((self.size, len(x)))
         rows[0] = 1.0
-        rows[1] = np.exp(-0.5 * np.maximum(z.sum(axis=0), _LOWEST_LAGUERRE_EXPONENT))
-        _recur(z, terms(x.shape[1], self.degree), _laguerre(self.degree), rows[1:])
+        rows[1] = np.exp(-0.5 * np.maximum(self.scaling.apply(x).sum(axis=1), _LOWEST_LAGUERRE_ARGUMENT))
+        polynomials.fill(family, as_columns(x), 0, len(x), rows[1:])
         return rows.T
 
 
-class RadialBasis(Record):
+class RadialBasis(_Basis):
     """The constant, the features (which carry the trend beyond the data), and similarities to centres."""
 
     type: Literal["radial"] = "radial"
-    scaling: Scaling = Field(description="Standardises the features.")
     centers: FloatTable = Field(description="The centres, in standardised features.")
     similarity: Similarity = Field(description="The kernel, on standardised features.")
 
@@ -73,67 +118,16 @@ class RadialBasis(Record):
         return 1 + sum(self.centers.shape)
 
     def design(self, x: FloatArray) -> FloatArray:
-        """Evaluate each function at `x[n, d]`: `[n, size]`, stored column by column."""
-        z = _scaled_rows(x, self.scaling)
-        return np.vstack([np.ones(len(x)), z, self.similarity(self.centers, z.T)]).T
+        z = self.scaling.apply(x)
+        rows = np.empty((self.size, len(x)))
+        rows[0], rows[1 : 1 + x.shape[1]] = 1.0, z.T
+        rows[1 + x.shape[1] :] = self.similarity(self.centers, z)
+        return rows.T
 
 
 Basis = Annotated[PolynomialBasis | LaguerreBasis | RadialBasis, Field(discriminator="type")]
 
 
-def term_count(dimension: int, degree: int) -> int:
-    return math.comb(dimension + degree, degree)
-
-
-@cache
-def terms(dimension: int, degree: int) -> IntArray:
-    """List the terms of a polynomial, each as (axis, k, parent, grandparent).
-
-    A term raises its parent's degree along `axis` from k to k + 1. Row 0 stands for the constant.
-    """
-    if term_count(dimension, degree) > MOST_TERMS:
-        raise InputError(
-            f"A regressor of degree {degree} in {dimension} features has more than {MOST_TERMS:,} terms. "
-            "Lower its `degree`."
-        )
-    position: dict[tuple[int, ...], int] = {(): 0}
-    rows = [(0, 0, 0, 0)]
-    for total in range(1, degree + 1):
-        for axes in combinations_with_replacement(range(dimension), total):
-            position[axes] = len(rows)
-            rows.append((axes[-1], axes.count(axes[-1]) - 1, position[axes[:-1]], position[axes[:-2]]))
-    return np.array(rows, dtype=np.int64)
-
-
-@cache
-def _hermite(degree: int) -> FloatArray:
-    k = np.arange(degree)
-    return np.array([np.ones(degree), np.zeros(degree), np.sqrt(k)]) / np.sqrt(k + 1)
-
-
-@cache
-def _laguerre(degree: int) -> FloatArray:
-    k = np.arange(degree)
-    return np.array([-np.ones(degree), 2 * k + 1, k]) / (k + 1.0)
-
-
-def _scaled_rows(x: FloatArray, scaling: Scaling) -> FloatArray:
-    rows: FloatArray = np.subtract(x.T, scaling.center[:, None], order="C")
-    rows *= 1 / scaling.spread[:, None]
-    return rows
-
-
-@kernel()
-def _recur(z: FloatArray, terms: IntArray, recurrence: FloatArray, rows: FloatArray) -> None:
-    """Fill the rows after the first by P(k+1) = (aₖ z + bₖ) P(k) − cₖ P(k−1)."""
-    for term in range(1, len(terms)):
-        feature = z[terms[term, 0]]
-        k = terms[term, 1]
-        parent = rows[terms[term, 2]]
-        grandparent = rows[terms[term, 3]]
-        slope = recurrence[0, k]
-        shift = recurrence[1, k]
-        lag = recurrence[2, k]
-        row = rows[term]
-        for i in range(len(row)):
-            row[i] = (slope * feature[i] + shift) * parent[i] - lag * grandparent[i]
+def _family(scaling: Scaling, recurrence: FloatArray) -> Family:
+    terms = polynomials.terms(len(scaling.center), recurrence.shape[1])
+    return Family(scaling.center, scaling.spread, terms, recurrence)

@@ -8,6 +8,7 @@ Penalties apply to standardised columns and targets, and spare the constant. Wit
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.core.threads import blocks, parallel_map
+from solvers.regression.normal_equations import eliminate
 
 Fit: TypeAlias = Literal["least_squares", "ridge", "lasso", "huber"]
 
@@ -22,7 +24,9 @@ Fit: TypeAlias = Literal["least_squares", "ridge", "lasso", "huber"]
 _ROUNDING = 1e-13
 _RIDGE_PENALTIES = np.logspace(-12, 2, 43)
 _HUBER_THRESHOLD = 1.35
-_BLOCK = 4096
+_MOST_BLOCKS = 64
+# Least squares drops a term if the earlier ones explain all but this share of it.
+_REDUNDANT = 1e-11
 
 
 def gram(design: FloatArray, y: FloatArray, weights: FloatArray | None = None) -> FloatArray:
@@ -38,9 +42,9 @@ def gram(design: FloatArray, y: FloatArray, weights: FloatArray | None = None) -
     return products
 
 
-def summed(products: Callable[[slice], FloatArray], count: int, size: int) -> FloatArray:
-    """Add up the `gram`s of blocks of `count` rows, so that a design of `size` columns is never whole."""
-    return np.asarray(sum(parallel_map(products, blocks(count, max(_BLOCK, 8 * size)))))
+def summed(products: Callable[[slice], FloatArray], count: int, block: int) -> FloatArray:
+    """Add up the `gram`s of `count` rows, taken `block` at a time on all threads."""
+    return reduce(np.add, parallel_map(products, blocks(count, max(block, count // _MOST_BLOCKS))))
 
 
 def solve_gram(products: FloatArray, fit: Fit = "least_squares", penalty: float | None = None) -> FloatArray:
@@ -48,16 +52,18 @@ def solve_gram(products: FloatArray, fit: Fit = "least_squares", penalty: float 
     if not np.isfinite(products).all():
         raise InputError("The regression overflows. Rescale the problem, or lower the regressor's degree.")
     count = products[0, 0]
-    if count == 0:
-        return np.zeros(len(products) - 1)
+    if fit not in ("ridge", "lasso") or penalty == 0 or count == 0:
+        coefficients = np.empty(len(products) - 1)
+        eliminate(np.array(products, dtype=np.float64, order="C"), _REDUNDANT, coefficients)
+        return coefficients
     means, spreads, correlation = _standardize(products)
     among, with_target = correlation[:-1, :-1], correlation[:-1, -1]
     if not with_target.any():
         slopes = np.zeros(len(with_target))
-    elif fit == "lasso" and penalty != 0:
+    elif fit == "lasso":
         slopes = _lasso(among, with_target, count, penalty)
     else:
-        slopes = _ridge(among, with_target, count, penalty if fit == "ridge" else 0.0)
+        slopes = _ridge(among, with_target, count, penalty)
     slopes = slopes * spreads[-1] / spreads[:-1]
     return np.concatenate([[means[-1] - means[:-1] @ slopes], slopes])
 

@@ -1,7 +1,7 @@
 """What every regressor offers: a spec that trains, and a fitted record that predicts."""
 
 from abc import abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,16 @@ from solvers.core.spec import Spec
 from solvers.core.threads import blocks, parallel_map
 from solvers.regression.scaling import Scaling
 
+_NEGLIGIBLE = 1e-100
+
 
 class Predictor(Record):
     """A fitted function. It takes features, and gives values, in the units it was trained in."""
 
-    # Points in one call of `_predict`: few enough for its arrays to stay in cache.
-    _block: ClassVar[int] = 8192
+    @property
+    @abstractmethod
+    def _block(self) -> int:
+        """The points that one thread predicts at a time."""
 
     def predict(self, x: FloatArray) -> FloatArray:
         """Return the fitted value at each row of `x[n, d]`."""
@@ -38,18 +42,19 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, x: FloatArray, y: FloatArray, weights: FloatArray | None) -> "Sample":
-        x, y = as_points(x), np.asarray(y, dtype=np.float64)
-        weights = np.ones(len(y)) if weights is None else np.asarray(weights, dtype=np.float64)
-        if y.shape != (len(x),) or weights.shape != y.shape:
-            raise InputError("A regression needs one target, and one weight, for each point.")
-        if not all(np.isfinite(array).all() for array in (x, y, weights)):
+        x, y = as_points(x), np.ascontiguousarray(y, dtype=np.float64)
+        if y.shape != (len(x),) or not len(y):
+            raise InputError("A regression needs at least one point, and one target for each.")
+        if not (np.isfinite(x).all() and np.isfinite(y).all()):
             raise InputError("The values to regress are not all finite. Rescale the problem.")
-        is_used = weights > 0
-        if not is_used.any() or weights.min() < 0:
-            raise InputError("A regression needs a point of positive weight, and none of negative weight.")
-        if not is_used.all():
-            x, y, weights = x[is_used], y[is_used], weights[is_used]
-        return cls(x, y, weights / weights.mean())
+        if weights is None:
+            return cls(x, y, np.ones(len(y)))
+        weights = np.asarray(weights, dtype=np.float64)
+        if weights.shape != y.shape or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+            raise InputError("A regression needs one finite weight for each point: none negative, not all 0.")
+        weights = weights / weights.max()
+        is_used = weights > _NEGLIGIBLE
+        return cls(x[is_used], y[is_used], weights[is_used] / weights[is_used].mean())
 
     def standardized(self) -> tuple[Scaling, Scaling, "Sample"]:
         """Return the scalings of the features and of the target, and the sample in those units."""

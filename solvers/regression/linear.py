@@ -10,11 +10,13 @@ from pydantic import Field, model_validator
 from solvers.core.arrays import FloatArray, Floats
 from solvers.core.errors import InputError
 from solvers.regression import fits, recursive
-from solvers.regression.bases import Basis, LaguerreBasis, PolynomialBasis, RadialBasis, term_count
+from solvers.regression.bases import Basis, LaguerreBasis, PolynomialBasis, RadialBasis
 from solvers.regression.interface import Predictor, Sample, Trainer
-from solvers.regression.scaling import Scaling
+from solvers.regression.polynomials import term_count
+from solvers.regression.scaling import Scaling, as_columns
 from solvers.regression.similarity import Shape, Similarity
 
+_BLOCK_TERMS = 2**18
 # A default basis has at most so many functions, with so many points for each.
 _DEFAULT_TERMS = 130
 _POINTS_PER_TERM = 2
@@ -36,8 +38,12 @@ class LinearFit(Predictor):
     basis: Basis = Field(description="The basis functions.")
     coefficients: Floats = Field(description="The weight of each, in the units of the target.")
 
+    @property
+    def _block(self) -> int:
+        return _BLOCK_TERMS // len(self.coefficients)
+
     def _predict(self, x: FloatArray) -> FloatArray:
-        return self.basis.design(x) @ self.coefficients
+        return self.basis.combine(x, self.coefficients)
 
 
 class LinearRegressor(Trainer):
@@ -83,14 +89,10 @@ class LinearRegressor(Trainer):
         basis = self.basis(sample.x)
         target = Scaling.of(sample.y)
         y = target.apply(sample.y)
-
-        def products(rows: slice) -> FloatArray:
-            return fits.gram(basis.design(sample.x[rows]), y[rows], sample.weights[rows])
-
         if self.needs_rows:
             coefficients = self.coefficients(basis.design(sample.x), y, sample.weights)
         else:
-            coefficients = self.solve(fits.summed(products, len(y), basis.size))
+            coefficients = self.solve(basis.gram(sample.x, y, sample.weights))
         coefficients = coefficients * target.spread
         coefficients[0] += target.center[0]
         return LinearFit(basis=basis, coefficients=coefficients)
@@ -181,7 +183,7 @@ class RecursiveRegressor(LinearRegressor):
 
 def _cover(z: FloatArray, count: int) -> tuple[FloatArray, float]:
     """Take as centres the middle point, then always the farthest from those taken; return the last gap."""
-    columns = np.ascontiguousarray(z.T)
+    columns = as_columns(z)
     taken = [int((columns**2).sum(axis=0).argmin())]
     squares, gap = np.full(len(z), np.inf), 1.0
     while len(taken) < count:

@@ -7,7 +7,6 @@ sample size; in one or two features the fitted function is then also read off a 
 import math
 from abc import abstractmethod
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -33,7 +32,9 @@ class LocalFit(Predictor):
     cells: Cells = Field(description="The standardised sample, or its summary.")
     tabulated: bool = Field(description="Whether the function is smooth enough to be read off a grid.")
 
-    _block: ClassVar[int] = 4096
+    @property
+    def _block(self) -> int:
+        return 4096
 
     @abstractmethod
     def _smooth(self, z: FloatArray) -> FloatArray:

@@ -6,7 +6,7 @@ sample. The output layer is linear, and is then refitted on all the points by le
 
 from collections.abc import Callable
 from functools import cache
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -31,7 +31,9 @@ class NeuralFit(Predictor):
     target: Scaling = Field(description="Standardises the target.")
     network: Network = Field(description="Maps the one to the other.")
 
-    _block: ClassVar[int] = 1024
+    @property
+    def _block(self) -> int:
+        return 1024
 
     def _predict(self, x: FloatArray) -> FloatArray:
         return self.target.undo(self.network(self.scaling.apply(x))[:, 0])
@@ -102,6 +104,6 @@ def _refit_output(network: Network, sample: Sample) -> Network:
         design = np.column_stack([np.ones(len(x)), x, last_hidden(network.weights, x, network.activation)])
         return fits.gram(design, sample.y[rows] - design @ output, sample.weights[rows])
 
-    output += fits.solve_gram(fits.summed(products, len(sample.y), len(output)), "ridge")
+    output += fits.solve_gram(fits.summed(products, len(sample.y), 1024), "ridge")
     bias, skip, matrix = np.split(output[:, None], [1, 1 + len(skip)])
     return Network.of(Weights([*matrices[:-1], matrix], [*biases[:-1], bias[0]], skip), network.activation)

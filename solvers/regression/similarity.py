@@ -15,6 +15,7 @@ from solvers.core.arrays import FloatArray
 from solvers.core.kernels import kernel
 from solvers.core.result import Record
 from solvers.core.vector_math import exp
+from solvers.regression.scaling import as_columns
 
 Shape: TypeAlias = Literal["gaussian", "epanechnikov", "tricube", "uniform"]
 SHAPES: tuple[Shape, ...] = get_args(Shape)
@@ -30,7 +31,7 @@ class Similarity(Record):
     def __call__(self, x: FloatArray, y: FloatArray) -> FloatArray:
         """Return k(xᵢ, yⱼ) for the points `x[n, d]` and `y[m, d]`."""
         similarities = np.zeros((len(x), len(y)))
-        _add_squared_distances(_columns(x) / self.width, _columns(y) / self.width, similarities)
+        _add_squared_distances(as_columns(x) / self.width, as_columns(y) / self.width, similarities)
         weigh(similarities.reshape(-1), SHAPES.index(self.shape))
         return similarities
 
@@ -41,10 +42,6 @@ class Similarity(Record):
     def angles(self, x: FloatArray, y: FloatArray) -> FloatArray:
         """Return the angles in that space, in radians."""
         return np.arccos(self(x, y))
-
-
-def _columns(points: FloatArray) -> FloatArray:
-    return np.ascontiguousarray(points.T, dtype=np.float64)
 
 
 @kernel()

@@ -16,9 +16,11 @@ from solvers.core.errors import InputError
 from solvers.core.kernels import inline, kernel
 from solvers.core.threads import parallel_map
 from solvers.regression import local
-from solvers.regression.bases import term_count, terms
 from solvers.regression.cells import Cells
 from solvers.regression.interface import Predictor, Sample, Trainer
+from solvers.regression.normal_equations import accumulate, eliminate
+from solvers.regression.polynomials import term_count, terms
+from solvers.regression.scaling import as_columns
 from solvers.regression.similarity import GAUSSIAN, SHAPES, Shape, weigh
 
 # The bandwidths that are tried, in standard deviations; the distance between points grows as √features.
@@ -119,14 +121,15 @@ def _local_values(
     _fit_each(
         np.ascontiguousarray(queries),
         left_out,
-        np.ascontiguousarray(cells.centers.T),
+        as_columns(cells.centers),
         np.ascontiguousarray(cells.weights),
         SHAPES.index(shape),
         bandwidth,
         monomials,
         columns,
-        np.empty((2, max(count, size))),
-        np.empty((size, size + 1)),
+        np.empty((2, count)),
+        np.empty((size + 1, size + 1)),
+        np.empty(size),
         values,
     )
     return values
@@ -144,12 +147,12 @@ def _fit_each(
     columns: FloatArray,
     scratch: FloatArray,
     products: FloatArray,
+    solution: FloatArray,
     values: FloatArray,
 ) -> None:
     """Solve XᵀWX β = XᵀWy around each query; `columns` holds X's columns, then y."""
     size = len(monomials)
-    weights = scratch[0, : len(masses)]
-    weighted = scratch[1]
+    weights = scratch[0]
     for query in range(len(queries)):
         point = queries[query]
         _window(point, left_out[query], centers, shape, bandwidth, size == 1, weights)
@@ -159,15 +162,12 @@ def _fit_each(
             parent = columns[monomials[term, 2]]
             for cell in range(len(masses)):
                 columns[term, cell] = parent[cell] * (centers[axis, cell] - coordinate)
-        for row in range(size):
-            for cell in range(len(masses)):
-                weighted[cell] = weights[cell] * masses[cell] * columns[row, cell]
-            for column in range(row, size + 1):
-                total = 0.0
-                for cell in range(len(masses)):
-                    total += weighted[cell] * columns[column, cell]
-                products[row, column] = total
-        values[query] = _constant_term(products, weighted)
+        for cell in range(len(masses)):
+            weights[cell] *= masses[cell]
+        products[:] = 0.0
+        accumulate(columns, weights, scratch[1], products)
+        eliminate(products, _REDUNDANT, solution)
+        values[query] = solution[0]
 
 
 @inline
@@ -203,24 +203,3 @@ def _window(
     for cell in range(len(weights)):
         weights[cell] = (weights[cell] - shift) * scale
     weigh(weights, shape)
-
-
-@inline
-def _constant_term(products: FloatArray, solution: FloatArray) -> float:
-    """Eliminate in the upper triangle of [XᵀWX  XᵀWy], skipping redundant terms, and substitute back."""
-    size = len(products)
-    for row in range(size):
-        floor = _REDUNDANT * products[row, row] + 1e-30 * products[0, 0]
-        for earlier in range(row):
-            if products[earlier, earlier] > 0:
-                factor = products[earlier, row] / products[earlier, earlier]
-                for column in range(row, size + 1):
-                    products[row, column] -= factor * products[earlier, column]
-        if products[row, row] <= floor:
-            products[row, row] = 0.0
-    for row in range(size - 1, -1, -1):
-        remainder = products[row, size]
-        for column in range(row + 1, size):
-            remainder -= products[row, column] * solution[column]
-        solution[row] = remainder / products[row, row] if products[row, row] > 0 else 0.0
-    return float(solution[0])
