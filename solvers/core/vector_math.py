@@ -7,14 +7,16 @@ Arguments are finite: beyond its range a function returns its value at the edge.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic, overload, register_jitable
 from numpy.polynomial import chebyshev
 from scipy import special
+
+from solvers.core.kernels import Function
 
 _INLINED = {"forceinline": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -34,6 +36,11 @@ _PRECISIONS = {
     types.float32: _Precision(np.float32, np.int32, 5, 2, 9, 14),
     types.float64: _Precision(np.float64, np.int64, 11, 7, 19, 34),
 }
+
+
+def elementwise(formula: Function) -> Function:
+    """Let a formula made of these functions serve NumPy arrays as it stands, and kernels inlined."""
+    return cast(Function, register_jitable(**_INLINED)(formula))
 
 
 def exp(x: Any) -> Any:

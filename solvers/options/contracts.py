@@ -1,6 +1,6 @@
 """What an option pays, and when it may be exercised."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -62,12 +62,14 @@ class Put(StrikePayoff):
     """Pays the strike less the underlying, if that is positive."""
 
     type: Literal["put"] = "put"
+    sign: ClassVar[float] = -1.0
 
 
 class Call(StrikePayoff):
     """Pays the underlying less the strike, if that is positive."""
 
     type: Literal["call"] = "call"
+    sign: ClassVar[float] = 1.0
 
 
 class FormulaPayoff(Spec):

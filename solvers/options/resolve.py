@@ -15,6 +15,7 @@ from solvers.options.dates import LONGEST_TIME, DatedRequest
 from solvers.options.deal import SAME_TIME, Curve, Deal, Dividends
 from solvers.options.markets import BlackScholes, Heston, Market, Paths, ZeroCurve
 from solvers.options.path_tables import read_paths
+from solvers.options.payoffs import payoff_formula
 
 # The logarithm of the most that a negative rate or yield may multiply a value by.
 LARGEST_GROWTH = 100.0
@@ -74,8 +75,8 @@ def resolve(request: OptionRequest) -> Deal:
         path_values=path_values,
     )
     _check_amounts(deal)
+    _check_payoff(deal)
     with located("/option/payoff"):
-        _check_payoff(deal)
         return _with_average(request, deal)
 
 
@@ -168,15 +169,19 @@ def _check_amounts(deal: Deal) -> None:
 def _check_payoff(deal: Deal) -> None:
     payoff, count = deal.payoff, deal.asset_count
     if isinstance(payoff, FormulaPayoff):
+        payoff_formula(payoff.formula, count)
         return
     if count > 1 and payoff.on in (None, "running_average"):
         raise InputError(
-            f"With {count} assets, should be max, min, mean, geometric_mean or weighted_sum", "/on"
+            f"With {count} assets, should be max, min, mean, geometric_mean or weighted_sum",
+            "/option/payoff/on",
         )
     if payoff.weights is not None and len(payoff.weights) != count:
-        raise InputError(f"Should hold one weight for each of the {count} assets", "/weights")
+        raise InputError(f"Should hold one weight for each of the {count} assets", "/option/payoff/weights")
     if payoff.on == "geometric_mean" and deal.path_values is not None and deal.path_values.min() <= 0:
-        raise InputError("A geometric mean needs positive prices, but some in the paths are not.", "/on")
+        raise InputError(
+            "A geometric mean needs positive prices, but some in the paths are not.", "/option/payoff/on"
+        )
 
 
 def _with_average(request: OptionRequest, deal: Deal) -> Deal:

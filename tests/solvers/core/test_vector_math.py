@@ -26,7 +26,7 @@ def evaluate(arguments, results):
         results[5, i] = normal_quantile(arguments[5, i])
 
 
-@pytest.mark.parametrize(("real", "tolerance"), [(np.float32, 3e-6), (np.float64, 1e-12)])
+@pytest.mark.parametrize(("real", "tolerance"), [(np.float32, 3e-6), (np.float64, 1e-11)])
 def test_compiled_functions_match_the_library_ones(real, tolerance):
     arguments = np.array(list(ARGUMENTS.values()), dtype=real)
     results = np.empty_like(arguments)

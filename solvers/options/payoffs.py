@@ -1,0 +1,56 @@
+"""What exercise pays, in NumPy, for every kind of payoff."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
+from solvers.formulas import Formula
+from solvers.options.contracts import Call, FormulaPayoff, Put
+from solvers.options.deal import Deal
+
+_LARGEST_PAYOFF = 1e100
+_FORMULA = "/option/payoff/formula"
+
+
+@lru_cache(maxsize=16)
+def payoff_formula(text: str, asset_count: int) -> Formula:
+    return Formula.parse(text, {"s": (asset_count,) if asset_count > 1 else (), "t": ()}, pointer=_FORMULA)
+
+
+def exercise_values(deal: Deal, prices: FloatArray, times: Any) -> FloatArray:
+    """Return the payoff, never negative, of prices whose last axis is the asset. An Asian's is its average."""
+    payoff = deal.payoff
+    if not isinstance(payoff, FormulaPayoff):
+        return np.maximum(payoff.sign * (_underlying(payoff, prices) - payoff.strike), 0.0)
+    spots = prices if deal.asset_count > 1 else prices[..., 0]
+    values = payoff_formula(payoff.formula, deal.asset_count).evaluate({"s": spots, "t": np.asarray(times)})
+    values = np.broadcast_to(np.maximum(values, 0.0), prices.shape[:-1])
+    is_sound = values < _LARGEST_PAYOFF
+    if not is_sound.all():
+        where = np.array2string(spots[~is_sound][0], precision=4, threshold=6)
+        raise InputError(
+            f"Is undefined or overflows at s = {where}. Guard it with `where` or `min`.", _FORMULA
+        )
+    return values.astype(np.float64)
+
+
+def plain_payoff(deal: Deal) -> Put | Call | None:
+    """Return the payoff if it is a put or a call on the price of the only asset."""
+    payoff = deal.payoff
+    if isinstance(payoff, FormulaPayoff) or deal.asset_count > 1:
+        return None
+    return None if payoff.on in ("weighted_sum", "running_average") else payoff
+
+
+def _underlying(payoff: Put | Call, prices: FloatArray) -> Any:
+    if payoff.weights is not None:
+        return prices @ np.array(payoff.weights)
+    if prices.shape[-1] == 1:
+        return prices[..., 0]
+    if payoff.on == "geometric_mean":
+        with np.errstate(divide="ignore"):
+            return np.exp(np.log(np.maximum(prices, 0.0)).mean(axis=-1))
+    return {"max": np.max, "min": np.min, "mean": np.mean}[str(payoff.on)](prices, axis=-1)  # type: ignore[operator]
