@@ -29,7 +29,7 @@ _SAME_POINT = 1e-9
 
 Degree = Annotated[
     Annotated[int, Field(ge=0, le=20)] | None,
-    Field(default=None, description="Highest total degree. By default up to 5, as the data allow."),
+    Field(description="Highest total degree. By default up to 5, as the data allow."),
 ]
 
 
@@ -102,7 +102,7 @@ class PolynomialRegressor(LinearRegressor):
     """A polynomial in the features."""
 
     type: Literal["polynomial"] = "polynomial"
-    degree: Degree
+    degree: Degree = None
 
     def basis(self, x: FloatArray) -> Basis:
         return PolynomialBasis(scaling=Scaling.of(x), degree=_degree(self.degree, x))
@@ -112,7 +112,7 @@ class LaguerreRegressor(LinearRegressor):
     """A constant and weighted Laguerre polynomials, which level off where the features are large."""
 
     type: Literal["laguerre"] = "laguerre"
-    degree: Degree
+    degree: Degree = None
 
     def basis(self, x: FloatArray) -> Basis:
         # The weight e^(−Σz/2) should change gently over the data, in any number of features.
@@ -153,7 +153,7 @@ class RecursiveRegressor(LinearRegressor):
     """A polynomial fitted one point at a time, from a ridge prior: the on-line form of least squares."""
 
     type: Literal["recursive_least_squares"] = "recursive_least_squares"
-    degree: Degree
+    degree: Degree = None
     fit: Literal["least_squares", "ridge"] = Field(
         default="least_squares", description="`ridge` starts from a prior that matters."
     )

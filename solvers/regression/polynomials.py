@@ -53,13 +53,13 @@ def terms(dimension: int, degree: int) -> IntArray:
 @cache
 def hermite(degree: int) -> FloatArray:
     k = np.arange(degree)
-    return np.array([np.ones(degree), np.zeros(degree), np.sqrt(k)]) / np.sqrt(k + 1)
+    return np.divide([np.ones(degree), np.zeros(degree), np.sqrt(k)], np.sqrt(k + 1), dtype=np.float64)
 
 
 @cache
 def laguerre(degree: int) -> FloatArray:
     k = np.arange(degree)
-    return np.array([-np.ones(degree), 2 * k + 1, k]) / (k + 1.0)
+    return np.divide([-np.ones(degree), 2 * k + 1, k], k + 1, dtype=np.float64)
 
 
 @kernel()
