@@ -42,7 +42,8 @@ def compute(node: Node, operands: list[Any], xp: ModuleType = np) -> Any:
 
 
 def batch_of(array: Any, shape: Shape) -> Shape:
-    return tuple(np.shape(array)[: np.ndim(array) - len(shape)])
+    full = np.shape(array)
+    return full[: len(full) - len(shape)]
 
 
 def _power(exponent_node: Node, base: Any, exponent: Any, xp: ModuleType) -> Any:
