@@ -1,0 +1,1 @@
+"""The Snell service: HTTP, jobs and storage around the `solvers` library."""

@@ -111,6 +111,9 @@ class Table:
         numbers = _plain_numbers(column)
         if numbers is not None and not np.isinf(numbers).any():
             return numbers, {}
+        if isinstance(column, list):
+            # With an exponent, a true number such as 1.234 cannot pass for grouped thousands.
+            column = [f"{cell:.16e}" if isinstance(cell, float) else cell for cell in column]
         text = _text(column)
         numbers, is_ambiguous = read_numbers(text, self.decimal_mark, self.may_use_commas)
         rows = np.flatnonzero(
@@ -154,6 +157,8 @@ class Table:
             return str(cell)
         if isinstance(cell, int | float | np.integer) and not isinstance(cell, bool) and cell % 1 == 0:
             return int(cell)
+        if self.file_rows is not None and cell is not None:
+            return str(cell)  # A workbook's 2.5 is the label that its CSV would give.
         raise self._bad_label(name, row, cell)
 
     def _bad_label(self, name: str, row: int, cell: object) -> InputError:

@@ -1,0 +1,1 @@
+"""HTTP only: thin routes, problem documents, access and body limits."""

@@ -1,0 +1,42 @@
+"""Assembles the HTTP application around a running service."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from importlib.metadata import version
+
+from anyio import to_thread
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from app.api import datasets, description, jobs, operations, tasks
+from app.api.access import DOCS_ASSETS, Access
+from app.api.errors import handle_errors
+from app.api.observer import Observer
+from app.jobs.service import Service
+
+
+def create_app(service: Service, keys: Sequence[str]) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        await to_thread.run_sync(service.close)
+
+    app = FastAPIOffline(
+        title="Snell",
+        version=version("snell"),
+        description=description.INTRODUCTION,
+        openapi_tags=description.TAGS,
+        redoc_url=None,
+        static_url=DOCS_ASSETS,
+        swagger_ui_parameters={"tryItOutEnabled": True, "defaultModelsExpandDepth": 0, "validatorUrl": None},
+        generate_unique_id_function=lambda route: route.name,
+        lifespan=lifespan,
+    )
+    for routes in (tasks, jobs, datasets, operations):
+        app.include_router(routes.router(service))
+    app.openapi = partial(description.document, app)  # type: ignore[method-assign]
+    handle_errors(app)
+    app.add_middleware(Access, keys=keys)
+    app.add_middleware(Observer, metrics=service.metrics)
+    return app

@@ -1,0 +1,77 @@
+"""The routes for uploaded files."""
+
+import tempfile
+from email.message import Message
+from pathlib import Path
+from typing import Annotated
+
+from anyio import to_thread
+from fastapi import APIRouter, Query, Request, Response
+
+from app.api import bodies, description
+from app.api.parameters import Cursor, Id, PageSize
+from app.api.views import DatasetPage, DatasetSummary, dataset_json, json_response
+from app.jobs.service import Service
+from app.problems import ServiceError
+from app.settings import MEGABYTE
+from app.store.datasets import Dataset
+from app.tables.files import FORMATS, PARQUET, XLSX, TableFile
+
+Sheet = Annotated[
+    str | None,
+    Query(
+        pattern=r"^[^\x00]{1,64}$", description="The sheet of a workbook; by default, the first with a table."
+    ),
+]
+
+
+def router(service: Service) -> APIRouter:
+    routes = APIRouter(prefix="/v1/datasets", tags=["datasets"])
+    limit = (service.settings.max_upload_mb, "SNELL_MAX_UPLOAD_MB")
+
+    def store(path: Path, format: str, charset: str | None, sheet: str | None) -> Dataset:
+        file = TableFile(path, format)
+        file.check()
+        if file.unpacked_size() > service.settings.max_upload_mb * MEGABYTE:
+            raise bodies.too_large(*limit)
+        return service.datasets.add(path, format, charset, sheet)
+
+    @routes.post(
+        "",
+        summary="Upload a table",
+        status_code=201,
+        response_model=DatasetSummary,
+        openapi_extra=description.UPLOAD,
+    )
+    async def upload_dataset(request: Request, sheet: Sheet = None) -> Response:
+        """The body is a CSV, xlsx or Parquet file. Use it wherever a table is, as `{"dataset": id}`."""
+        content_type = Message()
+        content_type["content-type"] = request.headers.get("content-type", "unknown/unknown")
+        format = FORMATS.get(content_type.get_content_type())
+        if format is None:
+            raise ServiceError(
+                415, f"Send the file itself as the body, with Content-Type text/csv, {XLSX} or {PARQUET}."
+            )
+        with tempfile.TemporaryDirectory(dir=service.scratch) as folder:
+            path = Path(folder) / "upload"
+            with path.open("wb") as file:
+                async for chunk in bodies.stream(request, *limit):
+                    await to_thread.run_sync(file.write, chunk)
+            dataset = await to_thread.run_sync(store, path, format, content_type.get_content_charset(), sheet)
+        return json_response(dataset_json(dataset), 201, f"/v1/datasets/{dataset.id}")
+
+    @routes.get("", summary="List datasets, newest first", response_model=DatasetPage)
+    def list_datasets(limit: PageSize = 50, cursor: Cursor = None) -> Response:
+        datasets, before = service.datasets.page(limit, int(cursor) if cursor else None)
+        return json_response({"datasets": list(map(dataset_json, datasets)), "next": before and str(before)})
+
+    @routes.get("/{id}", summary="Describe a dataset", response_model=DatasetSummary)
+    def get_dataset(id: Id) -> Response:
+        return json_response(dataset_json(service.datasets.get(id)))
+
+    @routes.delete("/{id}", summary="Remove a dataset", status_code=204)
+    def delete_dataset(id: Id) -> None:
+        """Refused with 409 while a queued or running job uses it."""
+        service.datasets.delete(id)
+
+    return routes

@@ -1,0 +1,152 @@
+"""The OpenAPI document.
+
+Routes parse their own bodies (off the event loop) and send stored results unparsed, so FastAPI
+cannot see those types. They are named here, and their schemas are built when first asked for.
+"""
+
+from typing import Any, Literal
+
+from fastapi import FastAPI, Response
+from pydantic import BaseModel, Field, create_model
+from pydantic.json_schema import JsonSchemaMode, models_json_schema
+
+from app.api.access import OPEN_PATHS
+from app.api.errors import MEDIA_TYPE
+from app.api.views import ActRequest, JobSummary
+from app.catalog import examples
+from app.kinds import KINDS, Kind
+from app.problems import Problem
+from app.tables.files import PARQUET, XLSX
+from solvers.core.result import Decisions
+
+INTRODUCTION = """
+Solves Markov decision processes and prices early-exercise options, with proof of how good each answer is.
+
+Open a route, choose an example and press **Execute**. Each `POST` stores a job: the answer is `200` with
+the result if `wait` saw it end, and otherwise `202` with a `Location` to ask later.
+[The job list](/) links to reports.
+"""
+TAGS = [
+    {"name": "mdp", "description": "Markov decision processes with finitely many states."},
+    {"name": "options", "description": "European, Bermudan and American options."},
+    {"name": "control", "description": "Continuous problems, stated in formulas."},
+    {"name": "jobs", "description": "Follow, use and remove jobs."},
+    {"name": "datasets", "description": "Tables from CSV, xlsx and Parquet files."},
+    {"name": "operations", "description": "Health and metrics."},
+]
+_SCHEMAS = "#/components/schemas/"
+
+
+def _json(schema: str, **more: Any) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": {"$ref": _SCHEMAS + schema}, **more}}}
+
+
+def _job_name(kind: Kind) -> str:
+    return kind.name.title().replace(".", "") + "Job"
+
+
+def _accepted(schema: str) -> dict[str, Any]:
+    return {
+        "200": {"description": "The job ended within `wait`.", **_json(schema)},
+        "202": {
+            "description": "The job is stored, and `Location` says where to ask for it.",
+            **_json(schema),
+        },
+    }
+
+
+def submission(kind: Kind) -> dict[str, Any]:
+    body = {"required": True, **_json(kind.task.request_type.__name__)}
+    return {"requestBody": body, "responses": _accepted(_job_name(kind))}
+
+
+def media(media_type: str) -> dict[str, Any]:
+    """Return the route arguments for an answer that is not JSON."""
+    return {
+        "response_class": Response,
+        "responses": {200: {"content": {media_type: {"schema": {"type": "string"}}}}},
+    }
+
+
+ANY_JOB = {"responses": {"200": {"description": "The job.", **_json("Job")}}}
+_PATCHES = {
+    "discount": {
+        "summary": "Another discount",
+        "value": {"criterion": {"type": "discounted", "discount": 0.99}},
+    },
+    "volatility": {"summary": "Another volatility", "value": {"market": {"volatility": 0.3}}},
+}
+DERIVE = {
+    "requestBody": {"required": True, **_json("MergePatch", examples=_PATCHES)},
+    "responses": _accepted("Job"),
+}
+_STATES = {
+    "mdp": {"summary": "Two states of an MDP", "value": {"states": ["good", "worn"]}},
+    "option": {"summary": "Two spots, half a year on", "value": {"states": [32, 38], "time": 0.5}},
+    "control": {"summary": "A control problem's state", "value": {"states": [{"x": 1.0}], "time": 0}},
+}
+ACT = {
+    "requestBody": {"required": True, **_json("ActRequest", examples=_STATES)},
+    "responses": {"200": {"description": "The decisions.", **_json("Decisions")}},
+}
+_FILE = {"schema": {"type": "string", "format": "binary"}}
+UPLOAD = {"requestBody": {"required": True, "content": {"text/csv": _FILE, XLSX: _FILE, PARQUET: _FILE}}}
+
+
+def document(app: FastAPI) -> dict[str, Any]:
+    if app.openapi_schema is None:
+        described = FastAPI.openapi(app)
+        schemas = described["components"]["schemas"]
+        del schemas["HTTPValidationError"], schemas["ValidationError"]
+        schemas.update(_schemas())
+        described["components"]["securitySchemes"] = {
+            "key": {
+                "type": "http",
+                "scheme": "bearer",
+                "description": "Needed unless the service is on loopback.",
+            }
+        }
+        problem = {"content": {MEDIA_TYPE: {"schema": {"$ref": _SCHEMAS + "Problem"}}}}
+        for path, operations in described["paths"].items():
+            for operation in operations.values():
+                operation["responses"].pop("422", None)
+                operation["responses"]["default"] = {
+                    "description": "What went wrong, and what to do.",
+                    **problem,
+                }
+                operation["security"] = [] if path in OPEN_PATHS else [{"key": []}]
+        for name, example in examples().items():
+            body = described["paths"][example.route]["post"]["requestBody"]["content"]["application/json"]
+            body.setdefault("examples", {})[name] = {"summary": example.summary, "value": example.request}
+        app.openapi_schema = described
+    return app.openapi_schema
+
+
+def _schemas() -> dict[str, Any]:
+    requests: list[type[BaseModel]] = [ActRequest, *(kind.task.request_type for kind in KINDS.values())]
+    responses: list[type[BaseModel]] = [Problem, Decisions, *map(_job_model, KINDS.values())]
+    modes: list[tuple[type[BaseModel], JsonSchemaMode]] = [(model, "validation") for model in requests]
+    modes += [(model, "serialization") for model in responses]
+    _, schemas = models_json_schema(modes, ref_template=_SCHEMAS + "{model}")
+    jobs = {kind.name: _SCHEMAS + _job_name(kind) for kind in KINDS.values()}
+    any_job = {
+        "oneOf": [{"$ref": reference} for reference in jobs.values()],
+        "discriminator": {"propertyName": "kind", "mapping": jobs},
+    }
+    patch = {
+        "type": "object",
+        "additionalProperties": True,
+        "description": "The members to change; null removes one.",
+    }
+    return {**schemas["$defs"], "Job": any_job, "MergePatch": patch}
+
+
+def _job_model(kind: Kind) -> type[BaseModel]:
+    fields: dict[str, Any] = {
+        "kind": (Literal[kind.name], Field(description="The task.")),
+        "result": (
+            kind.task.result_type | None,
+            Field(description="The answer, once the job has succeeded."),
+        ),
+    }
+    return create_model(_job_name(kind), __base__=JobSummary, **fields)

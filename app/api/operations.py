@@ -1,0 +1,44 @@
+"""The routes that an operator watches."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel, Field
+
+from app.api import description
+from app.jobs.service import Service
+
+
+class Health(BaseModel):
+    status: Literal["ok", "unavailable"] = Field(
+        description="`ok` when the database answers and a worker lives."
+    )
+    database: Literal["ok", "unreachable"] = Field(description="Whether the database answers.")
+    workers: int = Field(description="The live worker processes, or on a cluster its threads.")
+    running: int = Field(description="The jobs that this replica is running.")
+
+
+def router(service: Service) -> APIRouter:
+    routes = APIRouter(tags=["operations"])
+    unavailable = {"model": Health, "description": "The database or every worker is down."}
+
+    @routes.get("/health", summary="Check the database and the workers", responses={503: unavailable})
+    def health(response: Response) -> Health:
+        lanes = service.dispatcher.lanes
+        workers = sum(lane.runner.is_alive() for lane in lanes if not lane.only_quick)
+        has_database = service.database.is_reachable()
+        is_well = has_database and workers > 0
+        response.status_code = 200 if is_well else 503
+        return Health(
+            status="ok" if is_well else "unavailable",
+            database="ok" if has_database else "unreachable",
+            workers=workers,
+            running=sum(lane.run is not None for lane in lanes),
+        )
+
+    @routes.get("/metrics", summary="Get metrics for Prometheus", **description.media("text/plain"))
+    def metrics() -> Response:
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return routes

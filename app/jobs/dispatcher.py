@@ -1,0 +1,124 @@
+"""Feeds queued jobs to runners: one thread for each runner, and one that keeps their leases."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import structlog
+
+from app.jobs.orders import Runner
+from app.jobs.runs import Run
+from app.store.jobs import Job
+from app.store.queue import Queue
+
+# Bounds the delay with which progress, and another replica's new jobs and cancels, are seen.
+TICK_SECONDS = 0.25
+_log = structlog.get_logger()
+
+
+@dataclass(eq=False)
+class Lane:
+    runner: Runner
+    only_quick: bool = False
+    is_idle: bool = False
+    run: Run | None = None
+    called: threading.Event = field(default_factory=threading.Event)
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        queue: Queue,
+        lanes: Sequence[Lane],
+        perform: Callable[[Run, Runner], None],
+        chores: Callable[[], None],
+    ) -> None:
+        """Start the threads. `chores` is called about once a second."""
+        self.lanes = lanes
+        self.is_closing = False
+        self._queue = queue
+        self._perform = perform
+        self._chores = chores
+        self._calling = threading.Lock()
+        self._closed = threading.Event()
+        self._threads = [threading.Thread(target=self._serve, args=(lane,), daemon=True) for lane in lanes]
+        self._keeper = threading.Thread(target=self._keep_leases, daemon=True)
+        for thread in [*self._threads, self._keeper]:
+            thread.start()
+
+    def call(self, is_quick: bool) -> None:
+        """Wake the first idle lane that may take a new job: the most used worker is the warmest."""
+        with self._calling:
+            for lane in self.lanes:
+                if lane.is_idle and (is_quick or not lane.only_quick):
+                    lane.is_idle = False
+                    lane.called.set()
+                    return
+
+    def stop(self, id: str) -> None:
+        for run in self._runs():
+            if run.job.id == id:
+                run.stop.set()
+
+    def close(self, drain_seconds: float) -> None:
+        """Let running jobs end for a while, then stop the rest, which go back to the queue."""
+        self.is_closing = True
+        deadline = time.monotonic() + drain_seconds
+        for lane in self.lanes:
+            lane.called.set()
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        for thread in self._threads:
+            while thread.is_alive():
+                for run in self._runs():
+                    run.stop.set()
+                thread.join(TICK_SECONDS)
+        self._closed.set()
+        self._keeper.join()
+        for lane in self.lanes:
+            lane.runner.close()
+
+    def _runs(self) -> list[Run]:
+        return [run for lane in self.lanes if (run := lane.run)]
+
+    def _serve(self, lane: Lane) -> None:
+        while not self.is_closing:
+            try:
+                if job := self._claim(lane):
+                    lane.run = Run(job)
+                    self._perform(lane.run, lane.runner)
+                    continue
+            except Exception:
+                # Whatever was claimed returns to the queue when its lease runs out.
+                _log.exception("dispatch failed")
+            finally:
+                lane.run = None
+            lane.called.wait(TICK_SECONDS)
+
+    def _claim(self, lane: Lane) -> Job | None:
+        lane.is_idle = False
+        lane.called.clear()
+        if not lane.runner.prepare() or self.is_closing:
+            return None
+        lane.is_idle = True  # Set before looking, so that a job stored meanwhile still calls this lane.
+        job = self._queue.claim(lane.only_quick)
+        if job:
+            with self._calling:
+                lane.is_idle = False
+            if lane.called.is_set():
+                self.call(is_quick=True)  # That call was for some other job: pass it on.
+        return job
+
+    def _keep_leases(self) -> None:
+        chores_due = 0.0
+        while not self._closed.wait(TICK_SECONDS):
+            try:
+                for run in self._runs():
+                    if not self._queue.renew(run.job, *run.progress):
+                        run.stop.set()
+                if time.monotonic() > chores_due:
+                    chores_due = time.monotonic() + 1
+                    self._chores()
+            except Exception:
+                _log.exception("upkeep failed")

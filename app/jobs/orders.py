@@ -1,0 +1,67 @@
+"""What passes between the service and a worker."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from app.problems import Problem
+from app.tables.files import TableFile
+from solvers.core.limits import Size
+from solvers.core.progress import Monitor
+
+
+class StoredResult(NamedTuple):
+    kind: str
+    shown: bytes
+    hidden: bytes
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a run needs, so that a worker touches no database."""
+
+    kind: str
+    request: bytes
+    datasets: dict[str, TableFile]
+    results: dict[str, StoredResult]
+    parent: StoredResult | None
+    sizes: dict[Size, int]
+    seconds: float
+    memory_mb: float
+
+
+class Solved(NamedTuple):
+    result: StoredResult
+    versions: dict[str, str]
+
+
+class Failed(NamedTuple):
+    problem: Problem
+    traceback: str | None = None  # For the log alone.
+
+
+class Crashed(NamedTuple):
+    """The worker was lost. That may be no fault of the job's, so it is tried again."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """The run was given up on request."""
+
+
+Outcome = Solved | Failed | Crashed | Stopped
+
+
+class Runner(Protocol):
+    """Runs one order at a time, on this machine or on a cluster."""
+
+    def prepare(self) -> bool:
+        """Get ready for an order, and return whether one can be taken now."""
+
+    def is_alive(self) -> bool: ...
+
+    def run(self, order: Order, monitor: Monitor, should_stop: Callable[[], bool]) -> Outcome: ...
+
+    def close(self) -> None: ...

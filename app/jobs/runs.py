@@ -1,0 +1,110 @@
+"""One run of a claimed job: gather what it needs, run it, and store how it ended."""
+
+import errno
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import structlog
+from sqlalchemy.exc import DBAPIError
+
+from app.jobs.orders import Crashed, Failed, Order, Outcome, Runner, Solved, StoredResult
+from app.problems import Problem, ServiceError
+from app.settings import Settings
+from app.store.database import is_disk_full
+from app.store.datasets import DatasetStore
+from app.store.jobs import Job, JobStore
+from app.store.queue import MOST_STARTS, Queue
+from app.tables.files import TableFile
+
+DISK_FULL = Problem.of(507, "The service's disk is full. Delete jobs or datasets, or give it more room.")
+_log = structlog.get_logger()
+
+
+def is_out_of_room(error: BaseException) -> bool:
+    if isinstance(error, DBAPIError):
+        return is_disk_full(error)
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def stored_result(jobs: JobStore, id: str, kind: str) -> StoredResult:
+    return StoredResult(kind, jobs.document(id, "result"), jobs.document(id, "hidden"))
+
+
+@dataclass
+class Run:
+    job: Job
+    progress: tuple[float, str] = (0.0, "starting")
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def note(self, fraction: float, stage: str) -> None:
+        self.progress = (max(self.progress[0], fraction), stage)
+
+
+@dataclass(frozen=True)
+class Performer:
+    settings: Settings
+    jobs: JobStore
+    datasets: DatasetStore
+    queue: Queue
+    scratch: Path
+    on_end: Callable[[Job, str], None]
+
+    def perform(self, run: Run, runner: Runner) -> None:
+        try:
+            with ExitStack() as cleanup:
+                outcome = runner.run(self._order(run.job, cleanup), run.note, run.stop.is_set)
+            self._record(run.job, outcome)
+        except ServiceError as error:  # The job was deleted while it was being read.
+            self._record(run.job, Failed(error.problem))
+        except (OSError, DBAPIError) as error:
+            if not is_out_of_room(error):
+                raise
+            self._record(run.job, Failed(DISK_FULL))
+
+    def _order(self, job: Job, cleanup: ExitStack) -> Order:
+        files = {}
+        for id in job.inputs.get("datasets", []):
+            dataset = self.datasets.get(id)
+            path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=self.scratch))) / id
+            self.datasets.copy(id, path)
+            files[id] = TableFile(path, dataset.format, dataset.charset, dataset.sheet)
+        results = {
+            id: stored_result(self.jobs, id, self.jobs.get(id).kind) for id in job.inputs.get("jobs", [])
+        }
+        parent = None
+        if job.parent:
+            with suppress(ServiceError):  # A parent without a result means a cold start.
+                parent = stored_result(self.jobs, job.parent, job.kind)
+        return Order(
+            kind=job.kind,
+            request=self.jobs.document(job.id, "request"),
+            datasets=files,
+            results=results,
+            parent=parent,
+            sizes=self.settings.sizes,
+            seconds=min(job.time_limit or self.settings.max_seconds, self.settings.max_seconds),
+            memory_mb=self.settings.max_memory_mb,
+        )
+
+    def _record(self, job: Job, outcome: Outcome) -> None:
+        match outcome:
+            case Solved(result, versions):
+                if self.queue.succeed(job, {"result": result.shown, "hidden": result.hidden}, versions):
+                    self.on_end(job, "succeeded")
+            case Failed(problem, traceback):
+                if traceback:
+                    _log.error("solver failed", job_id=job.id, exception=traceback)
+                if self.queue.fail(job, problem):
+                    self.on_end(job, "failed")
+            case Crashed(cause) if job.starts >= MOST_STARTS:
+                detail = f"The job's worker process {cause}. The job was started {job.starts} times."
+                self._record(job, Failed(Problem.of(500, detail)))
+            case Crashed(cause):
+                _log.warning("worker lost", job_id=job.id, cause=cause)
+                self.queue.requeue(job, count_start=True)
+            case _:  # Stopped: by a cancel, in which case the job is no longer this run's, or by a shutdown.
+                self.queue.requeue(job, count_start=False)

@@ -1,0 +1,78 @@
+"""Turns a request's JSON into a stored job."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from app.jobs.execution import versions
+from app.jobs.references import resolve
+from app.kinds import Kind
+from app.problems import ServiceError
+from app.settings import Settings
+from app.store.datasets import DatasetStore
+from app.store.jobs import Job, JobStore
+from solvers.core.arrays import to_json
+from solvers.core.errors import InputError
+from solvers.core.limits import limited
+from solvers.core.spec import DatasetReference, Reference, Request
+
+
+@dataclass(frozen=True)
+class Submission:
+    kind: Kind
+    body: Any
+    time_limit: float | None = None
+    idempotency_key: str | None = None
+    parent: str | None = None
+
+    def fingerprint(self) -> str | None:
+        """Tell a repeat from another request under the same key, whatever its spacing and order."""
+        if self.idempotency_key is None:
+            return None
+        content = orjson.dumps([self.kind.name, self.parent, self.body], option=orjson.OPT_SORT_KEYS)
+        return hashlib.sha256(content).hexdigest()
+
+
+def store(submission: Submission, settings: Settings, jobs: JobStore, datasets: DatasetStore) -> Job:
+    fingerprint = submission.fingerprint()
+    job = jobs.with_key(submission.idempotency_key)
+    if job is None:
+        with limited(settings.sizes):
+            request: Request = submission.kind.task.request_type.parse(submission.body)
+        job = jobs.add(
+            to_json(request.model_dump()),
+            settings.max_queue,
+            kind=submission.kind.name,
+            is_quick=request.is_quick(),
+            inputs=_inputs(request, jobs, datasets),
+            parent=submission.parent,
+            time_limit=submission.time_limit,
+            idempotency_key=submission.idempotency_key,
+            fingerprint=fingerprint,
+            versions=versions(),
+        )
+    if job.fingerprint != fingerprint:
+        raise ServiceError(422, "This Idempotency-Key was used with another request. Choose a new key.")
+    return job
+
+
+def _inputs(request: Request, jobs: JobStore, datasets: DatasetStore) -> dict[str, list[str]]:
+    """List the stored data that a request refers to, checking that it is there."""
+    inputs: dict[str, list[str]] = {}
+
+    def note(reference: Reference) -> Reference:
+        try:
+            if isinstance(reference, DatasetReference):
+                inputs.setdefault("datasets", []).append(datasets.get(reference.dataset).id)
+            elif (job := jobs.get(reference.job)).status == "succeeded":
+                inputs.setdefault("jobs", []).append(job.id)
+            else:
+                raise InputError(f"That job's status is {job.status}. Name one that succeeded.")
+        except ServiceError as error:
+            raise InputError(error.problem.detail) from None
+        return reference
+
+    resolve(request, note)
+    return inputs

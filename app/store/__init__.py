@@ -1,0 +1,1 @@
+"""All SQL: the job queue, datasets, and the bytes that belong to them."""

@@ -1,0 +1,101 @@
+"""The jobs table as a queue.
+
+A claim gives a job a fresh owner and a lease. Every later change names that owner, so a run that
+has lost its job (to a cancel, or to another replica after the lease ran out) can change nothing,
+and each job ends once.
+"""
+
+import time
+from collections.abc import Mapping
+from io import BytesIO
+from typing import Any
+
+from sqlalchemy import ColumnElement, Update, bindparam, or_, select, update
+
+from app.problems import Problem
+from app.store import blobs
+from app.store.database import Database
+from app.store.jobs import Document, Job
+from app.store.records import UNFINISHED, new_id
+from app.store.schema import jobs
+
+MOST_STARTS = 3
+
+_NEXT = (
+    select(jobs.c.number)
+    .where(jobs.c.status == "queued", or_(jobs.c.is_quick, jobs.c.is_quick == bindparam("only_quick")))
+    .order_by(jobs.c.number)
+    .limit(1)
+    .with_for_update(skip_locked=True)
+    .scalar_subquery()
+)
+_CLAIM = update(jobs).where(jobs.c.number == _NEXT).values(starts=jobs.c.starts + 1).returning(jobs)
+_CHANGE_OWN = update(jobs).where(jobs.c.id == bindparam("job"), jobs.c.owner == bindparam("run"))
+_UNOWNED = {"owner": None, "lease_until": None}
+_REQUEUED = _UNOWNED | {"status": "queued", "stage": "queued", "fraction": 0, "started_at": None}
+
+
+class Queue:
+    def __init__(self, database: Database, lease_seconds: float) -> None:
+        self._database = database
+        self._lease_seconds = lease_seconds
+
+    def claim(self, only_quick: bool) -> Job | None:
+        """Take the oldest queued job."""
+        now = time.time()
+        running = {"status": "running", "stage": "starting", "started_at": now, "owner": new_id()}
+        lease = {"lease_until": now + self._lease_seconds, "only_quick": only_quick}
+        with self._database.writing() as connection:
+            row = connection.execute(_CLAIM, running | lease).first()
+        return Job._make(row) if row else None
+
+    def renew(self, job: Job, fraction: float, stage: str) -> bool:
+        """Record progress and extend the lease. Return whether the job is still this run's."""
+        lease_until = time.time() + self._lease_seconds
+        return self._change(job, {"fraction": fraction, "stage": stage, "lease_until": lease_until})
+
+    def succeed(self, job: Job, documents: Mapping[Document, bytes], versions: dict[str, str]) -> bool:
+        return self._change(job, _ended("succeeded") | {"fraction": 1, "versions": versions}, documents)
+
+    def fail(self, job: Job, problem: Problem) -> bool:
+        return self._change(job, _ended("failed") | {"error": problem.model_dump()})
+
+    def requeue(self, job: Job, count_start: bool) -> None:
+        self._change(job, _REQUEUED | {"starts": job.starts if count_start else job.starts - 1})
+
+    def cancel(self, id: str) -> bool:
+        return self._run(
+            update(jobs).where(jobs.c.id == id, jobs.c.status.in_(UNFINISHED)), _ended("canceled")
+        )
+
+    def recover(self, every_running_job: bool = False) -> None:
+        """Requeue the jobs whose owner is gone, but fail any that was running each time it went."""
+        abandoned: ColumnElement[bool] = jobs.c.status == "running"
+        if not every_running_job:
+            abandoned &= jobs.c.lease_until < time.time()
+        problem = Problem.of(
+            500,
+            f"The job was started {MOST_STARTS} times, and each time the service or its worker went down. "
+            "It may need more memory than the machine has.",
+        )
+        spent = jobs.c.starts >= MOST_STARTS
+        self._run(update(jobs).where(abandoned, spent), _ended("failed") | {"error": problem.model_dump()})
+        self._run(update(jobs).where(abandoned, ~spent), _REQUEUED)
+
+    def _run(self, statement: Update, values: Mapping[str, Any]) -> bool:
+        with self._database.writing() as connection:
+            return connection.execute(statement, values).rowcount > 0
+
+    def _change(
+        self, job: Job, values: Mapping[str, Any], documents: Mapping[Document, bytes] | None = None
+    ) -> bool:
+        with self._database.writing() as connection:
+            if not connection.execute(_CHANGE_OWN, {"job": job.id, "run": job.owner, **values}).rowcount:
+                return False
+            for name, content in (documents or {}).items():
+                blobs.write(connection, job.id, name, BytesIO(content))
+        return True
+
+
+def _ended(status: str) -> dict[str, Any]:
+    return {**_UNOWNED, "status": status, "stage": status, "finished_at": time.time()}

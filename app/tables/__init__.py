@@ -1,0 +1,1 @@
+"""CSV, xlsx and Parquet files, in and out."""

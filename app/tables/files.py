@@ -1,0 +1,93 @@
+"""An uploaded file: its format, the quick checks at upload, and its table."""
+
+import zipfile
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import IO
+
+from solvers.core.errors import InputError
+from solvers.core.limits import check_size
+from solvers.core.tables import Table
+
+XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+PARQUET = "application/vnd.apache.parquet"
+FORMATS = {
+    "text/csv": "csv",
+    XLSX: "xlsx",
+    PARQUET: "parquet",
+    "application/csv": "csv",
+    "text/tab-separated-values": "csv",
+    "text/plain": "csv",
+    "application/vnd.ms-excel": "csv",  # What Windows calls a .csv file once Excel is installed.
+    "application/parquet": "parquet",
+    "application/x-parquet": "parquet",
+}
+_SIGNATURES = {
+    b"PK\x03\x04": "xlsx",
+    b"PAR1": "parquet",
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
+}
+
+
+@dataclass(frozen=True)
+class TableFile:
+    content: Path | bytes
+    format: str
+    charset: str | None = None
+    sheet: str | None = None
+
+    def open(self) -> IO[bytes]:
+        return self.content.open("rb") if isinstance(self.content, Path) else BytesIO(self.content)
+
+    def check(self) -> None:
+        """Refuse what is plainly not a file of its format, without reading it all."""
+        with self.open() as file:
+            signature = file.read(4)
+        if not signature:
+            raise InputError("The file is empty. Send its bytes as the request's body.")
+        found = _SIGNATURES.get(signature, "csv")
+        if found != self.format:
+            seen = "text" if found == "csv" else found
+            raise InputError(
+                f"Content-Type says {self.format}, but the file looks like {seen}. "
+                "Save it as CSV, xlsx or Parquet, and send the Content-Type that fits."
+            )
+
+    def unpacked_size(self) -> int:
+        """Return the bytes that a workbook inflates to; `zipfile` never yields more than is declared."""
+        if self.format != "xlsx":
+            return 0
+        try:
+            with self.open() as file, zipfile.ZipFile(file) as archive:
+                return sum(member.file_size for member in archive.infolist())
+        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+            raise InputError("The workbook is damaged or cut short. Save and send it again.") from None
+
+    def read(self) -> Table:
+        """Parse the file. This belongs in a worker, where memory and time are limited."""
+        if self.format == "parquet":
+            return self._read_parquet()
+        with self.open() as file:
+            if self.format == "xlsx":
+                from app.tables.workbooks import read_workbook
+
+                return read_workbook(file, self.sheet)
+            from app.tables.delimited import read_delimited
+
+            return read_delimited(file.read(), self.charset)
+
+    def _read_parquet(self) -> Table:
+        import polars as pl
+
+        from app.tables.headers import name_columns
+
+        try:
+            scan = pl.scan_parquet(self.content, glob=False)
+            check_size("transitions", scan.select(pl.len()).collect().item())
+            frame = scan.collect()
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+            raise InputError("The Parquet file is damaged or cut short. Write and send it again.") from None
+        names = name_columns(frame.columns)
+        flat = {index: name for index, name in names.items() if not frame.dtypes[index].is_nested()}
+        return Table({name: frame.to_series(index) for index, name in flat.items()})

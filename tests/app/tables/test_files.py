@@ -1,0 +1,136 @@
+import datetime
+from io import BytesIO
+
+import numpy as np
+import openpyxl
+import pytest
+
+from app.tables.export import to_csv
+from app.tables.files import TableFile
+from solvers.core.errors import InputError
+
+CLEAN = "state,next_state,probability,cost\n007,usé,0.7,1200.5\nNA,007,0.125,-3\nusé,NA,1,2000\n"
+EXPECTED = {
+    "state": ["007", "NA", "usé"],
+    "next_state": ["usé", "007", "NA"],
+    "probability": [0.7, 0.125, 1],
+    "cost": [1200.5, -3, 2000],
+}
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    file = BytesIO()
+    book.save(file)
+    return file.getvalue()
+
+
+def read(content, format="csv", **more):
+    table = TableFile(content.encode() if isinstance(content, str) else content, format, **more).read()
+    labels = {name: table.labels(name) for name in ("state", "next_state")}
+    columns = {name: coded.labels[coded.codes].tolist() for name, coded in labels.items()}
+    return columns | {name: table.numbers(name).tolist() for name in ("probability", "cost")}
+
+
+SAVED_AS = {
+    "clean": CLEAN,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ",").replace("2000", "2.000"),
+    "quoted decimal commas": CLEAN.replace("0.7", '"0,7"').replace("0.125", '"0,125"'),
+    "thousands": CLEAN.replace("1200.5", '"$1,200.50"').replace("2000", '"2,000"').replace("-3", "(3)"),
+    "percentages": CLEAN.replace("0.7", "70%").replace("0.125", "12.5 %"),
+    "header spelling": CLEAN.replace("state,next_state", " State , Next State"),
+    "titles": 'sep=,\n"Machines,\nall of them"\nExported,today\n\n' + CLEAN,
+    "empty rows": CLEAN.replace("\nNA", "\n\n,,,\n  \nNA") + "\n\n",
+    "spaces": CLEAN.replace(",", " , "),
+    "index column": "".join(f"{row or ''},{line}\n" for row, line in enumerate(CLEAN.splitlines())),
+    "split accent": CLEAN.replace("é", "e\u0301", 1),
+    "kept as text": CLEAN.replace("007", '="007"'),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_csv_as_people_save_it_reads_as_the_clean_one(form):
+    assert read(SAVED_AS[form]) == EXPECTED
+
+
+def test_a_declared_charset_is_used():
+    assert read(CLEAN.replace("usé", "износ").encode("cp1251"), charset="windows-1251")["state"][2] == "износ"
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (
+            "Title\n\n" + CLEAN.replace("\nNA", "\n\nNA").replace("-3", "n/a"),
+            "row 6 of the file, 'cost' is 'n/a'",
+        ),
+        (CLEAN.replace("0.125", "0,125"), "Row 3 of the file has more cells"),
+        (CLEAN.replace("0.125", ""), "row 3 of the file, 'probability' is empty"),
+        (CLEAN.replace("\nNA", "\n"), "row 3 of the file, 'state' is empty"),
+        ("state;next_state;probability;cost\na;a;1;1.234\n", "decimals or thousands"),
+        ('state,next_state,probability,cost\na,a,1,"1,234"\n', "decimals or thousands"),
+        (CLEAN.replace("cost", "Probability"), "Two columns"),
+        (CLEAN.replace("\nNA", '\n"NA'), "quotation mark"),
+        ("\n \n", "no table"),
+    ],
+)
+def test_a_fault_is_named_by_the_files_own_row(content, words):
+    with pytest.raises(InputError, match=words):
+        read(content)
+
+
+def test_a_workbook_reads_as_the_csv():
+    rows = [["Machines"], [], list(EXPECTED), *zip(*EXPECTED.values(), strict=True)]
+    rows.insert(4, [])
+    assert read(workbook(Cover=[["Report"]], Data=rows), "xlsx") == EXPECTED
+
+
+def test_workbook_cells_keep_their_meaning():
+    rows = [
+        ["when", "size", "label"],
+        [datetime.datetime(2027, 1, 15), 1.234, 2.5],
+        [None, "0,5", 3],
+        [1, "#N/A", 4],
+    ]
+    table = TableFile(workbook(Data=rows), "xlsx").read()
+    numbers, faults = table.read_numbers("size")
+    assert table.cells("when")[0] == "2027-01-15"
+    assert numbers[:2].tolist() == [1.234, 0.5]
+    assert "#N/A" in faults[2]
+    assert table.labels("label").labels.tolist() == ["2.5", 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        (TableFile(workbook(Data=[["a", "b"], [1, 2]]), "xlsx", sheet="Other"), "sheets are 'Data'"),
+        (TableFile(b"PK\x03\x04", "xlsx"), "cannot be read"),
+        (TableFile(b"PAR1 cut short", "parquet"), "damaged"),
+    ],
+)
+def test_an_unreadable_file_is_explained(file, words):
+    with pytest.raises(InputError, match=words):
+        file.read()
+
+
+def test_exported_text_is_never_a_formula_and_reads_back():
+    labels = np.array(["=A1", "+1", "-x", "@y", -1, None], dtype=object)
+    exported = to_csv({"=name": labels, "value": np.array([-1.5, np.nan, 1, 2, 3, 4])})
+    assert exported.decode().split() == [
+        "'=name,value",
+        "'=A1,-1.5",
+        "'+1,",
+        "'-x,1.0",
+        "'@y,2.0",
+        "-1,3.0",
+        ",4.0",
+    ]
+    assert TableFile(exported, "csv").read().cells("'=name")[:4].tolist() == labels[:4].tolist()
