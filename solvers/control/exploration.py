@@ -1,0 +1,60 @@
+"""The states on which each period is trained: those that the policy reaches, and more around them."""
+
+import numpy as np
+
+from solvers.control.charts import Chart
+from solvers.control.simulation import Rule
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
+
+_WIDENING = 1.2
+# Paths start from the initial state, or from one, two or three periods on, so that `act` has a range at 0.
+_HEAD_STARTS = np.array([0.5, 0.3, 0.1, 0.1])
+# Under a first guess a state may grow by this many times its first move, or its own size, in each period.
+_GROWTH = 3.0
+
+
+def explore(
+    chart: Chart, raw: Rule, jitter: FloatArray, count: int, rng: np.random.Generator, is_guess: bool
+) -> list[FloatArray]:
+    """Return each period's features under the raw outputs of a policy, with wider noise and erratic actions.
+
+    Only feasible actions are taken, so the states are ones that the problem can reach.
+    """
+    model = chart.model
+    boldness = rng.random((count, 1)) ** 2
+
+    def advance(t: int, x: FloatArray) -> FloatArray:
+        erratic = chart.clip(t, x, raw(t, x)) + boldness * jitter * rng.standard_normal((count, len(jitter)))
+        noise = model.noise.from_normals(_WIDENING * rng.standard_normal((count, model.noise.dimension)))
+        following = np.clip(
+            model.step(t, x, chart.act(t, x, erratic), noise)[1], model.states.low, model.states.high
+        )
+        features = chart.features(following)
+        return np.asarray(chart.states(features[usable_rows(np.isfinite(features).all(axis=1), t, "/next")]))
+
+    early = [chart.states(chart.features(np.tile(model.initial, (count, 1))))]
+    for t in range(min(len(_HEAD_STARTS) - 1, model.horizon)):
+        early.append(advance(t, early[-1]))
+    chances = _HEAD_STARTS[: len(early)]
+    states = [np.array(early)[rng.choice(len(early), count, p=chances / chances.sum()), np.arange(count)]]
+    # An unstable system that is not yet controlled would spread the sample far too wide.
+    reach = _GROWTH * (np.abs(early[0][0]) + np.abs(np.array(early) - early[0]).max(axis=(0, 1)))
+    for t in range(model.horizon - 1):
+        following = advance(t, states[-1])
+        limit = np.where(is_guess & (reach > 0), (t + 1) * reach, np.inf)
+        states.append(np.clip(following, early[0] - limit, early[0] + limit))
+    return [chart.features(x) for x in states]
+
+
+def usable_rows(is_usable: np.ndarray, t: int, pointer: str) -> np.ndarray:
+    """Return row numbers in which usable rows stand in for the others, so that shapes stay as compiled."""
+    if not is_usable.any():
+        raise InputError(
+            f"In period {t} this is undefined or overflows in every state tried. Give the actions a `min`, "
+            "a `max` or constraints under which it is finite, or rescale the problem.",
+            pointer,
+        )
+    return np.where(
+        is_usable, np.arange(len(is_usable)), np.resize(np.flatnonzero(is_usable), len(is_usable))
+    )

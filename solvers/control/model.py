@@ -1,0 +1,140 @@
+"""A control problem on flat vectors, always as rewards to maximise.
+
+Arrays hold a state's or an action's entries on their last axis; the axes before it are a batch, and
+broadcast. `xp` is `numpy` or `jax.numpy`.
+"""
+
+from collections.abc import Callable, Container, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from solvers.control.quadrature import Nodes
+from solvers.core.arrays import BoolArray, FloatArray
+from solvers.formulas import Formula, FormulaProblem, Variable
+from solvers.formulas.nodes import Node, fold
+from solvers.regression.network import Array, Backend
+
+_STEPS = {"floor", "ceil", "mod", "floor_divide"}
+
+
+class Layout:
+    """Where named variables lie in a flat vector."""
+
+    def __init__(self, variables: Mapping[str, Variable]) -> None:
+        self.variables = variables
+        ends = np.cumsum([variable.size for variable in variables.values()]).tolist()
+        self.slices = dict(zip(variables, map(slice, [0, *ends], ends), strict=False))
+        self.size: int = ends[-1]
+        self.low = self.join({name: variable.low for name, variable in variables.items()})
+        self.high = self.join({name: variable.high for name, variable in variables.items()})
+        self.labels = [
+            f"{name}[{index}]" if variable.shape else name
+            for name, variable in variables.items()
+            for index in range(variable.size)
+        ]
+
+    def split(self, flat: Array) -> dict[str, Array]:
+        return {
+            name: flat[..., place if self.variables[name].shape else place.start]
+            for name, place in self.slices.items()
+        }
+
+    def join(self, named: Mapping[str, Array], xp: Backend = np) -> Array:
+        parts = [
+            named[name] if each.shape else named[name][..., None] for name, each in self.variables.items()
+        ]
+        return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=-1)
+
+    def named(self, flat: FloatArray) -> dict[str, Any]:
+        """Return one vector as plain numbers and lists, by name."""
+        return {name: part.tolist() for name, part in self.split(flat).items()}
+
+    def matches(self, other: "Layout") -> bool:
+        return self.labels == other.labels
+
+
+class Model:
+    def __init__(self, problem: FormulaProblem) -> None:
+        self.system = system = problem.resolve()
+        self.horizon, self.discount = problem.horizon, problem.discount
+        self.sign = 1.0 if system.maximizes else -1.0
+        self.states, self.actions = Layout(system.state), Layout(system.actions)
+        self.noise = system.noise
+        self.initial: FloatArray = self.states.join({name: v.initial for name, v in system.state.items()})
+
+    def step(
+        self, t: Array, x: Array, a: Array, w: Mapping[str, Array], xp: Backend = np
+    ) -> tuple[Array, Array]:
+        """Return the reward and the next state."""
+        values = {"t": t, **self.states.split(x), **self.actions.split(a), **w}
+        following = {name: formula.evaluate(values, xp) for name, formula in self.system.next.items()}
+        return self.sign * self.system.payoff.evaluate(values, xp), self.states.join(following, xp)
+
+    def terminal(self, x: Array, xp: Backend = np) -> Array:
+        values = {"t": float(self.horizon), **self.states.split(x)}
+        return self.sign * self.system.terminal_payoff.evaluate(values, xp)
+
+    def lookahead(
+        self, t: Array, x: Array, a: Array, nodes: Nodes, worth: Callable[[Array], Array], xp: Backend = np
+    ) -> Array:
+        """Return Ê[reward + β worth(next state)] for each row of `x` and `a`."""
+        reward, following = self.step(t, x[:, None], a[:, None], nodes.noise, xp)
+        return (nodes.weights * (reward + self.discount * worth(following))).sum(axis=1)
+
+    @cached_property
+    def controlled(self) -> frozenset[str]:
+        """The actions, and the state variables that they move. The noise alone decides the others."""
+        names = set(self.system.actions)
+        for _ in self.system.next:
+            names |= {name for name, formula in self.system.next.items() if formula.names & names}
+        return frozenset(names)
+
+    @cached_property
+    def has_jumps(self) -> bool:
+        """Whether a small change of an action could make a payoff jump, unseen by any gradient."""
+        return self._jumps_with(self.controlled)
+
+    @cached_property
+    def is_continuous(self) -> bool:
+        """Whether nothing jumps with any state, action or noise."""
+        return not self._jumps_with({*self.system.state, *self.system.actions, *self.noise.variables})
+
+    @cached_property
+    def has_gradient(self) -> BoolArray:
+        """For each entry of the state, whether derivatives along paths give the slope of the value."""
+        is_known = {
+            name: self.is_continuous or (name in self.controlled and not self.has_jumps)
+            for name in self.system.state
+        }
+        return np.repeat(list(is_known.values()), [each.size for each in self.system.state.values()])
+
+    @cached_property
+    def scales_noise(self) -> bool:
+        """Whether the actions change the size of the noise, as holdings do that of returns."""
+        for formula in self._formulas:
+            moved, noisy = _uses(formula, self.controlled), _uses(formula, self.noise.variables)
+            products = (node.operands for node in moved if node.operation in ("multiply", "matmul"))
+            if any((moved[p] and noisy[q]) or (noisy[p] and moved[q]) for p, q in products):
+                return True
+        return False
+
+    @property
+    def _formulas(self) -> list[Formula]:
+        return [self.system.payoff, self.system.terminal_payoff, *self.system.next.values()]
+
+    def _jumps_with(self, names: Container[str]) -> bool:
+        for formula in self._formulas:
+            for node, uses in (used := _uses(formula, names)).items():
+                is_step = uses and (node.is_condition or node.operation in _STEPS)
+                if is_step or (node.operation == "look_up" and used[node.operands[1]]):
+                    return True
+        return False
+
+
+def _uses(formula: Formula, names: Container[str]) -> dict[Node, bool]:
+    def visit(node: Node, operands: list[bool]) -> bool:
+        return any(operands) or (node.operation == "name" and node.detail in names)
+
+    return fold(formula.root, visit)

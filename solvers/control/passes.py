@@ -1,0 +1,191 @@
+"""One pass of training: a policy and a value for every period, on given samples of states."""
+
+import math
+
+import jax
+import numpy as np
+
+from solvers.control.charts import Chart
+from solvers.control.exploration import usable_rows
+from solvers.control.methods import ControlMethod, ControlRegression, PolicyGradient
+from solvers.control.objectives import ACTIVATION, Objectives
+from solvers.control.policy import Policy, QuadraticNetwork, Stage
+from solvers.control.quadrature import Nodes, matched, training_nodes, unbiased_nodes
+from solvers.control.transfer import rebased, rebased_value, scaled
+from solvers.control.values import fit_value
+from solvers.core import progress
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
+from solvers.optimize import Optimizer, SampleAverage, minimize
+from solvers.regression import Predictor
+from solvers.regression.network import Network, Weights, forward
+from solvers.regression.scaling import Scaling
+
+# Steps in each fit, as shares of the optimiser's usual number. Each period starts from the next one's.
+_POLICY_SHARE, _LINEAR_SHARE, _TRAJECTORY_SHARE = 0.25, 0.1, 0.5
+_VALUE_STEPS = 100
+# Beyond this many periods, warm starts do more of the work and each fit takes fewer steps.
+_SHORT_HORIZON = 10
+# Up to this many entries of noise, a rule that is exact for cubics is cheap enough to train with.
+_FEW_NORMALS = 16
+_TARGET_NODES = 16
+# How far, in standard deviations, a policy may lead beyond the states on which the value was fitted.
+_FENCE, _QUADRATIC_FENCE = 1.0, 1e6
+_RUNAWAY = 1e6
+
+
+class Trainer:
+    """Holds the compiled objectives, and the latest stages, from pass to pass."""
+
+    def __init__(
+        self, chart: Chart, method: ControlMethod, guess: FloatArray, rng: np.random.Generator
+    ) -> None:
+        self._chart, self._model, self._method, self._rng = chart, chart.model, method, rng
+        self.policy = Policy(chart, [])
+        self._objectives = Objectives(self.policy)
+        size = chart.features(self._model.initial).size
+        blank = Weights.initial([size, *method.layers, len(guess)], rng)
+        self._guess = blank._replace(biases=[*blank.biases[:-1], guess])
+        is_regression = isinstance(method, ControlRegression)
+        self._blank_value = None if is_regression else Weights.initial([size, *method.layers, 1], rng)
+        self._has_gradient = self._model.has_gradient[-size:]
+        self._effort = max(0.3, min(1.0, math.sqrt(_SHORT_HORIZON / self._model.horizon)))
+        self.restarts = 0
+
+    def run(self, samples: list[FloatArray], units: FloatArray) -> Policy:
+        horizon = self._model.horizon
+        inputs = [Scaling.of(features) for features in samples]
+        is_joint = isinstance(self._method, PolicyGradient)
+        networks = self._fit_trajectories(samples[0], inputs, units) if is_joint else []
+        for t in reversed(range(horizon)):
+            progress.report(1 - (t + 1) / horizon, "training")
+            weights = networks[t] if is_joint else self._fit_policy(t, samples, inputs[t], units)
+            self.policy.stages[t] = self._fit_stage(t, samples[t], inputs[t], weights)
+        return Policy(self._chart, [self.policy.stages[t] for t in range(horizon)])
+
+    def _neighbours(self, t: int) -> list[Stage]:
+        """Return the next period of this pass and the same period of the last one, where there are such."""
+        return [self.policy.stages[each] for each in (t + 1, t) if each in self.policy.stages]
+
+    def _fit_policy(self, t: int, samples: list[FloatArray], inputs: Scaling, units: FloatArray) -> Weights:
+        x, z = self._chart.states(samples[t]), inputs.apply(samples[t])
+        nodes = self._policy_nodes(len(x))
+
+        def outcomes(weights: Weights) -> FloatArray:
+            return self.policy.lookahead(t, x, self._chart.act(t, x, forward(weights, z, ACTIVATION)), nodes)
+
+        def merit(pair: tuple[Weights, FloatArray]) -> tuple[int, float]:
+            return int(np.isfinite(pair[1]).sum()), float(pair[1][np.isfinite(pair[1])].sum())
+
+        guesses = [rebased(stage.policy.weights, stage.inputs, inputs) for stage in self._neighbours(t)]
+        weights, first = max(((each, outcomes(each)) for each in [*guesses, self._guess]), key=merit)
+        rows = usable_rows(np.isfinite(first), t, self._model.system.payoff.pointer)
+        sample = jax.tree.map(lambda column: column[rows], (x, z, nodes))
+        after = self._objectives.continuation(t, self._blank_value, self._fence(t + 1, samples))
+        weights = scaled(weights, 1 / units)
+        # The linear term alone is quick to fit, and leaves the hidden layers only what it cannot do.
+        is_quasi_newton = isinstance(self._method.optimizer, SampleAverage)
+        for depth, share in [(0.0, _LINEAR_SHARE)] * is_quasi_newton + [(1.0, _POLICY_SHARE * self._effort)]:
+            weights = self._minimize(
+                self._objectives.policy_loss, weights, sample, share, float(t), after, units, depth
+            )
+        weights = scaled(weights, units)
+        is_far = np.abs(self._chart.clip(t, x, forward(weights, z, ACTIVATION))) > _RUNAWAY * units
+        if is_far.any() and np.nanmean(outcomes(scaled(weights, 2 + 0 * units)) - outcomes(weights)) > 0:
+            raise InputError(
+                f"In period {t} the objective improves without end as the actions grow. Give them a `min` and "
+                "a `max`, or check the signs of the payoffs.",
+                "/actions",
+            )
+        return weights
+
+    def _fit_trajectories(
+        self, starts: FloatArray, inputs: list[Scaling], units: FloatArray
+    ) -> list[Weights]:
+        model, stages = self._model, self.policy.stages
+        networks = [
+            rebased(stages[t].policy.weights, stages[t].inputs, scaling) if stages else self._guess
+            for t, scaling in enumerate(inputs)
+        ]
+        half = self._rng.standard_normal(((len(starts) + 1) // 2, model.horizon * model.noise.dimension))
+        normals = matched(np.vstack([half, -half])).reshape(
+            2 * len(half), model.horizon, model.noise.dimension
+        )
+        x = self._chart.states(np.tile(starts[: len(half)], (2, 1)))
+        stacked = jax.tree.map(
+            lambda *arrays: np.array(arrays), *(scaled(each, 1 / units) for each in networks)
+        )
+        centers, spreads = np.array([(scaling.center, scaling.spread) for scaling in inputs]).swapaxes(0, 1)
+        sample = (x, model.noise.from_normals(normals))
+        found = self._minimize(
+            self._objectives.trajectory_loss, stacked, sample, _TRAJECTORY_SHARE, centers, spreads, units
+        )
+        return [scaled(jax.tree.map(lambda array, t=t: array[t], found), units) for t in range(model.horizon)]
+
+    def _fit_stage(self, t: int, features: FloatArray, inputs: Scaling, weights: Weights) -> Stage:
+        values, gradients = self._targets(t, features, inputs, weights)
+        rows = usable_rows(np.isfinite(values + gradients.sum(axis=1)), t, self._model.system.payoff.pointer)
+        output = Scaling.of(values[rows])
+        z, levels = inputs.apply(features[rows]), output.apply(values[rows])
+        neighbours = self._neighbours(t)
+        value: Predictor
+        if isinstance(self._method, ControlRegression):
+            start = neighbours[0].value if neighbours else None
+            value = self._method.regressor.train(z, levels, seed=int(self._rng.integers(2**31)), start=start)
+        else:
+            assert self._blank_value is not None
+            guesses = [
+                rebased_value(stage.value, stage.inputs, inputs, stage.output.spread / output.spread)
+                for stage in neighbours
+                if isinstance(stage.value, QuadraticNetwork)
+            ]
+            slopes = gradients[rows] * inputs.spread / output.spread
+            steps = round(_VALUE_STEPS * self._effort)
+            value = fit_value(z, levels, slopes, self._has_gradient, self._blank_value, guesses, steps)
+        return Stage(inputs=inputs, policy=Network.of(weights, ACTIVATION), output=output, value=value)
+
+    def _targets(
+        self, t: int, features: FloatArray, inputs: Scaling, weights: Weights
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the value of each state under a period's new policy, and its gradient where that is known."""
+        noise, count = self._model.noise, len(features)
+        if noise.dimension <= _FEW_NORMALS or self._blank_value is None:
+            nodes = unbiased_nodes(noise, count, _TARGET_NODES, self._rng, self._model.is_continuous)
+        else:
+            nodes = self._policy_nodes(count)
+        if self._blank_value is not None and self._has_gradient.any():
+            after = self._objectives.continuation(t, self._blank_value)
+            return self._objectives.targets(
+                t, features, (inputs.center, inputs.spread, weights), nodes, after
+            )
+        x = self._chart.states(features)
+        raw = self.policy.searched(t, x, forward(weights, inputs.apply(features), ACTIVATION))
+        return self.policy.lookahead(t, x, self._chart.act(t, x, raw), nodes), np.zeros_like(features)
+
+    def _policy_nodes(self, count: int) -> Nodes:
+        model, dimension = self._model, self._model.noise.dimension
+        if model.scales_noise and model.is_continuous and 2 < dimension <= _FEW_NORMALS:
+            return unbiased_nodes(model.noise, count, _TARGET_NODES, self._rng, is_smooth=True)
+        return training_nodes(
+            model.noise, count, 8 if dimension <= 2 else 4 if dimension <= _FEW_NORMALS else 2, self._rng
+        )
+
+    def _fence(self, t: int, samples: list[FloatArray]) -> FloatArray | None:
+        if t == self._model.horizon:
+            return None
+        stage = self.policy.stages[t]
+        z, value = stage.inputs.apply(samples[t]), stage.value
+        is_concave_quadratic = (
+            isinstance(value, QuadraticNetwork) and value.is_quadratic and value.hessian.trace() < -1e-9
+        )
+        margin = _QUADRATIC_FENCE if is_concave_quadratic else _FENCE
+        return np.array([z.min(axis=0) - margin, z.max(axis=0) + margin])
+
+    def _minimize(
+        self, loss: object, start: Weights, sample: object, share: float, *context: object
+    ) -> Weights:
+        chosen: Optimizer = self._method.optimizer
+        optimizer = chosen.replace(steps=chosen.steps or math.ceil(share * chosen.usual_steps))
+        found = minimize(loss, start, sample, optimizer, seed=int(self._rng.integers(2**31)), context=context)
+        self.restarts += found.restarts
+        return found.parameters

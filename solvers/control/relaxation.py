@@ -1,0 +1,186 @@
+"""The problem of a decision maker who sees all the noise, solved globally on each path by CVXPY.
+
+Many paths make one conic program. Its rows are the pairs (period, path), and its unknowns are departures
+from a reference trajectory, in units of their spread, so that the scale of a problem does not matter.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from solvers.control.model import Layout, Model
+from solvers.control.simulation import Paths
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
+from solvers.formulas import Formula
+from solvers.formulas.convex import express
+
+_REMEDY = (
+    " No bound can be proven without that. State the problem with whole numbers, as a `formula` model of "
+    "/v1/mdp/solve, for an exact answer; /v1/control/solve still gives a policy and its value."
+)
+_PROPORTIONAL = (cp.abs, cp.maximum, cp.minimum, cp.atoms.max, cp.atoms.min, cp.atoms.Pnorm)
+# A variable that varies by less than this share of the largest spread has no scale of its own.
+_NO_SCALE = 1e-7
+
+
+class UnsolvedError(Exception):
+    """The program is unbounded, or the solver could not certify its optimum."""
+
+
+class Relaxation:
+    def __init__(self, model: Model, reference: Paths) -> None:
+        """Build the program along some paths. Raise `InputError` unless it is provably convex."""
+        self._model, self._reference = model, reference
+        self._count = count = reference.states.shape[1]
+        system, rows = model.system, model.horizon * count
+        self._departures: dict[str, Any] = {}  # In the variables' own units; for states, after each period.
+        self._variables: list[cp.Variable] = []
+        self._constraints: list[Any] = []
+        arrays = model.states.split(reference.states[1:]) | model.actions.split(reference.actions)
+        unknown = self._unknowns(
+            {name: array.reshape(rows, *array.shape[2:]) for name, array in arrays.items()}
+        )
+        starts = model.states.split(reference.states[0])
+        noise = model.noise.from_normals(reference.normals.reshape(rows, model.noise.dimension))
+        periods = np.repeat(np.arange(float(model.horizon)), count)
+        during = {"t": periods, **noise, **unknown}
+        during |= {name: _shifted(starts[name], unknown[name], rows) for name in system.state}
+        final = {"t": np.full(count, float(model.horizon))} | {
+            name: unknown[name][-count:] for name in system.state
+        }
+
+        def read(formula: Formula, values: dict[str, Any], sign: float, demand: str) -> Any:
+            expression = sign * _expressed(formula, values, model)
+            if not (expression.is_concave() if demand != "linear" else expression.is_affine()):
+                raise InputError(
+                    f"This is not provably {demand} in the state and the actions.{_REMEDY}", formula.pointer
+                )
+            return self._rescaled(expression)
+
+        for name in model.controlled & set(system.state):
+            self._require(read(system.next[name], during, 1, "linear") - unknown[name], lambda e: e == 0)
+        for constraint in system.constraints:
+            for slack in constraint.slacks():
+                if slack.names & model.controlled:
+                    self._require(read(slack, during, 1, "a convex set"), lambda e: e >= 0)
+        curvature = "concave" if system.maximizes else "convex"
+        rewards = read(system.payoff, during, model.sign, curvature)
+        terminal = read(system.terminal_payoff, final, model.sign, curvature)
+        self._totals = self._by_path(cp.multiply(model.discount**periods, rewards))
+        self._totals += model.discount**model.horizon * terminal
+
+    def gains(self, in_state: FloatArray, in_action: FloatArray) -> FloatArray:
+        """Return on each path an upper bound on what foresight gains over the reference, after a penalty.
+
+        The penalty is linear in the departures, with slopes `[period, path, entry]`.
+        """
+        model, reference = self._model, self._reference
+        after = np.concatenate([in_state[1:], np.zeros_like(in_state[:1])])
+        objective = self._totals - self._charge(model.states, after) - self._charge(model.actions, in_action)
+        size = float(np.abs(reference.rewards).mean()) or 1.0
+        problem = cp.Problem(cp.Minimize(-cp.sum(objective) / size), self._constraints)
+        data, chain, inverse = problem.get_problem_data(cp.CLARABEL, canon_backend="SCIPY", solver_opts={})
+        solution = chain.solve_via_data(problem, data)
+        if str(solution.status) not in ("Solved", "AlmostSolved"):
+            raise UnsolvedError(solution.status)
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            problem.unpack_results(solution, chain, inverse)
+            gains = np.asarray(objective.value) - reference.rewards.sum(axis=0)
+        # The paths' shares of the total matter only for its standard error. The total is the dual's.
+        gains = np.nan_to_num(gains, posinf=0, neginf=0)
+        total = size * (_shortfall(data, solution) - problem.solution.opt_val) - reference.rewards.sum()
+        return np.asarray(gains + (total - gains.sum()) / self._count)
+
+    def _unknowns(self, reference: dict[str, FloatArray]) -> dict[str, Any]:
+        """Free what the actions move, within its limits. The rest stays as it is on the paths."""
+        spreads = {
+            name: max(float(array.std(axis=0).max()), 1e-3 * float(np.abs(array).max()))
+            for name, array in reference.items()
+            if name in self._model.controlled
+        }
+        largest = max(spreads.values()) or 1.0
+        values: dict[str, Any] = dict(reference)
+        for name, spread in spreads.items():
+            unit = spread if spread > _NO_SCALE * largest else largest
+            variable = cp.Variable(reference[name].shape)
+            self._variables.append(variable)
+            self._departures[name] = unit * variable
+            values[name] = reference[name] + unit * variable
+            for limit, sign in zip(self._model.system.limits[name], (1, -1), strict=True):
+                room = (sign * (reference[name] - limit) / unit).ravel()
+                entries = np.flatnonzero(np.isfinite(room))
+                if len(entries):
+                    moved = room[entries] + sign * cp.vec(variable, order="C")[entries]
+                    self._constraints.append(cp.multiply(1 / (1 + np.abs(room[entries])), moved) >= 0)
+        return values
+
+    def _require(self, expression: Any, relation: Callable[[Any], Any]) -> None:
+        self._constraints.append(relation(expression / self._size(expression)))
+
+    def _by_path(self, rows: Any) -> Any:
+        return cp.sum(cp.reshape(rows, (self._model.horizon, self._count), order="C"), axis=0)
+
+    def _charge(self, layout: Layout, slopes: FloatArray) -> Any:
+        charge = 0
+        for name, slope in layout.split(slopes.reshape(-1, layout.size)).items():
+            if name in self._departures:
+                terms = cp.multiply(slope, self._departures[name])
+                charge += self._by_path(cp.sum(terms, axis=1) if slope.ndim > 1 else terms)
+        return charge
+
+    def _magnitudes(self, expression: Any, departure: float) -> FloatArray:
+        for variable in self._variables:
+            variable.value = departure * np.cos(np.arange(variable.size)).reshape(variable.shape)
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(np.abs(expression.value), posinf=0)
+
+    def _size(self, expression: Any) -> float:
+        return float(max(self._magnitudes(expression, departure).mean() for departure in (0, 0.3))) or 1.0
+
+    def _rescaled(self, expression: Any) -> Any:
+        """Return an equal expression in which each cone holds numbers near 1, as the solver needs."""
+        if expression.is_affine():
+            return expression
+        operands = [self._rescaled(operand) for operand in expression.args]
+        if isinstance(expression, _PROPORTIONAL):
+            size = max(map(self._size, expression.args))
+            return size * expression.copy([operand / size for operand in operands])
+        if not isinstance(expression, cp.log | cp.atoms.elementwise.power.Power):
+            return expression.copy(operands)
+        power = 0.0 if isinstance(expression, cp.log) else float(expression.p.value)
+        sizes = np.full(expression.shape, self._size(expression.args[0]))
+        if power < 1:  # These are steep near 0, so each entry gets its own size.
+            own = self._magnitudes(expression.args[0], 0)
+            sizes = np.where(own > 1e-6 * sizes, own, sizes)
+        near_one = expression.copy([cp.multiply(1 / sizes, operands[0])])
+        return cp.multiply(sizes**power, near_one) if power else np.log(sizes) + near_one
+
+
+def _expressed(formula: Formula, values: dict[str, Any], model: Model) -> Any:
+    # The constraints bind in each period, but not at the horizon.
+    constraints = () if formula is model.system.terminal_payoff else model.system.constraints
+    try:
+        return express(formula, values, model.system.limits, constraints)
+    except InputError as error:
+        raise InputError(error.faults[0].detail + _REMEDY, error.faults[0].pointer) from None
+
+
+def _shifted(start: FloatArray, following: Any, rows: int) -> Any:
+    """Return the state in each period, from that after each."""
+    if len(start) == rows:
+        return start
+    if isinstance(following, np.ndarray):
+        return np.concatenate([start, following[: rows - len(start)]])
+    return (cp.vstack if start.ndim > 1 else cp.hstack)([start, following[: rows - len(start)]])
+
+
+def _shortfall(data: dict[str, Any], solution: Any) -> float:
+    """Return how far the true minimum may lie below the solver's: its duality gap and its dual residual."""
+    x, z = np.array(solution.x), np.array(solution.z)
+    residual = data["c"] + data["A"].T @ z + (data["P"] @ x if "P" in data else 0)
+    return float(abs(solution.obj_val - solution.obj_val_dual) + np.abs(residual) @ (1 + np.abs(x)))

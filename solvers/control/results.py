@@ -1,0 +1,155 @@
+"""What the control tasks return."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from solvers.control.model import Layout, Model
+from solvers.control.policy import StoredPolicy
+from solvers.control.simulation import Paths
+from solvers.core.arrays import FloatArray, Floats, FloatTable
+from solvers.core.errors import InputError, located, quote
+from solvers.core.estimates import Bounds, Estimate
+from solvers.core.result import Columns, Decisions, Record, Result
+
+_SHOWN_PATHS = 5
+
+
+class PathSummary(Record):
+    """How one entry of the state or of the action runs under the policy, period by period."""
+
+    name: str = Field(description="The variable, with its index if it is a vector.")
+    role: Literal["state", "action"] = Field(description="A state has one more period: the horizon.")
+    mean: Floats = Field(description="The mean, in the variable's units.")
+    low: Floats = Field(description="The 5% quantile, in the variable's units.")
+    high: Floats = Field(description="The 95% quantile, in the variable's units.")
+    samples: FloatTable = Field(description="A few paths, `[path][period]`, in the variable's units.")
+
+
+def summarise(model: Model, paths: Paths) -> list[PathSummary]:
+    summaries = []
+    for role, layout, runs in (
+        ("state", model.states, paths.states),
+        ("action", model.actions, paths.actions),
+    ):
+        mean, (low, high) = runs.mean(axis=1).T, np.quantile(runs, [0.05, 0.95], axis=1).swapaxes(1, 2)
+        summaries += [
+            PathSummary(
+                name=name,
+                role=role,
+                mean=mean[i],
+                low=low[i],
+                high=high[i],
+                samples=runs[:, :_SHOWN_PATHS, i].T,
+            )
+            for i, name in enumerate(layout.labels)
+        ]
+    return summaries
+
+
+class _WithPolicy(Result):
+    first_action: dict[str, float | list[float]] = Field(description="The action in period 0, by name.")
+    trajectories: list[PathSummary] = Field(description="The states and the actions under the policy.")
+    paths: int = Field(description="Fresh paths on which the policy's value was measured.")
+    policy: StoredPolicy = Field(exclude=True, description="The fitted policy.")
+
+    def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
+        """A state is an object of its variables, or a flat list of their entries. `time` is the period."""
+        policy = self.policy.policy
+        model = policy.model
+        t = 0 if time is None else time
+        if (
+            isinstance(t, bool)
+            or not isinstance(t, int | float | np.integer)
+            or t not in range(model.horizon)
+        ):
+            raise InputError(f"Should be a period: a whole number from 0 to {model.horizon - 1}.", "/time")
+        if not len(states):
+            return Decisions(actions=[], values=[])
+        t, x = int(t), _read_states(model.states, states)
+        with np.errstate(all="ignore"):
+            a, values = policy.act(t, x), model.sign * policy.worth(t, x)
+            is_bad = ~np.isfinite(a.sum(axis=1) + values) | policy.chart.feasible.violated(t, x, a).any(
+                axis=1
+            )
+        for index in np.flatnonzero(is_bad):
+            raise InputError(
+                "No action that meets the constraints, with a finite value, was found for this state.",
+                f"/states/{index}",
+            )
+        columns = model.actions.named(a)
+        actions = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return Decisions(actions=actions, values=values)
+
+
+class ControlSolution(_WithPolicy):
+    """A policy, and what it is worth."""
+
+    value: Estimate = Field(description="The policy's expected total on fresh paths, in the payoff's units.")
+    certainty_equivalent: float | None = Field(
+        description="For a portfolio: the sure amount of money in each period, and at the end, that is as good."
+    )
+    method: str = Field(description="The method that ran.")
+    converged: bool = Field(description="Whether the last pass of training left the value as it was.")
+    history: list[Estimate | None] = Field(
+        description="The value after each pass, on common paths; null if it diverged. The best pass is kept."
+    )
+    restarts: int = Field(description="Fits that diverged, and were repeated with smaller steps.")
+
+    def table(self) -> Columns:
+        runs = self.trajectories
+        lengths = [len(run.mean) for run in runs]
+        return {
+            "variable": np.repeat([run.name for run in runs], lengths).tolist(),
+            "role": np.repeat([run.role for run in runs], lengths).tolist(),
+            "time": np.concatenate([np.arange(length) for length in lengths]),
+            **{
+                field: np.concatenate([getattr(run, field) for run in runs])
+                for field in ("mean", "low", "high")
+            },
+        }
+
+
+class ControlBounds(Bounds, _WithPolicy):
+    """A policy's value, and a bound on that of any other. `act` applies the solved policy behind the bound."""
+
+    certainty_equivalents: list[float] | None = Field(
+        description="For a portfolio: `interval`, as sure amounts of money in each period and at the end."
+    )
+    dual_paths: int = Field(description="Paths that were solved with foresight.")
+    penalty_weight: float = Field(description="The multiple of the penalty that gave the bound, from 0 to 1.")
+    frictionless: bool = Field(
+        description="Whether the bound is that of the portfolio without trading costs."
+    )
+    repaired_share: float = Field(
+        description="The share of the given policy's actions that broke a constraint, and were moved to meet it."
+    )
+
+
+def _read_states(layout: Layout, states: Sequence[Any]) -> FloatArray:
+    rows = np.empty((len(states), layout.size))
+    for index, state in enumerate(states):
+        with located(f"/states/{index}"):
+            if not isinstance(state, Mapping):
+                rows[index] = _numbers(state, layout.size)
+                continue
+            if set(state) != set(layout.variables):
+                raise InputError(f"Should have the members {', '.join(map(quote, layout.variables))}.")
+            for name, place in layout.slices.items():
+                with located(f"/{name}"):
+                    rows[index, place] = _numbers(state[name], place.stop - place.start)
+    for index, entry in np.argwhere((rows < layout.low) | (rows > layout.high)):
+        raise InputError(f"{layout.labels[entry]} is outside its `min` and `max`.", f"/states/{index}")
+    return rows
+
+
+def _numbers(given: Any, size: int) -> Sequence[float]:
+    entries = given.tolist() if isinstance(given, np.ndarray | np.generic) else given
+    entries = entries if isinstance(entries, list | tuple) else [entries]
+    if len(entries) != size or not all(
+        type(entry) in (int, float) and abs(entry) < 1e300 for entry in entries
+    ):
+        raise InputError("Should be a finite number." if size == 1 else f"Should be {size} finite numbers.")
+    return entries

@@ -1,0 +1,171 @@
+"""Paths under a rule, and the rule's value measured on fresh ones.
+
+Each period's D = (r + βW(x′)) − Ê[r + βW(x′)] has mean 0 for any W, and for the rule's own value it is all
+of the noise in the total. So the total less ΣD is an unbiased estimate with a far smaller variance.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from solvers.control.charts import Chart
+from solvers.control.model import Model
+from solvers.control.policy import Policy, QuadraticNetwork
+from solvers.control.quadrature import unbiased_nodes
+from solvers.core import progress
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
+from solvers.core.estimates import Estimate
+from solvers.core.limits import check_size
+from solvers.core.threads import blocks, parallel_map
+from solvers.regression import LinearFit
+
+Rule: TypeAlias = Callable[[int, FloatArray], FloatArray]
+
+_NODES = 16
+# The standard error to aim for, as a share of the value, and the values of W that it may look up.
+_PRECISION = 2e-5
+_BUDGET = 8_000_000
+_FEWEST_PATHS, _PILOT_PATHS, _MOST_PATHS = 256, 128, 200_000
+# Numbers in one period's nodes, for one block of paths.
+_BLOCK = 100_000
+_SLOW_REGRESSOR = 10
+_ROUNDING = 1e-9
+
+
+class Paths(NamedTuple):
+    states: FloatArray  # [period, path, entry], the horizon included
+    actions: FloatArray  # [period, path, entry]
+    rewards: FloatArray  # [period, path], discounted to period 0; the last is the terminal one
+    normals: FloatArray  # [period, path, entry]
+
+
+def roll(model: Model, rule: Rule, starts: FloatArray, normals: FloatArray) -> Paths:
+    states, actions, rewards = [starts], [], []
+    with np.errstate(all="ignore"):
+        for t, draws in enumerate(normals):
+            actions.append(rule(t, states[t]))
+            reward, following = model.step(t, states[t], actions[t], model.noise.from_normals(draws))
+            rewards.append(model.discount**t * reward)
+            states.append(following)
+        rewards.append(model.discount**model.horizon * model.terminal(states[-1]))
+    return Paths(np.array(states), np.array(actions), np.array(rewards), normals)
+
+
+def fresh_paths(model: Model, rule: Rule, count: int, rng: np.random.Generator) -> Paths:
+    normals = rng.standard_normal((model.horizon, count, model.noise.dimension))
+    return roll(model, rule, np.tile(model.initial, (count, 1)), normals)
+
+
+def check_paths(chart: Chart, paths: Paths) -> None:
+    """Refuse a problem on whose paths a payoff is undefined, or a constraint or a limit cannot be kept."""
+    model, system = chart.model, chart.model.system
+    for t, (x, a) in enumerate(zip(paths.states, paths.actions, strict=False)):
+
+        def at(path: int, t: int = t, x: FloatArray = x) -> str:
+            shown = ", ".join(
+                f"{name} = {v:.6g}" for name, v in zip(model.states.labels[:6], x[path], strict=False)
+            )
+            return f"In period {t}, from {shown}{', …' if x.shape[1] > 6 else ''}"
+
+        for path in np.flatnonzero(~np.isfinite(a).all(axis=1)):
+            raise InputError(
+                f"{at(path)}, the action is not a finite number. Give the actions limits.", "/actions"
+            )
+        for path, row in np.argwhere(chart.feasible.violated(t, x, a)):
+            raise InputError(
+                f"{at(path)}, no action was found that keeps this within its limits. Loosen them, or add "
+                "constraints that keep the state from getting there.",
+                chart.feasible.pointers[row],
+            )
+        following = paths.states[t + 1]
+        excess = np.maximum(model.states.low - following, following - model.states.high)
+        is_outside = ~np.isfinite(following) | (excess > _ROUNDING * np.abs(paths.states[t : t + 2]).max())
+        for path, entry in np.argwhere(is_outside):
+            name = model.states.labels[entry]
+            raise InputError(
+                f"{at(path)}, {name} moves to {following[path, entry]:.6g}. Keep it finite and within its "
+                "`min` and `max`: by constraints on the actions, or by min(…) and max(…) in this formula.",
+                f"/next/{name.partition('[')[0]}",
+            )
+        for step, payoff in [
+            (t, system.payoff),
+            *[(t + 1, system.terminal_payoff)] * (t + 1 == model.horizon),
+        ]:
+            for path in np.flatnonzero(~np.isfinite(paths.rewards[step])):
+                raise InputError(
+                    f"{at(path)}, this is undefined or overflows. Give the actions a `min`, a `max` or "
+                    "constraints under which it is finite.",
+                    payoff.pointer,
+                )
+
+
+def corrected_totals(
+    policy: Policy, rule: Rule, count: int, seed: np.random.SeedSequence
+) -> tuple[FloatArray, FloatArray]:
+    """Return the totals of fresh paths under `rule`: less ΣD with the policy's value as W, and as they are."""
+    model = policy.model
+    size = max(1, _BLOCK // (_node_count(model) * (model.states.size + 8)))
+    parts = blocks(
+        count, min(size, 50 * _BLOCK // (model.horizon * (model.states.size + model.actions.size)) + 1)
+    )
+
+    def simulate(index: int) -> FloatArray:
+        rng = np.random.default_rng([*seed.generate_state(2), index])
+        paths = fresh_paths(model, rule, parts[index].stop - parts[index].start, rng)
+        check_paths(policy.chart, paths)
+        plain = paths.rewards.sum(axis=0)
+        corrected = plain.copy()
+        with np.errstate(all="ignore"):
+            for t, (x, a) in enumerate(zip(paths.states, paths.actions, strict=False)):
+                nodes = unbiased_nodes(model.noise, len(x), _NODES, rng, model.is_continuous)
+                realised = paths.rewards[t] + model.discount ** (t + 1) * policy.worth(
+                    t + 1, paths.states[t + 1]
+                )
+                corrected -= realised - model.discount**t * policy.lookahead(t, x, a, nodes)
+        return np.array([corrected, plain])
+
+    corrected, plain = np.hstack(parallel_map(simulate, range(len(parts))))
+    if not np.isfinite(corrected).all():
+        raise InputError(
+            "For some values of the noise this is undefined or overflows. Limit the actions or the noise.",
+            model.system.payoff.pointer,
+        )
+    return corrected, plain
+
+
+def affordable_paths(policy: Policy) -> int:
+    model = policy.model
+    is_fast = isinstance(policy.stages[0].value, QuadraticNetwork | LinearFit)
+    look_ups = model.horizon * (_node_count(model) + policy.search_cost)
+    cost = look_ups * (1 + model.states.size / 16) * (1 if is_fast else _SLOW_REGRESSOR)
+    return int(np.clip(_BUDGET / cost, _FEWEST_PATHS, _MOST_PATHS))
+
+
+def measure(
+    policy: Policy, rule: Rule, seed: np.random.SeedSequence, count: int | None = None, aim: float = np.inf
+) -> tuple[Estimate, int]:
+    """Return a rule's expected reward and the paths used. A pilot run, which is not counted, sizes the run.
+
+    `aim` is a standard error that is worth some more work than usual.
+    """
+    progress.report(0, "measuring the policy")
+    pilot_seed, seed = seed.spawn(2)
+    model = policy.model
+    corrected, plain = corrected_totals(policy, rule, _PILOT_PATHS, pilot_seed)
+    spread = min(corrected.std(), plain.std())
+    if count is None:
+        usual = (spread / max(_PRECISION * abs(corrected.mean()), 1e-300)) ** 2 if spread else 0
+        most = affordable_paths(policy)
+        count = int(max(_FEWEST_PATHS, min(usual, most), min((spread / aim) ** 2, 8 * most)))
+    check_size("path_dates", count * model.horizon * model.states.size, "/paths")
+    totals = corrected_totals(policy, rule, count, seed)
+    # A poor W adds noise instead of removing it.
+    return Estimate.of(totals[int(plain.std() < corrected.std())]), count
+
+
+def _node_count(model: Model) -> int:
+    if model.noise.outcome_count <= 4 * _NODES:
+        return int(model.noise.outcome_count)
+    return max(_NODES, 2 * model.noise.dimension) + 1

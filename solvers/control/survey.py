@@ -1,0 +1,86 @@
+"""A first look at a problem in formulas: how large its actions are, and where its payoffs are undefined."""
+
+import numpy as np
+
+from solvers.control.charts import Chart, ChartSettings, FormulaChart, neutral_action
+from solvers.control.feasibility import FeasibleSet
+from solvers.control.model import Model
+from solvers.control.policy import Problem, chart_of
+from solvers.control.portfolio import InvestmentProblem
+from solvers.control.simulation import Paths, check_paths, fresh_paths
+from solvers.core.arrays import FloatArray
+
+_PATHS = 64
+# A positive state is seen in logarithms down to this share of its least value on the first paths.
+_WARP = 1e-3
+
+
+def charted(problem: Problem, rng: np.random.Generator) -> Chart:
+    return chart_of(problem, None if isinstance(problem, InvestmentProblem) else _survey(Model(problem), rng))
+
+
+def _survey(model: Model, rng: np.random.Generator) -> ChartSettings:
+    feasible = FeasibleSet(model)
+    units = _action_units(model, feasible, rng)
+    settings = ChartSettings(
+        action_units=units, is_soft=_is_soft(model, feasible, units), warps=np.zeros(model.states.size)
+    )
+    if not settings.is_soft:
+        return settings
+    states = first_guess(FormulaChart(model, settings), rng)[1].states
+    least = np.nanmin(states, axis=(0, 1))
+    is_index = (states == states.round()).all(axis=(0, 1))  # It must come back from its feature unrounded.
+    return settings.model_copy(update={"warps": np.where((least > 0) & ~is_index, _WARP * least, 0.0)})
+
+
+def first_guess(chart: Chart, rng: np.random.Generator) -> tuple[FloatArray, Paths]:
+    """Return the best of the chart's constant raw outputs, and some of its paths."""
+    seed = rng.integers(2**63)
+
+    def follow(raw: FloatArray) -> Paths:
+        return fresh_paths(
+            chart.model, lambda t, x: chart.act(t, x, raw), _PATHS, np.random.default_rng(seed)
+        )
+
+    def merit(tried: tuple[FloatArray, Paths]) -> tuple[int, float]:
+        totals = tried[1].rewards.sum(axis=0)
+        return int(np.isfinite(totals).sum()), float(totals[np.isfinite(totals)].sum())
+
+    with np.errstate(all="ignore"):
+        best = max(((raw, follow(raw)) for raw in chart.first_guesses()), key=merit)
+        if not merit(best)[0]:
+            check_paths(chart, best[1])
+    return best
+
+
+def _action_units(model: Model, feasible: FeasibleSet, rng: np.random.Generator) -> FloatArray:
+    """Return for each action what moves some state by its own size, but no more than half its range."""
+    low, high = (limit[0] for limit in feasible.limits(0.0, model.initial[None]))
+    half = np.where(high > low, (high - low) / 2, (model.actions.high - model.actions.low) / 2)
+    half = np.where(half > 0, half, np.inf)
+    neutral = neutral_action(feasible, model)
+    probe = np.where(np.isfinite(half), half, 1 + np.abs(model.initial).max())
+    trials = neutral + np.vstack([0 * probe, np.diag(np.where(neutral < high, probe, -probe))])
+    noise = model.noise.from_normals(rng.standard_normal((8, 1, model.noise.dimension)))
+    following = model.step(0.0, np.tile(model.initial, (8, 1, 1)), trials, noise)[1]
+    sizes = np.maximum(np.abs(model.initial), np.abs(following[:, 0] - model.initial).mean(axis=0))
+    moves = np.abs(following[:, 1:] - following[:, :1]).mean(axis=0)
+    needed = np.where((sizes > 0) & (moves > 0), sizes / moves, np.inf).min(axis=1)
+    units = np.fmin(needed * probe, half)
+    return np.where(np.isfinite(units) & (units > 0), units, 1.0)
+
+
+def _is_soft(model: Model, feasible: FeasibleSet, units: FloatArray) -> bool:
+    low, high = (limit[0] for limit in feasible.limits(0.0, model.initial[None]))
+    inside = np.where(np.isfinite(low), low + 0.01 * units, np.minimum(high - 0.01 * units, 0))
+    low, high = np.where(np.isfinite(low), low, inside), np.where(np.isfinite(high), high, inside)
+    # Where the actions cannot all be large at once, the edge is where a constraint stops them.
+    x = model.initial[None]
+    greedy = np.minimum(inside + 1e3 * units, feasible.limits(0.0, x)[1])
+    edge = feasible.retract(0.0, x, greedy, units, is_soft=False)[0]
+    edges = np.array([low, high, edge])
+    trials = np.vstack([edges, edges + 1e-6 * (edges - inside)])
+    reward, following = model.step(0.0, x, trials, model.noise.from_normals(np.zeros(model.noise.dimension)))
+    later = model.step(0.0, following, inside, model.noise.from_normals(np.zeros(model.noise.dimension)))[0]
+    has_limit = np.isfinite(feasible.limits(0.0, x)).any()
+    return bool(has_limit and not np.isfinite(reward + later + model.terminal(following)).all())

@@ -1,0 +1,96 @@
+"""Repeats passes, each on states drawn under the last one's policy, until the value stops rising."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.control.charts import Chart
+from solvers.control.exploration import explore
+from solvers.control.methods import ControlMethod, PolicyGradient
+from solvers.control.policy import Policy
+from solvers.control.simulation import Rule, affordable_paths, corrected_totals, fresh_paths
+from solvers.control.survey import first_guess
+from solvers.core import progress
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
+from solvers.core.estimates import Estimate
+from solvers.core.limits import check_size
+
+# A pass that changes the value by less than this share of it, or by less than its noise, is the last.
+_SETTLED = 1e-4
+_VALIDATION_SHARE, _MOST_VALIDATION_PATHS = 1 / 16, 2048
+# Each pass explores this much less than the one before, down to a floor.
+_COOLING, _COOLEST = 0.6, 0.3
+# An action that hardly varies keeps at least this share of its last unit.
+_SMALLEST_SHRINK = 0.1
+
+
+class Training(NamedTuple):
+    policy: Policy  # The best of the passes.
+    history: list[Estimate | None]  # Each pass's reward on the same paths; None for one that diverged.
+    converged: bool
+    restarts: int
+
+
+def train(
+    chart: Chart, method: ControlMethod, seed: np.random.SeedSequence, start: Policy | None
+) -> Training:
+    """Fit a policy. `start`, if any, has the same chart and the same shape of networks."""
+    from solvers.control.passes import Trainer
+
+    model = chart.model
+    training_seed, validation_seed = seed.spawn(2)
+    rng = np.random.default_rng(training_seed)
+    count = method.training_states or _state_count(chart, method)
+    check_size("path_dates", count * model.horizon * model.states.size, "/method/training_states")
+    guess, _ = first_guess(chart, rng)
+    trainer = Trainer(chart, method, guess, rng)
+
+    def validate(policy: Policy) -> FloatArray:
+        paths = min(round(_VALIDATION_SHARE * affordable_paths(policy)), _MOST_VALIDATION_PATHS)
+        return corrected_totals(policy, policy.act, max(paths, 32), validation_seed)[0]
+
+    best: tuple[Policy, FloatArray] | None = None
+    guide, units, history, converged = start, chart.units, [], False
+    if start is not None:
+        trainer.policy.stages.update(start.stages)
+    for number in range(method.passes):
+        # The usual number of passes is three, so each takes a share of what is left.
+        with progress.portion(1 - 0.6**number, 1 - 0.6 ** (number + 1)):
+            if guide is not None and chart.is_direct:
+                actions = fresh_paths(model, guide.act, 64, rng).actions
+                units = np.fmax(actions.std(axis=(0, 1)), _SMALLEST_SHRINK * units)
+            jitter = chart.exploration * max(_COOLING**number, _COOLEST) * units
+            samples = explore(chart, _raw_rule(guide, guess), jitter, count, rng, is_guess=guide is None)
+            policy = trainer.run(samples, units)
+        try:
+            totals = validate(policy)
+        except InputError:
+            if best is None and number >= min(2, method.passes - 1):
+                raise
+            history.append(None)
+            guide = best[0] if best else policy
+            continue
+        history.append(Estimate.of(totals))
+        guide = policy
+        gain = Estimate.of(totals - best[1]) if best else None
+        if gain is None or gain.value > 0:
+            best = policy, totals
+        if gain and abs(gain.value) <= _SETTLED * abs(totals.mean()) + 2 * gain.std_error:
+            converged = True
+            break
+    assert best is not None
+    return Training(best[0], history, converged, trainer.restarts)
+
+
+def _raw_rule(policy: Policy | None, guess: FloatArray) -> Rule:
+    if policy is None:
+        return lambda t, x: guess
+    return lambda t, x: policy.searched(t, x, policy.raw(t, x))
+
+
+def _state_count(chart: Chart, method: ControlMethod) -> int:
+    size = chart.features(chart.model.initial).size
+    count = max(1024 if size <= 3 else 2048, 8 * size)
+    # A trajectory is one draw, where a state has several nodes.
+    return 4096 if isinstance(method, PolicyGradient) else count

@@ -1,0 +1,59 @@
+"""Fits one period's value network to its levels and its pathwise gradients."""
+
+import jax
+import numpy as np
+
+from solvers.control.objectives import ACTIVATION, value_loss
+from solvers.control.policy import QuadraticNetwork
+from solvers.core.arrays import BoolArray, FloatArray
+from solvers.optimize import SampleAverage, minimize
+from solvers.regression.network import Network, Weights
+
+# A quadratic that leaves less than this share of the gradients' variation needs no network.
+_QUADRATIC_ENOUGH = 1e-3
+
+
+def fit_value(
+    z: FloatArray,
+    values: FloatArray,
+    gradients: FloatArray,
+    has_gradient: BoolArray,
+    blank: Weights,
+    guesses: list[QuadraticNetwork],
+    steps: int,
+) -> QuadraticNetwork:
+    """Fit standardised values. `blank` is an untrained network, and `guesses` are right up to a constant."""
+    is_used = has_gradient & (np.ptp(z, axis=0) > 1e-3)
+    gradients = gradients * is_used
+    # Errors count relative to the slope where it is steep, so that a heavy tail does not take over the fit.
+    steepness = (gradients**2).sum(axis=1)
+    importance = 1 / (1 + steepness / (4 * np.quantile(steepness, 0.75) or np.inf))
+    importance /= importance.mean()
+    root = np.sqrt(importance)[:, None]
+    hessian = np.linalg.lstsq(root * np.column_stack([z, np.ones(len(z))]), root * gradients, rcond=1e-9)[0][
+        :-1
+    ]
+    hessian = (hessian + hessian.T) / 2
+    slope = importance @ (gradients - z @ hessian) / len(z)
+    quadratic = QuadraticNetwork(
+        hessian=hessian, network=Network.of(blank._replace(skip=slope[:, None]), ACTIVATION)
+    )
+
+    def levelled(value: QuadraticNetwork) -> tuple[float, QuadraticNetwork]:
+        residuals = values - value.predict(z)
+        shift = importance @ residuals / len(z)
+        weights = value.network.weights
+        weights = weights._replace(biases=[*weights.biases[:-1], weights.biases[-1] + shift])
+        error = float(importance @ (residuals - shift) ** 2)
+        return error, QuadraticNetwork(hessian=value.hessian, network=Network.of(weights, ACTIVATION))
+
+    unexplained = np.square(gradients - z @ hessian - slope).sum(axis=1).mean()
+    if has_gradient.all() and unexplained <= _QUADRATIC_ENOUGH**2 * gradients.var(axis=0).sum() + 1e-20:
+        return levelled(quadratic)[1]
+    start = min(map(levelled, [quadratic, *guesses]), key=lambda pair: pair[0])[1]
+    parameters, sample, mask = jax.tree.map(
+        np.float32, ((start.hessian, start.network.weights), (z, values, gradients, importance), is_used)
+    )
+    found = minimize(value_loss, parameters, sample, SampleAverage(steps=steps), context=(mask,))
+    hessian, weights = found.parameters
+    return QuadraticNetwork(hessian=(hessian + hessian.T) / 2, network=Network.of(weights, ACTIVATION))
