@@ -37,8 +37,8 @@ _ELEMENTWISE = {
     "exp": cp.exp,
 }
 _NO_CURVATURE = (
-    "this part is not provably convex or concave in the state and the actions. Build it from sums, squares, "
-    "abs, max, min, exp, log and powers, each of a linear term, and multiply only by known numbers of one sign."
+    "this part is not provably convex or concave in the state and the actions. Build it from sums, "
+    "squares, abs, max, min, exp, log and powers of linear terms, times known numbers of one sign."
 )
 
 
@@ -208,7 +208,7 @@ class _Reading:
 
 
 class _Signs:
-    """Proves that a term is at least 0: it is so by the rules of signs, or it is once a slack is taken off."""
+    """Proves a term to be at least 0 by the rules of signs: as it is, or with one slack taken off."""
 
     def __init__(
         self,

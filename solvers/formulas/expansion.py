@@ -110,7 +110,7 @@ class Expansion:
         return owners, actions
 
     def outcomes(self, owners: IntArray, actions: IntArray) -> tuple[IntArray, FloatArray]:
-        """Return successors and payoffs, by pair and outcome. Payoffs that ignore the noise have one column."""
+        """Return successors and payoffs by pair and outcome. Payoffs free of noise have one column."""
         is_noisy = self._system.payoff.names & self._noise.keys()
         successors = np.empty((len(owners), len(self.chances)), dtype=np.int32)
         payoffs = np.empty((len(owners), len(self.chances) if is_noisy else 1))

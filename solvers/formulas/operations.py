@@ -42,7 +42,7 @@ def compute(node: Node, operands: list[Any], xp: ModuleType = np) -> Any:
 
 
 def batch_of(array: Any, shape: Shape) -> Shape:
-    full = np.shape(array)
+    full: Shape = np.shape(array)
     return full[: len(full) - len(shape)]
 
 

@@ -42,6 +42,8 @@ _OPERATORS: dict[type[ast.AST], str] = {
 _OF_ONE_VALUE = ["abs", "exp", "log", "sqrt", "floor", "ceil", "sin", "cos", "tanh"]
 _ARGUMENT_COUNTS = dict.fromkeys([*_OF_ONE_VALUE, *sorted(REDUCTIONS)], 1) | {"where": 3, "clip": 3}
 _STRAY_CHARACTER = re.compile(r"[^\w +\-*/%@<>=!&|()\[\],.:]")
+# A number that runs into a word, as in `2x`.
+_GLUED_NUMBER = re.compile(r"(?<!\w)\d[\d_.]*+(?:[eE][+-]?\d[\d_]*+)?+[^\W\d]")
 
 
 def read(text: str, shapes: Mapping[str, Shape], parameters: Mapping[str, FloatArray]) -> Node:
@@ -53,6 +55,8 @@ def read(text: str, shapes: Mapping[str, Shape], parameters: Mapping[str, FloatA
     if stray := _STRAY_CHARACTER.search(line):
         advice = "Write a power with '**'." if stray[0] == "^" else "Remove it."
         raise fault_at(stray.start() + 1, f"{stray[0]!a} has no meaning in a formula. {advice}")
+    if glued := _GLUED_NUMBER.search(line):
+        raise fault_at(glued.start() + 1, "an operator is missing after this number. Write 2 * x, not 2x.")
     reader = _Reader(line, shapes, parameters)
     try:
         tree = ast.parse(line.lstrip(), mode="eval")
@@ -202,7 +206,8 @@ class _Reader:
 
     def _index(self, tree: ast.expr, length: int, position: int) -> int | slice | Node:
         if isinstance(tree, ast.Slice):
-            ends = [end and _whole(self.read(end), position) for end in (tree.lower, tree.upper, tree.step)]
+            parts = tree.lower, tree.upper, tree.step
+            ends = [_whole(self.read(part), position) if part else None for part in parts]
             if ends[2] == 0 or not range(length)[slice(*ends)]:
                 raise fault_at(position, f"this slice picks none of the {length} entries.")
             return slice(*ends)

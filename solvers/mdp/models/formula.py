@@ -38,7 +38,8 @@ class FormulaModel(Dynamics, ModelSpec):
                 raise InputError("A finite model needs `discrete` or `poisson` noise.", f"/noise/{name}/type")
         states = Combinations(system.state, "/state")
         check_size("states", states.count, "/state")
-        check_rows(system.noise.outcome_count, "/noise")
+        width = sum(math.prod(noise.shape) for noise in system.noise.variables.values())
+        check_rows(system.noise.outcome_count * width, "/noise")
         if not self._moving_limits(system):
             is_pruned = self.constraints or self.terminal
             outcomes = 1 if is_pruned else system.noise.outcome_count
