@@ -1,0 +1,50 @@
+"""Finite Markov decision processes: exact, robust, reduced and learned."""
+
+from solvers.mdp.criteria import Average, Discounted, FiniteHorizon, Total
+from solvers.mdp.evaluation import Evaluation, evaluate
+from solvers.mdp.exact.methods import (
+    Auto,
+    BackwardInduction,
+    LinearProgram,
+    ModifiedPolicyIteration,
+    PolicyIteration,
+    ValueIteration,
+)
+from solvers.mdp.models.arrays import ArraysModel
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.formula import FormulaModel
+from solvers.mdp.models.grid import GridModel
+from solvers.mdp.models.table import TableModel
+from solvers.mdp.relaxation import MdpBounds, bounds
+from solvers.mdp.robust.scenarios import Scenarios
+from solvers.mdp.robust.sets import BudgetUncertainty, IntervalUncertainty, L1Uncertainty
+from solvers.mdp.solution import Solution
+from solvers.mdp.solving import solve
+
+__all__ = [
+    "ArraysModel",
+    "Auto",
+    "Average",
+    "BackwardInduction",
+    "BudgetUncertainty",
+    "Discounted",
+    "Evaluation",
+    "FiniteHorizon",
+    "FiniteMdp",
+    "FormulaModel",
+    "GridModel",
+    "IntervalUncertainty",
+    "L1Uncertainty",
+    "LinearProgram",
+    "MdpBounds",
+    "ModifiedPolicyIteration",
+    "PolicyIteration",
+    "Scenarios",
+    "Solution",
+    "TableModel",
+    "Total",
+    "ValueIteration",
+    "bounds",
+    "evaluate",
+    "solve",
+]

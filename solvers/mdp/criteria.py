@@ -44,7 +44,11 @@ def read_state_numbers(model: FiniteMdp, given: StateNumbers, column: str) -> Fl
         if len(given) != model.state_count:
             raise InputError(f"Should be {model.state_count} numbers, one for each state, not {len(given)}")
         return given.copy()
-    table = Table({"state": list(given), column: list(given.values())}) if isinstance(given, dict) else loaded(given)
+    table = (
+        Table({"state": list(given), column: list(given.values())})
+        if isinstance(given, dict)
+        else loaded(given)
+    )
     states = read_states(model, table)
     for state in np.flatnonzero(np.bincount(states[states >= 0]) > 1)[:1]:
         raise InputError(f"The state {quote(model.states[state])} is listed twice. Keep one of its rows.")
@@ -64,13 +68,15 @@ class FiniteHorizon(Spec):
     terminal_values: StateNumbers | None = Field(
         default=None,
         description="What each state is worth at the horizon, in the model's reward or cost: a list in the "
-        "order of `states`, an object by label, or a table with `state` and `value`. By default 0.",
+        "order of `states`, an object by label, or a table with `state` and `value`. By default 0, or a formula's own.",
     )
 
     def final_values(self, model: FiniteMdp) -> FloatArray:
         """Return the values at the horizon, as rewards."""
         if self.terminal_values is None:
-            return np.zeros(model.state_count)
+            return np.where(
+                model.is_terminal, 0.0, 0.0 if model.horizon_values is None else model.horizon_values
+            )
         with located("/criterion/terminal_values"):
             values = model.sign * read_state_numbers(model, self.terminal_values, "value")
             for state in np.flatnonzero(model.is_terminal & (values != 0))[:1]:

@@ -86,8 +86,15 @@ def _overridden(model: FiniteMdp, table: Table) -> FiniteMdp:
     if model.deviations is None and "deviation" not in table:
         joined = joined._replace(deviations=None)
     # In order of action, so that a replaced pair keeps its place when ties are broken.
-    edited = joined.take(np.argsort(joined.actions, kind="stable")).assemble(model.states, actions, model.sign)
-    return replace(edited, attribute_source=model.attribute_source, blocked_states=model.blocked_states)
+    edited = joined.take(np.argsort(joined.actions, kind="stable")).assemble(
+        model.states, actions, model.sign
+    )
+    return replace(
+        edited,
+        attribute_source=model.attribute_source,
+        horizon_values=model.horizon_values,
+        blocked_states=model.blocked_states,
+    )
 
 
 def _without_actions(model: FiniteMdp, blocked: list[BlockedAction], is_leaving: BoolArray) -> FiniteMdp:
@@ -105,7 +112,7 @@ def _without_actions(model: FiniteMdp, blocked: list[BlockedAction], is_leaving:
         raise InputError(
             f"The state {quote(model.states[state])} is left with no action. Free one, or block the state."
         )
-    return edited
+    return replace(edited, blocked_pairs=frozenset((str(pair.state), str(pair.action)) for pair in blocked))
 
 
 def without_states(model: FiniteMdp, is_blocked: BoolArray) -> FiniteMdp:
@@ -125,6 +132,7 @@ def without_states(model: FiniteMdp, is_blocked: BoolArray) -> FiniteMdp:
         first_pair=np.append(edited.first_pair[kept], edited.pair_count),
         successors=(np.cumsum(~is_blocked) - 1)[successors],
         attribute_source=None if source is None else lambda: source()[kept],
+        horizon_values=None if model.horizon_values is None else model.horizon_values[kept],
         blocked_states=np.concatenate([model.blocked_states, model.states[is_blocked].astype(object)]),
         is_sorted=False,
     )

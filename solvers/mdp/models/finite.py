@@ -15,7 +15,7 @@ from solvers.core.labels import LabelIndex, encode
 from solvers.core.limits import check_size
 
 EPSILON = float(np.finfo(np.float64).eps)
-_SUM_TOLERANCE = 1e-6
+SUM_TOLERANCE = 1e-6
 _ARRAY_TYPES = {
     **dict.fromkeys(["first_pair", "pair_actions", "first_outcome", "successors"], np.int32),
     **dict.fromkeys(["probabilities", "rewards", "outcome_rewards", "deviations"], np.float64),
@@ -55,8 +55,10 @@ class FiniteMdp:
     outcome_rewards: FloatArray | None = None  # None unless the outcomes of some pair differ in reward.
     deviations: FloatArray | None = None  # By outcome, how far its probability may be off.
     attribute_source: Callable[[], FloatArray] | None = None
+    horizon_values: FloatArray | None = None  # By state, the model's own reward at the end of a horizon.
     # Labels of the states that were removed, which tables written for the whole model may still name.
     blocked_states: LabelArray = field(default_factory=lambda: np.empty(0, dtype=object))
+    blocked_pairs: frozenset[tuple[str, str]] = frozenset()  # Likewise, as text.
     # Whether successors rise strictly within each pair, so that a gapless run needs no index look-ups.
     is_sorted: bool = False
 
@@ -92,7 +94,9 @@ class FiniteMdp:
             matrix.check_format()
             pair_count, state_count = matrix.shape
         except (TypeError, ValueError) as error:
-            raise InputError(f"Should be a matrix with a row for each pair: {error}", "/transitions") from None
+            raise InputError(
+                f"Should be a matrix with a row for each pair: {error}", "/transitions"
+            ) from None
         if not pair_count or not state_count:
             raise InputError("Should have at least one row and one column", "/transitions")
         owners = _indices(states, pair_count, state_count, "/states")
@@ -185,8 +189,10 @@ class FiniteMdp:
         return LabelIndex(keys).find(wanted)
 
     def with_pairs(self, pairs: IntArray, first_pair: IntArray | None = None) -> Self:
-        """Keep these pairs, which are in order of state. A state left with none becomes terminal."""
+        """Keep these pairs, given in rising order unless `first_pair` groups them. A state left with none becomes terminal."""
         if first_pair is None:
+            if len(pairs) == self.pair_count:
+                return self
             first_pair = offsets(np.bincount(self.pair_states[pairs], minlength=self.state_count))
         first_outcome, outcomes = members(self.first_outcome, pairs)
         return replace(
@@ -222,7 +228,7 @@ class FiniteMdp:
         with np.errstate(over="ignore"):
             sums = np.add.reduceat(self.probabilities, self.first_outcome[:-1])
         defects = np.abs(sums - 1)
-        is_bad = (sums == 0) | np.isinf(sums) if normalize else defects > _SUM_TOLERANCE * (1 + 1e-9)
+        is_bad = (sums == 0) | np.isinf(sums) if normalize else defects > SUM_TOLERANCE * (1 + 1e-9)
         if is_bad.any():
             pair = int(is_bad.argmax())
             remedy = "" if normalize else ", or set `normalize` on a table to rescale them"

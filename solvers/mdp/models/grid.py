@@ -28,7 +28,10 @@ class GridModel(ModelSpec):
     exits: list[Cell] = Field(description="Terminal cells, each as `[row, column]`.")
     blocked: list[Cell] = Field(default=[], description="Cells that are walls, each as `[row, column]`.")
     slip: float = Field(
-        default=0.0, ge=0, le=1, description="Probability that a uniformly random move replaces the chosen one."
+        default=0.0,
+        ge=0,
+        le=1,
+        description="Probability that a uniformly random move replaces the chosen one.",
     )
 
     @model_validator(mode="after")
@@ -42,7 +45,9 @@ class GridModel(ModelSpec):
             for position, (row, column) in enumerate(cells):
                 if row >= self.rows or column >= self.columns:
                     corner = f"[{self.rows - 1}, {self.columns - 1}]"
-                    raise InputError(f"This is outside the grid, which ends at {corner}.", f"/{name}/{position}")
+                    raise InputError(
+                        f"This is outside the grid, which ends at {corner}.", f"/{name}/{position}"
+                    )
                 if name == "blocked" and (row, column) in exits:
                     raise InputError("This cell is an exit too. List it only once.", f"/blocked/{position}")
         return self
@@ -59,7 +64,8 @@ class GridModel(ModelSpec):
         row, column = np.divmod(np.flatnonzero(~is_exit).astype(np.int32), self.columns)
         targets = np.column_stack(
             [
-                (row + down).clip(0, self.rows - 1) * self.columns + (column + right).clip(0, self.columns - 1)
+                (row + down).clip(0, self.rows - 1) * self.columns
+                + (column + right).clip(0, self.columns - 1)
                 for down, right in MOVES.values()
             ]
         )

@@ -93,7 +93,9 @@ def transition_table(table: Table) -> Table:
 def reward_sign(table: Table) -> float:
     """Return 1 for a table of rewards, and -1 for one of costs."""
     if ("reward" in table) == ("cost" in table):
-        raise InputError("The table needs one column 'reward' (to maximise) or 'cost' (to minimise), not both.")
+        raise InputError(
+            "The table needs one column 'reward' (to maximise) or 'cost' (to minimise), not both."
+        )
     return 1.0 if "reward" in table else -1.0
 
 

@@ -8,6 +8,7 @@ from solvers.core.errors import located
 from solvers.mdp.models.arrays import ArraysModel
 from solvers.mdp.models.base import ModelSpec
 from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.formula import FormulaModel
 from solvers.mdp.models.grid import GridModel
 from solvers.mdp.models.table import TableModel
 
@@ -17,7 +18,7 @@ def _admit_built(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
 
 
 Model = Annotated[
-    Annotated[TableModel | ArraysModel | GridModel, Field(discriminator="type")],
+    Annotated[TableModel | ArraysModel | GridModel | FormulaModel, Field(discriminator="type")],
     WrapValidator(_admit_built),
 ]
 

@@ -1,0 +1,93 @@
+"""The task `evaluate`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core import progress
+from solvers.core.arrays import Floats, FloatTable, Labels, LabelTable
+from solvers.core.labels import Label
+from solvers.core.task import Task
+from solvers.mdp.exact.distribution import long_run_distribution
+from solvers.mdp.grading import grade
+from solvers.mdp.models.lookup import find_state
+from solvers.mdp.policies import PolicyField, read_policy
+from solvers.mdp.problem import ProblemRequest
+from solvers.mdp.results import in_user_sign
+from solvers.mdp.robust.comparison import Robustness
+from solvers.mdp.solution import Solution
+
+
+class MdpEvaluateRequest(ProblemRequest):
+    policy: PolicyField
+    start: Label | None = Field(
+        default=None,
+        description="The state from which `long_run_distribution` starts. By default, any with equal chance.",
+    )
+
+
+class Evaluation(Solution):
+    """What a given policy is worth. `policy` shows the likeliest action of a randomised one."""
+
+    optimal_values: FloatTable = Field(
+        description="What each state is worth at best, laid out like `values`."
+    )
+    optimal_policy: LabelTable = Field(description="A policy that earns `optimal_values`.")
+    optimal_gain: float | Floats | None = Field(default=None, description="Under `average`, the best `gain`.")
+    loss: float | None = Field(
+        description="The largest difference between a value (under `average`, a gain) and the optimal one. Null "
+        "if it is infinite: the policy never ends from a state that could."
+    )
+    accuracy: float = Field(description="The share of states in which the policy takes only optimal actions.")
+    reach: float = Field(
+        description="The share of states from which the policy surely reaches a terminal state."
+    )
+    differing_states: Labels = Field(
+        description="The states in which it takes an action that is not optimal."
+    )
+    long_run_distribution: Floats = Field(
+        description="The share of time that the policy spends in each state in the long run, under the stated "
+        "probabilities. A policy that varies with time is held at its first step."
+    )
+
+    def columns(self) -> dict[str, Any]:
+        gain = None if self.optimal_gain is None else np.full(len(self.states), self.optimal_gain)
+        best = {
+            "optimal_action": self.optimal_policy,
+            "optimal_value": self.optimal_values,
+            "optimal_gain": gain,
+        }
+        return super().columns() | best | {"long_run_share": self.long_run_distribution}
+
+
+@Task
+def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluation:
+    """Find what a given policy is worth, beside the optimum: what a rule in use costs, and where it goes wrong."""
+    problem, tolerance = request.problem(), request.tolerance
+    model, policy = problem.model, read_policy(problem, request.policy)
+    start = np.ones(model.state_count)
+    if request.start is not None:
+        start = 1.0 * (np.arange(model.state_count) == find_state(model, request.start, "/start"))
+    with progress.portion(0, 0.8):
+        marks = grade(problem, policy, tolerance=tolerance)
+    with progress.portion(0.8, 1):
+        robustness = problem.uncertainty and Robustness.of(problem, policy, marks.own, tolerance)
+    own, optimum, staging = marks.own, marks.optimum, problem.following(policy)
+    return Evaluation.of(
+        problem,
+        replace(own, error_bound=max(own.error_bound, optimum.error_bound)),
+        tolerance,
+        robustness=robustness,
+        optimal_values=in_user_sign(model, problem.scenario_mean(optimum.values)),
+        optimal_policy=model.action_labels(problem.commonest(optimum.pairs)),
+        optimal_gain=in_user_sign(model, problem.scenario_mean(optimum.gain)),
+        loss=marks.loss,
+        accuracy=marks.accuracy,
+        reach=marks.reach,
+        differing_states=model.states[~marks.is_optimal.reshape(-1, model.state_count).all(axis=0)],
+        long_run_distribution=staging.shares_by_state(
+            long_run_distribution(staging.model, staging.spread(start))
+        ),
+    )

@@ -1,0 +1,69 @@
+"""The average criterion.
+
+Every policy ends up in an end component. If the model has one, all states share its gain. Otherwise each
+component is solved alone, and a state's gain is the total of a second problem: to pick the component to
+settle in, for its gain. A third picks the best way there, which gives the relative values.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.mdp.bellman import Bellman, alternatives
+from solvers.mdp.exact.gains import solve_components, solve_one_gain
+from solvers.mdp.exact.graphs import end_components
+from solvers.mdp.exact.loops import Rewired
+from solvers.mdp.exact.methods import Auto, Method
+from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.exact.total import solve_total
+from solvers.mdp.models.finite import FiniteMdp
+
+
+def solve_average(model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
+    components, stays = end_components(model, np.ones(model.pair_count, dtype=bool))
+    if len(np.unique(components[components >= 0])) + model.is_terminal.sum() == 1:
+        return solve_one_gain(model, method, tolerance, start)
+    staying = solve_components(model, components, stays, method, tolerance / 8)
+    inside, everything = np.flatnonzero(components >= 0), np.ones(model.pair_count, dtype=bool)
+    free = replace(model, rewards=np.zeros(model.pair_count))
+    choice = Rewired.with_endings(free, everything, inside, staying.gains[inside])
+    chosen = solve_total(choice.model, Auto(), 0.0, None)
+    gains, bound = chosen.values[:-1], chosen.error_bound + float(staying.errors.max())
+
+    is_settled = (components >= 0) & (staying.gains >= gains - 4 * chosen.error_bound - staying.errors)
+    is_settled = np.isin(components, components[is_settled])
+    keeps = keeps_gain(model, gains, chosen.error_bound, choice.original(chosen.pairs))
+    relative = replace(model, rewards=model.rewards - gains[model.pair_states])
+    settled = np.flatnonzero(is_settled)
+    ways = Rewired.with_endings(
+        relative, keeps & ~is_settled[model.pair_states], settled, staying.values[settled]
+    )
+    way = solve_total(ways.model, method, tolerance, None)
+    values, pairs = way.values[:-1], np.where(is_settled, staying.pairs, ways.original(way.pairs[:-1]))
+
+    keeps[pairs[pairs >= 0]] = True
+    runners_up, margins = alternatives(model, values, pairs, keeps)
+    spread = float(np.ptp(gains)) / 2
+    is_shared = spread <= 2 * bound
+    return Optimum(
+        values=values,
+        pairs=pairs,
+        error_bound=bound + spread if is_shared else bound,
+        iterations=staying.iterations + way.iterations,
+        method=way.method,
+        history=way.history,
+        gain=float(gains.min()) + spread if is_shared else gains,
+        runners_up=runners_up,
+        margins=margins,
+    )
+
+
+def keeps_gain(model: FiniteMdp, gains: FloatArray, error: float, chosen: IntArray) -> BoolArray:
+    """Return, by pair, whether it gives up none of its state's gain, as the `chosen` pairs are known not to."""
+    changes, errors = Bellman(
+        replace(model, rewards=np.zeros(model.pair_count), outcome_rewards=None), 1.0
+    ).shaped(gains)
+    keeps = changes.rewards + errors >= -2 * error
+    keeps[chosen[chosen >= 0]] = True
+    return keeps

@@ -1,0 +1,133 @@
+"""The linear system of one policy, (I − γP)·x = b, and the plain ways to solve it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.kernels import kernel
+from solvers.mdp.bellman import gather
+from solvers.mdp.rows import LONG_ROW, Rows, in_blocks, mean_value, unsigned
+
+# Without a discount the matrix may be singular. One this near 1 only leaves a residual for the next solve.
+_AVERAGING_DISCOUNT = 1 - 1e-9
+_LARGEST_DISCOUNT = 1 - 1e-13
+# A dense factorisation does this many operations in the time that a sweep takes over one outcome.
+_DENSE_ADVANTAGE = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """State s moves by row `pairs[s]`; with -1 it is terminal.
+
+    In an anchored chain a terminal state stops. Otherwise it stays put, so that every row sums to 1: then
+    x is wanted only up to a constant, and only the spread of a residual matters.
+    """
+
+    rows: Rows
+    pairs: IntArray
+    discount: float
+    is_anchored: bool
+    outcome_count: int
+
+    @classmethod
+    def of(cls, rows: Rows, pairs: IntArray, discount: float, is_anchored: bool) -> "Chain":
+        outcome_count = len(rows.successors) * len(pairs) // max(len(rows.first_outcome) - 1, 1)
+        return cls(rows, pairs, discount, is_anchored, outcome_count)
+
+    @classmethod
+    def by_state(cls, rows: Rows, is_terminal: np.ndarray, discount: float, is_anchored: bool) -> "Chain":
+        """Wrap rows that are already in order of state."""
+        pairs = np.arange(len(is_terminal), dtype=np.int32)
+        pairs[is_terminal] = -1
+        return cls(rows, pairs, discount, is_anchored, len(rows.successors))
+
+    @property
+    def safe_discount(self) -> float:
+        is_singular = self.discount == 1 and not self.is_anchored
+        return _AVERAGING_DISCOUNT if is_singular else min(self.discount, _LARGEST_DISCOUNT)
+
+    @property
+    def dense_cost(self) -> float:
+        """The work of a dense solve, in outcomes swept."""
+        return len(self.pairs) ** 3 / _DENSE_ADVANTAGE + 4 * len(self.pairs) ** 2
+
+    def width(self, low: float, high: float) -> float:
+        """Measure a residual by its least and greatest entries."""
+        return max(high, -low) if self.is_anchored else high - low
+
+    def packed(self) -> "Chain":
+        """Return the chain with its short rows end to end, where a sweep reads no line of cache in vain."""
+        is_packed = len(self.rows.first_outcome) - 1 <= len(self.pairs)
+        if is_packed or self.outcome_count >= 2 * LONG_ROW * len(self.pairs):
+            return self
+        return Chain.by_state(gather(self.rows, self.pairs), self.pairs < 0, self.discount, self.is_anchored)
+
+    def sweep(
+        self, term: FloatArray, total: FloatArray, shift: float, damping: float = 1.0
+    ) -> tuple[FloatArray, float, float]:
+        """Add the next term of the series Σ (γP)ᵏ·b to `total`, less `shift`. Return it, and its extremes."""
+        following = np.empty(len(term))
+        arguments = self.rows, self.pairs, self.discount, damping, shift, term, following, total
+        extremes = in_blocks(
+            lambda first, last: _sweep(*arguments, first, last), len(term), self.outcome_count
+        )
+        return following, min(low for low, _ in extremes), max(high for _, high in extremes)
+
+    def matrix(self) -> sparse.csr_array:
+        """Return I − γP."""
+        rows, size = gather(self.rows, self.pairs), len(self.pairs)
+        moves = sparse.csr_array(
+            (rows.probabilities, rows.successors, rows.first_outcome), shape=(size, size)
+        )
+        stays = (self.pairs < 0) & (not self.is_anchored)
+        return sparse.diags_array(1 - self.safe_discount * stays, format="csr") - self.safe_discount * moves
+
+    def solve_directly(self, right_side: FloatArray) -> FloatArray:
+        if self.dense_cost <= 1e5 + 200 * self.outcome_count:
+            matrix = np.zeros((len(right_side), len(right_side)))
+            _fill(self.rows, self.pairs, self.safe_discount, self.is_anchored, matrix)
+            # The transpose is diagonally dominant by columns, so no rows are swapped.
+            factors, pivots, _ = lapack.dgetrf(matrix.T, overwrite_a=True)
+            return np.asarray(lapack.dgetrs(factors, pivots, right_side, trans=1)[0])
+        from scipy.sparse.linalg import splu
+
+        options = {"SymmetricMode": True}
+        factors = splu(self.matrix().tocsc(), diag_pivot_thresh=0, options=options)
+        return np.asarray(factors.solve(right_side))
+
+
+@kernel(reorder=False)
+def _sweep(
+    rows: Rows,
+    pairs: IntArray,
+    discount: float,
+    damping: float,
+    shift: float,
+    term: FloatArray,
+    following: FloatArray,
+    total: FloatArray,
+    first: int,
+    last: int,
+) -> tuple[float, float]:
+    """following = damping·γP·term + (1 − damping)·term − shift, and total += damping·following."""
+    low, high = math.inf, -math.inf
+    for state in range(unsigned(first), unsigned(last)):
+        mean = mean_value(rows, pairs[state], term) if pairs[state] >= 0 else term[state]
+        entry = damping * discount * mean + (1 - damping) * term[state] - shift
+        following[state] = entry
+        total[state] += damping * entry
+        low, high = min(low, entry), max(high, entry)
+    return low, high
+
+
+@kernel()
+def _fill(rows: Rows, pairs: IntArray, discount: float, is_anchored: bool, matrix: FloatArray) -> None:
+    for state, pair in enumerate(pairs):
+        matrix[state, state] = 1.0 if pair >= 0 or is_anchored else 1 - discount
+        if pair >= 0:
+            for outcome in range(unsigned(rows.first_outcome[pair]), unsigned(rows.first_outcome[pair + 1])):
+                matrix[state, unsigned(rows.successors[outcome])] -= discount * rows.probabilities[outcome]

@@ -1,0 +1,83 @@
+"""The best long-run reward per step, where it is the same from every state.
+
+For any V, with d = TV − V, the gain lies between min d and max d.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.mdp.bellman import Bellman, Step
+from solvers.mdp.exact.iteration import iterate
+from solvers.mdp.exact.linear_program import solve_average_program
+from solvers.mdp.exact.methods import LinearProgram, Method
+from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.models.finite import EPSILON, FiniteMdp, members, offsets
+
+
+def gain_bounds(step: Step) -> tuple[float, float]:
+    """Return the gain that one backup implies, and how far any state's may be from it."""
+    return step.low / 2 + step.high / 2, (step.high - step.low) / 2 + step.rounding
+
+
+def solve_one_gain(model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
+    """The values are relative to the terminal state, or else to the first."""
+    bellman = Bellman(model, 1.0)
+    if isinstance(method, LinearProgram) and not model.is_terminal.any():
+        start = solve_average_program(model)
+    values, pairs = bellman.myopic() if start is None else (start, None)
+    run = iterate(bellman, method, lambda step: tolerance - 2 * step.rounding, values, pairs, ranks=True)
+    step, (gain, bound) = run.step, gain_bounds(run.step)
+    values = step.values - step.values[model.is_terminal.argmax()]
+    return Optimum(
+        values,
+        step.pairs,
+        bound,
+        len(run.history),
+        run.method,
+        run.history,
+        gain,
+        step.runners_up,
+        step.margins,
+    )
+
+
+class Staying(NamedTuple):
+    """The best that each state can do within its end component. Outside any, the pair is -1 and the rest 0."""
+
+    gains: FloatArray
+    errors: FloatArray
+    values: FloatArray
+    pairs: IntArray
+    iterations: int
+
+
+def solve_components(
+    model: FiniteMdp, components: IntArray, stays: BoolArray, method: Method, tolerance: float
+) -> Staying:
+    gains, errors, values = np.zeros((3, model.state_count))
+    pairs, iterations = np.full(model.state_count, -1, dtype=np.int32), 1
+    sources = np.flatnonzero(stays)
+    inner = model.with_pairs(sources)
+    states = np.flatnonzero(components >= 0)
+    states = states[np.argsort(components[states], kind="stable")]
+    sizes = np.bincount(components[states])
+    # A lone state just repeats its richest action.
+    lone, bellman = states[sizes[components[states]] == 1], Bellman(inner, 1.0)
+    richest, richest_pairs = bellman.myopic()
+    gains[lone], pairs[lone] = richest[lone], sources[richest_pairs[lone]]
+    errors[lone] = bellman.reward_error + EPSILON * np.abs(gains[lone])
+    starts, places = offsets(sizes), np.zeros(model.state_count, dtype=np.int32)
+    for component in np.flatnonzero(sizes > 1):
+        inside = states[starts[component] : starts[component + 1]]
+        places[inside] = np.arange(len(inside))
+        first_pair, own = members(inner.first_pair, inside)
+        part = inner.with_pairs(own, first_pair)
+        successors = np.where(part.probabilities > 0, places[part.successors], 0)
+        part = replace(part, states=model.states[inside], successors=successors, is_sorted=False)
+        found = solve_one_gain(part, method, tolerance, None)
+        gains[inside], errors[inside], values[inside] = found.gain, found.error_bound, found.values
+        pairs[inside], iterations = sources[own[found.pairs]], max(iterations, found.iterations)
+    return Staying(gains, errors, values, pairs, iterations)

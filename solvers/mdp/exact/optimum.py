@@ -1,0 +1,23 @@
+"""What an exact method finds, in rewards and indices."""
+
+from dataclasses import dataclass, field
+
+from solvers.core.arrays import FloatArray, IntArray
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """Arrays go by state, after an axis for the scenario and, before that, one for the time, if there are any.
+
+    A state that can never end has the value NaN. Where there is no action, the pair is -1.
+    """
+
+    values: FloatArray
+    pairs: IntArray
+    error_bound: float  # On every value, or under the average criterion on the gain.
+    iterations: int = 0
+    method: str = ""
+    history: list[float] = field(default_factory=list)  # The residual of each iteration.
+    gain: float | FloatArray | None = None  # By state only where it differs by state.
+    runners_up: IntArray | None = None
+    margins: FloatArray | None = None

@@ -1,0 +1,138 @@
+"""The total criterion: the best sum of rewards over the policies that end.
+
+Without a discount, a small residual proves nothing by itself. The proof is a pair of vectors, both
+checked with their rounding: U ≥ TU lies above the value of every policy that ends, and L ≤ TL lies below
+the value of its greedy policy, which ends because every loop of the core loses.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.errors import InputError
+from solvers.mdp.bellman import Bellman, Step, alternatives
+from solvers.mdp.exact.chain import Chain
+from solvers.mdp.exact.graphs import ending_policy, risks
+from solvers.mdp.exact.iteration import iterate
+from solvers.mdp.exact.linear_program import solve_program
+from solvers.mdp.exact.linear_solver import LinearSolver
+from solvers.mdp.exact.loops import Untangled
+from solvers.mdp.exact.methods import Auto, LinearProgram, Method, ModifiedPolicyIteration, ValueIteration
+from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.models.finite import EPSILON, FiniteMdp
+
+# How hard the rewards are pushed for a proof, in roundings: the gentlest that floating point can check.
+_PUSHES = (1e-3, 1.0, 1e3)
+_GENTLEST_PUSH = 1e-303
+# Where no bound guides them, sweeps stop at this residual, per unit of tolerance.
+_SWEPT_RESIDUAL = 1e-2
+# Approximate values this close, relative to their size, may be a tie.
+_TIE = 1e-6
+
+
+def solve_total(model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
+    untangled = Untangled(model)
+    core = untangled.core
+    bellman = Bellman(core, 1.0)
+    bellman.reward_error = untangled.reward_error
+    if isinstance(method, LinearProgram):
+        start = solve_program(bellman)
+    elif start is not None:
+        start = untangled.to_core(start)
+    least_cost = -float(core.rewards.max(initial=-math.inf))
+
+    def goal(step: Step) -> float:
+        if not isinstance(method, ValueIteration | ModifiedPolicyIteration):
+            return 0.0
+        return tolerance * (
+            least_cost / (3 * step.size + 3 * tolerance) if least_cost > 0 else _SWEPT_RESIDUAL
+        )
+
+    run = iterate(
+        bellman, method, goal, *_ending_start(bellman, untangled.ending_pairs, start), is_anchored=True
+    )
+    values, pairs, bound = run.step.values, run.step.pairs, _scaling_bound(run.step, least_cost)
+    if bound > tolerance or math.isinf(bound):
+        step = iterate(bellman, Auto(), lambda step: 0.0, values, pairs, is_anchored=True).step
+        values, pairs, bound = _enclose(bellman, step)
+    values, pairs = untangled.values(values), untangled.pairs(pairs)
+    bound += EPSILON * float(np.abs(values[untangled.is_finite]).max(initial=0))
+    runners_up, margins = alternatives(model, np.nan_to_num(values), pairs, safe_pairs(model, values))
+    return Optimum(values, pairs, bound, len(run.history), run.method, run.history, None, runners_up, margins)
+
+
+def certify(bellman: Bellman, values: FloatArray, step: Step) -> tuple[float, IntArray]:
+    """Bound how far any values are from the optimum: by their backup if that can, or else by solving.
+
+    Also return the backup's policy, changed where it would never end and a tie would.
+    """
+    model, is_finite = bellman.model, ~np.isnan(values)
+    if not values[model.is_terminal].any() and (
+        is_finite.all() or (is_finite == ending_policy(model)[0]).all()
+    ):
+        bound = _scaling_bound(step, -float(model.rewards.max(initial=-math.inf)))
+        if math.isfinite(bound):
+            return bound, step.pairs
+    optimum = solve_total(model, Auto(), math.inf, values)
+    errors = np.where(
+        np.isnan(optimum.values), 0.0, np.where(is_finite, np.abs(values - optimum.values), math.inf)
+    )
+    bound = float(errors.max()) * (1 + EPSILON) + optimum.error_bound
+    shortfalls = step.backed_up[model.pair_states] - bellman.pair_values(np.nan_to_num(values))
+    ties = safe_pairs(model, values) & (shortfalls <= 2 * (step.rounding + min(bound, _TIE * step.size)))
+    is_ending, _ = ending_policy(model.with_pairs(step.pairs[step.pairs >= 0]), model.is_terminal)
+    _, detours = ending_policy(model, is_ending, ties)
+    return bound, np.where(detours >= 0, detours, step.pairs)
+
+
+def safe_pairs(model: FiniteMdp, values: FloatArray) -> BoolArray:
+    """Return, by pair, whether it neither starts from nor may lead to a state of value NaN."""
+    is_lost = np.isnan(values)
+    return ~is_lost[model.pair_states] & ~(is_lost.any() and risks(model, is_lost))
+
+
+def _ending_start(bellman: Bellman, pairs: IntArray, start: FloatArray | None) -> tuple[FloatArray, IntArray]:
+    """Return a policy that ends, and its values: greedy for `start` wherever that ends."""
+    model = bellman.model
+    values = np.zeros(model.state_count) if start is None else np.where(model.is_terminal, 0.0, start)
+    if start is not None:
+        greedy = bellman.backup(values, pairs).pairs
+        pairs = np.where(ending_policy(model.with_pairs(greedy[greedy >= 0]))[0], greedy, pairs)
+    with np.errstate(over="ignore", invalid="ignore"):
+        residual = np.where(pairs < 0, 0.0, bellman.pair_values(values, pairs) - values)
+        chain = Chain.of(bellman.rows, pairs, 1.0, is_anchored=True)
+        return values + LinearSolver().solve(chain, residual, 1e-3 * float(np.abs(residual).max())), pairs
+
+
+def _scaling_bound(step: Step, least_cost: float) -> float:
+    """If every step costs at least c, then U = V·c/(c + max d) and L = V·c/(c + min d) will do."""
+    rise, fall = max(step.high + step.rounding, 0), max(2 * step.rounding - step.low, 0)
+    if fall >= least_cost:
+        return math.inf
+    return step.size * max(rise / (least_cost + rise), fall / (least_cost - fall)) * (1 + 8 * EPSILON)
+
+
+def _enclose(bellman: Bellman, step: Step) -> tuple[FloatArray, IntArray, float]:
+    """Find L and U by solving again, with every reward pushed down or up by more than the residual left."""
+    shaped, errors = bellman.shaped(step.values)
+
+    def side(direction: int, push: float) -> Step | None:
+        pushed = Bellman(replace(shaped, rewards=shaped.rewards + direction * (errors + push)), 1.0)
+        found = iterate(
+            pushed, Auto(), lambda _: push / 4, 0 * step.values, step.pairs, is_anchored=True
+        ).step
+        return found if (found.high if direction > 0 else -found.low) + 2 * found.rounding < push else None
+
+    for share in _PUSHES:
+        push = max(share * step.rounding, _GENTLEST_PUSH)
+        if (lower := side(-1, push)) and (upper := side(1, push)):
+            middle = (lower.values + upper.values) / 2
+            bound = float((upper.values - lower.values).max()) / 2 + 2 * EPSILON * (lower.size + upper.size)
+            return step.values + middle, lower.pairs, bound
+    raise InputError(
+        "Floating point cannot bound this total: a loop costs next to nothing, or an end takes too long to "
+        "reach. Set such costs to 0, or use a discount.",
+        "/criterion",
+    )

@@ -1,0 +1,293 @@
+"""A problem: a model and a criterion, perhaps with uncertainty and scenarios. Everything here is in rewards."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from pydantic import Field, model_validator
+from scipy import sparse
+
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.errors import InputError
+from solvers.core.limits import check_size
+from solvers.core.spec import Request
+from solvers.mdp.bellman import Bellman, Step
+from solvers.mdp.criteria import Average, Criterion, Discounted, FiniteHorizon, Total, discount_of
+from solvers.mdp.exact import total
+from solvers.mdp.exact.average import solve_average
+from solvers.mdp.exact.discounted import solve_discounted
+from solvers.mdp.exact.gains import gain_bounds
+from solvers.mdp.exact.graphs import risks
+from solvers.mdp.exact.horizon import backward_induction, follow_plan
+from solvers.mdp.exact.linear_program import solve_program
+from solvers.mdp.exact.methods import Auto, Method
+from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.models.finite import EPSILON, FiniteMdp
+from solvers.mdp.models.specs import Model, build_model, transition_count
+from solvers.mdp.robust.scenarios import ScenarioRewards, Scenarios
+from solvers.mdp.robust.sets import Uncertainty
+from solvers.mdp.staging import Staged, Unstaged
+
+_AUTO = Auto()
+_QUICK_TRANSITIONS = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Randomised:
+    shares: FloatArray  # By pair, the probability that its state takes it.
+
+
+Policy: TypeAlias = IntArray | Randomised
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Values and policies are laid out as in `Optimum`."""
+
+    model: FiniteMdp
+    criterion: Criterion
+    uncertainty: Uncertainty | None = None
+    scenarios: ScenarioRewards | None = None
+
+    @cached_property
+    def staging(self) -> Unstaged:
+        return Unstaged(self.model) if self.scenarios is None else Staged.of(self.model, self.scenarios)
+
+    @cached_property
+    def bellman(self) -> Bellman:
+        """The backup of the staged model."""
+        return self.bellman_of(self.staging)
+
+    def bellman_of(self, staging: Unstaged) -> Bellman:
+        discount = discount_of(self.criterion)
+        if staging.steps == 2 and discount < 1:
+            discount = min(math.sqrt(discount), 1 - EPSILON / 2)
+        return Bellman(staging.model, discount, self.uncertainty, staging.node_count)
+
+    def solve(
+        self, tolerance: float = 1e-6, method: Method = _AUTO, start: FloatArray | None = None
+    ) -> Optimum:
+        staging = self.staging
+        found = self._solve(staging, tolerance, method, start)
+        if staging.steps == 1:
+            return found
+        assert found.runners_up is not None and found.margins is not None
+        return replace(
+            self._lowered(staging, found),
+            pairs=staging.lower_pairs(self._own_steps(found.pairs)),
+            runners_up=staging.lower_pairs(self._own_steps(found.runners_up)),
+            margins=staging.lower(self._own_steps(found.margins)),
+        )
+
+    def evaluate(self, policy: Policy, tolerance: float = 1e-6) -> Optimum:
+        """Value a policy. Its pairs may leave out the axis of time, or those of time and scenario."""
+        pairs = self.completed(policy)
+        if isinstance(self.criterion, FiniteHorizon) and self.varies_in_time(pairs):
+            staging = self.staging
+            plan = np.repeat([staging.lift_pairs(row) for row in pairs], staging.steps, axis=0)
+            found = follow_plan(self.bellman, plan, self._lift(self.criterion.final_values(self.model)))
+        else:
+            staging = self.following(policy)
+            found = self._solve(staging, tolerance, _AUTO, None)
+        return replace(self._lowered(staging, found), pairs=pairs, runners_up=None, margins=None)
+
+    def following(self, policy: Policy) -> Unstaged:
+        """Return the model that has only the policy's pairs: those of time 0, if they vary."""
+        if isinstance(policy, Randomised):
+            return Staged.of(self.model, self.scenarios, policy.shares)
+        pairs = self.completed(policy[0] if self.varies_in_time(policy) else policy)
+        return self.staging.following(self.staging.lift_pairs(pairs))
+
+    def completed(self, policy: Policy) -> IntArray:
+        """Return the policy's (likeliest) pairs, with the first for each state that has actions but no pair."""
+        pairs = (
+            Bellman(replace(self.model, rewards=policy.shares), 1.0).myopic()[1]
+            if isinstance(policy, Randomised)
+            else policy
+        )
+        is_open = (pairs < 0) & ~self.model.is_terminal
+        return np.where(is_open, self.model.first_pair[:-1], pairs).astype(np.int32)
+
+    def varies_in_time(self, pairs: IntArray) -> bool:
+        return pairs.ndim > 1 + (self.scenarios is not None)
+
+    def scenario_mean(self, values: Any) -> Any:
+        if self.scenarios is None or not isinstance(values, np.ndarray):
+            return values
+        return (values / len(self.scenarios.names)).sum(axis=-2)
+
+    def commonest(self, pairs: IntArray) -> IntArray:
+        """Return the pairs that most scenarios choose; the first scenario's on a tie."""
+        if self.scenarios is None:
+            return pairs
+        votes = np.stack(
+            [(pairs == pairs[..., [index], :]).sum(axis=-2) for index in range(pairs.shape[-2])], -2
+        )
+        return np.take_along_axis(pairs, votes.argmax(axis=-2, keepdims=True), axis=-2)[..., 0, :]
+
+    def backup(self, values: FloatArray) -> tuple[FloatArray, IntArray]:
+        """Return TV and a greedy policy, for values with no axis of time. Every other value beats NaN."""
+        return self._lower_step(self._step(self._lift(values)))
+
+    def certify(self, values: FloatArray) -> tuple[Optimum, FloatArray]:
+        """Return any values with a greedy policy and a proven bound on their error, and their backup.
+
+        It takes one backup of each row of values; under `total`, more if some step is not a sure cost.
+        """
+        if isinstance(self.criterion, FiniteHorizon):
+            return self._certify_plan(values, self.criterion)
+        staging, lifted = self.staging, self._lift(values)
+        step, gain = self._step(lifted), None
+        if isinstance(self.criterion, Discounted):
+            bound = (max(step.high, -step.low) + step.rounding) / (1 - self.bellman.discount)
+        elif isinstance(self.criterion, Total):
+            bound, pairs = total.certify(self.bellman, lifted, step)
+            step = replace(step, pairs=pairs)
+        else:
+            # A hub's residual is 0, and a node's is that of a whole step.
+            residual = (step.backed_up - step.values)[: staging.node_count]
+            extremes = {"low": float(residual.min()), "high": float(residual.max())}
+            gain, bound = gain_bounds(replace(step, **extremes, rounding=staging.steps * step.rounding))
+        backed_up, pairs = self._lower_step(step)
+        return Optimum(values, pairs, bound + self._staging_error(staging, values), gain=gain), backed_up
+
+    def pair_values(self, values: FloatArray) -> FloatArray:
+        """Return r + γ·E V by pair (and scenario), or NaN where a successor's value is."""
+        lifted = self._lift(values)
+        worth = self.bellman.pair_values(np.nan_to_num(lifted))
+        if np.isnan(lifted).any():
+            worth[risks(self.staging.model, np.isnan(lifted))] = np.nan
+        if self.scenarios is None:
+            return worth
+        return worth[: self.scenarios.rewards.size].reshape(self.scenarios.rewards.shape)
+
+    def error_bound(self, values: FloatArray) -> float:
+        return self.certify(values)[0].error_bound
+
+    def program_values(
+        self,
+        weights: FloatArray | None = None,
+        basis: FloatArray | None = None,
+        states: IntArray | None = None,
+    ) -> FloatArray:
+        """Solve the linear program, for values basis·x (an x for each scenario) constrained only at `states`."""
+        staging, size = self.staging, self.model.state_count
+        if not isinstance(staging, Staged):
+            return solve_program(self.bellman, weights, basis, states)
+        copies = np.arange(staging.node_count).reshape(-1, size)
+        nodes = sparse.block_diag(
+            [sparse.eye_array(size) if basis is None else sparse.csr_array(basis)] * len(copies)
+        )
+        lifted = sparse.vstack([nodes, self.bellman.discount * staging.draws @ nodes])
+        weights = staging.spread(np.full(size, 1 / size) if weights is None else weights)
+        chosen = copies.ravel() if states is None else copies[:, states].ravel()
+        return staging.lower(solve_program(self.bellman, weights, lifted, chosen))
+
+    def _solve(
+        self, staging: Unstaged, tolerance: float, method: Method, start: FloatArray | None
+    ) -> Optimum:
+        criterion, tolerance = self.criterion, tolerance / staging.steps
+        if isinstance(criterion, FiniteHorizon):
+            check_size("result_values", (criterion.horizon + 1) * staging.node_count, "/criterion/horizon")
+            final = staging.lift(criterion.final_values(self.model), 1.0)
+            found = backward_induction(self.bellman_of(staging), criterion.horizon * staging.steps, final)
+            return replace(found, iterations=criterion.horizon)
+        if start is not None:
+            start = staging.lift(np.nan_to_num(start), discount_of(criterion) ** (1 / staging.steps))
+        if isinstance(criterion, Discounted):
+            return solve_discounted(self.bellman_of(staging), method, tolerance, start)
+        solver = total.solve_total if isinstance(criterion, Total) else solve_average
+        return solver(staging.model, method, tolerance, start)
+
+    def _lowered(self, staging: Unstaged, found: Optimum) -> Optimum:
+        """Restate the staged model's values and gain as the problem's."""
+        if staging.steps == 1:
+            return found
+        values = staging.lower(self._own_steps(found.values))
+        if found.gain is None:
+            return replace(
+                found, values=values, error_bound=found.error_bound + self._staging_error(staging, values)
+            )
+        gain = 2 * (found.gain if isinstance(found.gain, float) else staging.lower(found.gain))
+        return replace(found, values=values, gain=gain, error_bound=2 * found.error_bound)
+
+    def _own_steps(self, array: np.ndarray) -> np.ndarray:
+        return array[::2] if isinstance(self.criterion, FiniteHorizon) else array
+
+    def _lift(self, values: FloatArray) -> FloatArray:
+        return self.staging.lift(values, self.bellman.discount)
+
+    def _step(self, lifted: FloatArray) -> Step:
+        model, is_lost = self.staging.model, np.isnan(lifted)
+        if not is_lost.any():
+            return self.bellman.backup(lifted)
+        kept = np.flatnonzero(~risks(model, is_lost))
+        step = self.bellman_of(replace(self.staging, model=model.with_pairs(kept))).backup(
+            np.nan_to_num(lifted)
+        )
+        step.backed_up[(step.pairs < 0) & ~model.is_terminal] = np.nan
+        return replace(step, pairs=np.append(kept, -1)[step.pairs])
+
+    def _lower_step(self, step: Step) -> tuple[FloatArray, IntArray]:
+        if not isinstance(self.criterion, Average):
+            step.backed_up[self.staging.model.is_terminal] = 0.0
+        return self.staging.lower(step.backed_up), self.staging.lower_pairs(step.pairs)
+
+    def _certify_plan(self, values: FloatArray, criterion: FiniteHorizon) -> tuple[Optimum, FloatArray]:
+        """The error at one time is at most its residual, plus the discounted error at the next."""
+        backed_up, pairs = np.empty_like(values), np.empty(values[1:].shape, dtype=np.int32)
+        backed_up[-1] = criterion.final_values(self.model)
+        error = bound = float(np.abs(values[-1] - backed_up[-1]).max())
+        for time in reversed(range(criterion.horizon)):
+            step = self._step(self._lift(values[time + 1]))
+            backed_up[time], pairs[time] = self._lower_step(step)
+            residual = float(np.abs(values[time] - backed_up[time]).max())
+            error = (criterion.discount * error + residual) * (1 + 2 * EPSILON) + 2 * step.rounding
+            bound = max(bound, error)
+        return Optimum(values, pairs, bound), backed_up
+
+    def _staging_error(self, staging: Unstaged, values: FloatArray) -> float:
+        """What the rounding of √γ, and of the means over nodes, can add."""
+        if staging.steps == 1:
+            return 0.0
+        discount = discount_of(self.criterion)
+        steps = 1 / (1 - discount) if discount < 1 else 0.0
+        size = float(np.abs(np.nan_to_num(values)).max())
+        return EPSILON * size * (2 * steps + staging.model.longest_row)
+
+
+class ProblemRequest(Request):
+    """The fields that state a problem."""
+
+    model: Model = Field(description="The states, actions, probabilities and rewards or costs.")
+    criterion: Criterion = Field(description="How the rewards or costs of successive steps add up.")
+    tolerance: float = Field(
+        default=1e-6, gt=0, description="The `error_bound` to reach, in the units of the rewards or costs."
+    )
+    uncertainty: Uncertainty | None = Field(
+        default=None, description="How far the probabilities may be off. For discounted and finite horizons."
+    )
+    scenarios: Scenarios | None = Field(
+        default=None, description="Rewards or costs that vary at random, and are seen before acting."
+    )
+
+    @model_validator(mode="after")
+    def _check_uncertainty(self) -> Self:
+        if self.uncertainty is not None and isinstance(self.criterion, Total | Average):
+            raise InputError(
+                f"Uncertainty does not fit the criterion {self.criterion.type}. Use discounted or finite_horizon.",
+                "/uncertainty",
+            )
+        return self
+
+    def problem(self) -> Problem:
+        model = build_model(self.model)
+        scenarios = None if self.scenarios is None else self.scenarios.rewards_in(model)
+        return Problem(model, self.criterion, self.uncertainty, scenarios)
+
+    def is_quick(self) -> bool:
+        steps = self.criterion.horizon / 100 if isinstance(self.criterion, FiniteHorizon) else 0
+        extras = (10 if self.uncertainty else 1) * (10 if self.scenarios else 1)
+        return (transition_count(self.model) + 2000) * max(steps, 1) * extras <= _QUICK_TRANSITIONS

@@ -1,0 +1,92 @@
+"""What every result that holds a policy for a finite model shares."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import FloatArray, FloatTable, IntArray, LabelArray, Labels, LabelTable
+from solvers.core.errors import InputError, quote
+from solvers.core.labels import LabelIndex
+from solvers.core.result import Columns, Decisions, Result
+from solvers.mdp.models.finite import FiniteMdp
+
+Objective = Literal["reward", "cost"]
+
+
+def objective_of(model: FiniteMdp) -> Objective:
+    return "reward" if model.sign > 0 else "cost"
+
+
+def in_user_sign(model: FiniteMdp, values: Any) -> Any:
+    # Subtracting from 0, where negating would not, keeps -0.0 out of results.
+    return values if model.sign > 0 or values is None else 0.0 - values
+
+
+class PolicyResult(Result):
+    objective: Objective = Field(description="Whether values are rewards (maximised) or costs (minimised).")
+    states: Labels = Field(description="The states' labels. The other lists by state are in this order.")
+    values: FloatTable = Field(
+        description="What each state is worth, in the model's reward or cost. For a finite horizon, "
+        "`[time][state]` with `horizon + 1` rows. Under `average`, relative values."
+    )
+    policy: LabelTable = Field(
+        description="Each state's action, or null if it takes none. For a finite horizon, `[time][state]`."
+    )
+
+    def columns(self) -> dict[str, Any]:
+        """The table's columns after `state`: each by state, by time and state, or None to be left out."""
+        return {"action": self.policy, "value": self.values}
+
+    def table(self) -> Columns:
+        columns = {"state": self.states} | {name: c for name, c in self.columns().items() if c is not None}
+        if self.values.ndim == 1:
+            return columns
+        times, size = self.values.shape
+        by_time = {name: _for_each_time(column, times).ravel() for name, column in columns.items()}
+        return {"time": np.repeat(np.arange(times), size)} | by_time
+
+    def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
+        return self._decide(self.policy, self.values, self._positions(states), time)
+
+    @cached_property
+    def state_index(self) -> LabelIndex:
+        return LabelIndex(self.states)
+
+    def _positions(self, states: Sequence[Any]) -> IntArray:
+        labels = states.tolist() if isinstance(states, np.ndarray) else list(states)
+        for position, label in enumerate(labels):
+            if isinstance(label, bool) or not isinstance(label, int | str | np.integer):
+                raise InputError("Should be a state's label: text or a whole number", f"/states/{position}")
+        are_integers = all(not isinstance(label, str) and abs(label) < 2**63 for label in labels)
+        positions = self.state_index.find(np.array(labels, dtype=np.int64) if are_integers else labels)
+        for unknown in np.flatnonzero(positions < 0)[:1]:
+            raise InputError(f"The model has no state {quote(labels[unknown])}.", f"/states/{unknown}")
+        return positions
+
+    def _decide(self, policy: LabelArray, values: FloatArray, positions: IntArray, time: Any) -> Decisions:
+        if values.ndim == 2:
+            last = len(values) - 2
+            is_number = isinstance(time, int | float | np.integer) and not isinstance(time, bool)
+            if not (is_number and 0 <= time <= last and time % 1 == 0):
+                raise InputError(f"The horizon is finite: give a whole number from 0 to {last}.", "/time")
+            policy, values = policy[int(time)] if policy.ndim == 2 else policy, values[int(time)]
+        return Decisions(actions=policy[positions], values=values[positions])
+
+
+def _for_each_time(column: np.ndarray, times: int) -> np.ndarray:
+    """No decision is made at the horizon, so a column of decisions is blank there."""
+    if column.ndim == 1:
+        return np.tile(column, (times, 1))
+    return (
+        np.vstack(
+            [
+                column,
+                np.full((times - len(column), column.shape[1]), np.nan if column.dtype == float else None),
+            ]
+        )
+        if len(column) < times
+        else column
+    )

@@ -1,0 +1,63 @@
+"""Reward scenarios: one of several, all equally likely, is drawn and seen before each decision."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import FloatArray, LabelArray
+from solvers.core.errors import InputError, located, quote
+from solvers.core.limits import check_size
+from solvers.core.spec import Spec
+from solvers.core.tables import TableField, loaded
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.lookup import no_such_pair, read_pairs, read_states
+from solvers.mdp.models.outcomes import read_rewards
+
+Redraw = Literal["every_step", "on_move"]
+
+
+@dataclass(frozen=True, eq=False)
+class ScenarioRewards:
+    names: LabelArray
+    rewards: FloatArray  # By scenario and pair.
+    redraw: Redraw
+
+
+class Scenarios(Spec):
+    """Equally likely sets of rewards or costs. The decision maker sees which one holds before acting."""
+
+    table: TableField = Field(
+        description="Columns `state`, `action`, `scenario`, and `reward` or `cost` per step, which replaces "
+        "the model's for the pairs listed."
+    )
+    redraw: Redraw = Field(
+        default="every_step",
+        description="When the scenario is drawn afresh: under `on_move`, staying put keeps it.",
+    )
+
+    def rewards_in(self, model: FiniteMdp) -> ScenarioRewards:
+        with located("/scenarios/table"):
+            table = loaded(self.table)
+            if not len(table):
+                raise InputError("The table has no rows. Add some, or leave `scenarios` out.")
+            names, scenarios = table.labels("scenario")
+            check_size("transitions", len(names) * len(model.successors))
+            amounts, states = read_rewards(table, model.sign), read_states(model, table)
+            pairs = read_pairs(model, table, states)
+            for row in np.flatnonzero((pairs < 0) & (states >= 0) & ~model.is_terminal[states]):
+                if (
+                    str(model.states[states[row]]),
+                    str(table.cells("action")[row]),
+                ) not in model.blocked_pairs:
+                    raise no_such_pair(model, table, row, states[row])
+            slots = (scenarios.astype(np.int64) * model.pair_count + pairs)[pairs >= 0]
+            for slot in np.flatnonzero(np.bincount(slots) > 1)[:1]:
+                scenario, pair = divmod(int(slot), model.pair_count)
+                raise InputError(
+                    f"The scenario {quote(names[scenario])} lists {model.pair_name(pair)} twice."
+                )
+        rewards = np.tile(model.rewards, (len(names), 1))
+        rewards.flat[slots] = amounts[pairs >= 0]
+        return ScenarioRewards(names, rewards, self.redraw)

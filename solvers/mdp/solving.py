@@ -1,0 +1,73 @@
+"""The task `solve`."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from solvers.core import progress
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError, located
+from solvers.core.task import Task
+from solvers.mdp.criteria import Average, read_state_numbers
+from solvers.mdp.exact.distribution import expected_visits, long_run_distribution
+from solvers.mdp.exact.methods import Auto, LinearProgram, Method, check_fit
+from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.specs import transition_count
+from solvers.mdp.problem import Problem, ProblemRequest
+from solvers.mdp.robust.comparison import Robustness
+from solvers.mdp.solution import Solution
+
+# Other methods than `auto` can be far slower.
+_QUICK_FOR_ANY_METHOD = 2000
+
+
+class MdpSolveRequest(ProblemRequest):
+    method: Method = Field(default=Auto(), description="How to solve. Every method proves its error bound.")
+
+    @model_validator(mode="after")
+    def _check_method(self) -> Self:
+        check_fit(self.method, self.criterion)
+        return self
+
+    def is_quick(self) -> bool:
+        is_small = transition_count(self.model) <= _QUICK_FOR_ANY_METHOD
+        return super().is_quick() and (is_small or self.method.type in ("auto", "backward_induction"))
+
+
+@Task
+def solve(request: MdpSolveRequest, parent: Solution | None) -> Solution:
+    """Find the optimal values and policy of a Markov decision process, with a proven error bound."""
+    problem, method, tolerance = request.problem(), request.method, request.tolerance
+    weights = _state_weights(problem.model, method) if isinstance(method, LinearProgram) else None
+    with progress.portion(0, 1 if problem.uncertainty is None else 0.6):
+        optimum = problem.solve(tolerance, method, parent.start_for(problem) if parent else None)
+    with progress.portion(0.6, 1):
+        robustness = problem.uncertainty and Robustness.of(problem, optimum.pairs, optimum, tolerance)
+    occupancy = None if weights is None else _occupancy(problem, optimum, weights)
+    return Solution.of(problem, optimum, tolerance, robustness=robustness, occupancy=occupancy)
+
+
+def _state_weights(model: FiniteMdp, method: LinearProgram) -> FloatArray:
+    if method.state_weights is None:
+        return np.full(model.state_count, 1 / model.state_count)
+    with located("/method/state_weights"):
+        weights = read_state_numbers(model, method.state_weights, "weight")
+        if weights.min() < 0 or not 1e-100 <= weights.max() <= 1e100:
+            raise InputError("No weight can be negative, and the largest should be between 1e-100 and 1e100.")
+    return weights
+
+
+def _occupancy(problem: Problem, optimum: Optimum, weights: FloatArray) -> FloatArray:
+    """The visits of an optimal policy are an optimal dual solution, and agree with the policy that is shown."""
+    staging, bellman = problem.following(optimum.pairs), problem.bellman
+    chain, weights = staging.model, staging.spread(weights * ~np.isnan(problem.scenario_mean(optimum.values)))
+    if isinstance(problem.criterion, Average):
+        return staging.shares_by_state(long_run_distribution(chain, weights))
+    if problem.uncertainty is not None:
+        values = staging.lift(optimum.values, bellman.discount)
+        _, rows = problem.bellman_of(staging).reply(values, np.arange(chain.pair_count))
+        chain = replace(chain, probabilities=rows.probabilities)
+    return staging.by_state(expected_visits(chain, weights, bellman.discount))
