@@ -35,6 +35,17 @@ class Curve:
     def discount(self, times: Any) -> Any:
         return np.exp(-self.interest(times))
 
+    def forward_range(self, until: float) -> tuple[float, float]:
+        """Return the lowest and the highest instantaneous forward rate between now and a later time."""
+        if len(self.times) == 1:
+            return float(self.rates[0]), float(self.rates[0])
+        # The forward rate z + t·z′ is linear between the curve's times, so its extremes are at them.
+        times = np.concatenate([[0.0], self.times[(self.times > 0) & (self.times < until)], [until]])
+        zeros = np.interp(times, self.times, self.rates)
+        slopes = (zeros[1:] - zeros[:-1]) / np.maximum(times[1:] - times[:-1], SAME_TIME)
+        forwards = np.concatenate([zeros[:-1] + times[:-1] * slopes, zeros[1:] + times[1:] * slopes])
+        return float(forwards.min()), float(forwards.max())
+
     def shifted(self, change: float) -> "Curve":
         return Curve(self.times, self.rates + change)
 
@@ -87,12 +98,27 @@ class Deal:
     def is_european(self) -> bool:
         return len(self.exercise_times) == 1
 
+    @property
+    def is_expiring(self) -> bool:
+        return self.expiry < 2 * SAME_TIME
+
+    def allows_exercise(self, time: float) -> bool:
+        if self.is_american:
+            return bool(time >= self.exercise_times[0])
+        return bool(np.abs(self.exercise_times - time).min() < SAME_TIME)
+
+    def dividend_values(self) -> FloatArray:
+        """Return what each dividend takes from the spot now: discounted at the rate less the yield."""
+        paid = self.dividends.times
+        return self.dividends.amounts * np.exp(
+            np.minimum(self.yields[0] * paid - self.curve.interest(paid), 600)
+        )
+
     def pending_dividends(self, times: Any) -> Any:
-        """Return the value at each time of the dividends still to come, discounted at rate less yield.
+        """Return the value at each time of the dividends still to come.
 
         Under the escrowed model, the price is this plus the part that diffuses.
         """
-        paid = self.dividends.times
-        today = self.dividends.amounts * self.curve.discount(paid) * np.exp(self.yields[0] * paid)
+        paid, today = self.dividends.times, self.dividend_values()
         to_come = np.append(np.cumsum(today[::-1])[::-1], 0.0)[np.searchsorted(paid, times, side="right")]
         return to_come * np.exp(np.minimum(self.curve.interest(times) - self.yields[0] * times, 700))

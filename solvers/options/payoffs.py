@@ -21,7 +21,7 @@ def payoff_formula(text: str, asset_count: int) -> Formula:
 
 
 def exercise_values(deal: Deal, prices: FloatArray, times: Any) -> FloatArray:
-    """Return the payoff, never negative, of prices whose last axis is the asset. An Asian's is its average."""
+    """Return the payoff, never negative, of prices (an Asian's averages) whose last axis is the asset."""
     payoff = deal.payoff
     if not isinstance(payoff, FormulaPayoff):
         return np.maximum(payoff.sign * (_underlying(payoff, prices) - payoff.strike), 0.0)

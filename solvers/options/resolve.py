@@ -34,6 +34,9 @@ class OptionRequest(DatedRequest):
         """Whether the paths are still a reference, so that the request cannot be resolved yet."""
         return isinstance(self.market, Paths) and isinstance(self.market.values, DatasetReference)
 
+    def check(self, deal: Deal) -> None:
+        """Refuse a deal that this kind of request cannot be answered for. Every `resolve` calls it."""
+
     @model_validator(mode="after")
     def _check_resolves(self) -> Self:
         if not self.awaits_dataset:
@@ -77,7 +80,9 @@ def resolve(request: OptionRequest) -> Deal:
     _check_amounts(deal)
     _check_payoff(deal)
     with located("/option/payoff"):
-        return _with_average(request, deal)
+        deal = _with_average(request, deal)
+    request.check(deal)
+    return deal
 
 
 def resolve_curve(request: DatedRequest, rate: float | ZeroCurve, pointer: str) -> Curve:

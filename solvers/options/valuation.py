@@ -45,13 +45,21 @@ class ResolvedTimes(Record):
 
 
 class ExerciseBoundary(Record):
-    """Exercise is best while the spot is between `lower` and `upper`. Both are null when it never is."""
+    """Exercise is best while the spot is between `lower` and `upper`. Both are null when it is nowhere."""
 
     times: Floats = Field(description="Years from now.")
     lower: Floats = Field(description="The least spot at which to exercise, in money: a call's boundary.")
     upper: Floats = Field(
         description="The greatest spot at which to exercise, in money: a put's boundary. Null if unlimited."
     )
+
+    @classmethod
+    def of(cls, times: FloatArray, lower: FloatArray, upper: FloatArray) -> Self:
+        return cls(times=times, lower=lower, upper=np.where(np.isinf(upper), np.nan, upper))
+
+    def contains(self, spots: FloatArray, time: float) -> BoolArray:
+        lower, upper = (np.interp(time, self.times, side) for side in (self.lower, self.upper))
+        return (spots >= lower) & ~(spots > upper)
 
 
 class ExerciseThresholds(Record):
@@ -81,7 +89,7 @@ class Valuation(Record):
     )
     error_estimate: float | None = Field(
         default=None,
-        description="Likely size of a grid method's error, in money, from a coarser run: an estimate, "
+        description="Likely size of the method's error, in money, from a second run: an estimate, "
         "not a bound. It is 0 for an exact method, and null for a sampled one.",
     )
     method: str = Field(description="The method that ran.")

@@ -1,0 +1,132 @@
+"""Reads a sheet's columns whole, keeping the first fault of each row in place of raising it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+
+from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
+from solvers.core.errors import quote
+from solvers.core.labels import encode
+from solvers.core.tables import Table
+from solvers.options.chains.typed_dates import date_of_number, read_dates
+from solvers.options.dates import DatedRequest, year_fractions
+
+LONGEST_EXPIRY = 100.0
+
+
+class Faults:
+    """Why each row has no answer; None while it has one."""
+
+    def __init__(self, count: int) -> None:
+        self.messages: LabelArray = np.full(count, None, dtype=object)
+        self.is_clear: BoolArray = np.ones(count, dtype=bool)
+
+    def add(self, rows: BoolArray | IntArray, messages: str | LabelArray) -> None:
+        """Give rows one message, or one each, unless they have one already."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows  # type: ignore[assignment]
+        is_new = self.is_clear[rows]
+        self.messages[rows[is_new]] = messages if isinstance(messages, str) else messages[is_new]
+        self.is_clear[rows] = False
+
+
+class ColumnReader:
+    """Each method returns a column, with `default` for blanks. A row without a value holds NaN."""
+
+    def __init__(self, table: Table, calendar: DatedRequest) -> None:
+        self.table = table
+        self.calendar = calendar
+        self.faults = Faults(len(table))
+
+    def numbers(self, name: str, default: float | None = None) -> FloatArray:
+        if name not in self.table:
+            return self._filled(None, default)
+        numbers, faults = self.table.read_numbers(name)
+        self.faults.add(np.array(list(faults), dtype=int), np.array(list(faults.values()), dtype=object))
+        return self._filled(numbers, default)
+
+    def words(self, name: str, meanings: Mapping[str, float], default: str | None) -> FloatArray:
+        """Read words in any case, or their first letters, as the numbers that they stand for."""
+        blank = meanings.get(default or "")
+        if name not in self.table:
+            return self._filled(None, blank)
+        texts, codes = self.texts(name)
+        found = np.full(len(texts), np.nan)
+        faults = {}
+        for code, text in enumerate(texts):
+            typed = text.lower().removesuffix("s").removesuffix(".")
+            meant = [number for word, number in meanings.items() if typed and word.startswith(typed)]
+            if meant:
+                found[code] = meant[0]
+            elif text:
+                faults[code] = f"{quote(name)} is {quote(text)}, but should be {' or '.join(meanings)}."
+        self._add_by_code(faults, codes)
+        return self._filled(found[codes], blank)
+
+    def times(self, name: str, default: float | None = None) -> FloatArray:
+        """Read years from now, or dates."""
+        if name not in self.table:
+            return self._filled(None, default)
+        column = self.table.columns[name]
+        if (
+            isinstance(column, np.ndarray)
+            and column.dtype.kind in "iuf"
+            and (np.abs(column) <= LONGEST_EXPIRY).all()
+        ):
+            return column.astype(np.float64)
+        cells, codes = self._distinct(name)
+        years, unread = replace(self.table, columns={name: cells}).read_numbers(name)
+        dates = dict(zip(unread, read_dates([str(cells[code]) for code in unread]), strict=True))
+        dates |= {int(code): date_of_number(years[code]) for code in np.flatnonzero(years > LONGEST_EXPIRY)}
+        today = self.calendar.valuation_date
+        if today is None:
+            reason = "a date, so the request needs `valuation_date`."
+            dates = {code: reason if isinstance(found, date) else found for code, found in dates.items()}
+        else:
+            known = {code: found for code, found in dates.items() if isinstance(found, date)}
+            days = np.array(list(known.values()), dtype="datetime64[D]")
+            years = years.copy()
+            years[list(known)] = year_fractions(today, days, self.calendar.day_count)
+        reasons = {code: found for code, found in dates.items() if isinstance(found, str)}
+        self._add_by_code(
+            {c: f"{quote(name)} is {quote(cells[c])}, {why}" for c, why in reasons.items()}, codes
+        )
+        return self._filled(years[codes], default)
+
+    def texts(self, name: str) -> tuple[list[str], IntArray]:
+        """Return a column's distinct cells as trimmed text, and each row's index among them."""
+        cells, codes = self._distinct(name)
+        return ["" if cell is None or cell != cell else str(cell).strip() for cell in cells], codes
+
+    def require(self, name: str, values: FloatArray) -> FloatArray:
+        self.faults.add(np.isnan(values), f"{quote(name)} is empty. Fill it in, or give it in `defaults`.")
+        return values
+
+    def refuse(self, is_bad: BoolArray, name: str, values: FloatArray, reason: str) -> None:
+        rows = np.flatnonzero(is_bad & self.faults.is_clear)
+        messages = [f"{quote(name)} is {value:g}, {reason}" for value in values[rows]]
+        self.faults.add(rows, np.array(messages, dtype=object))
+
+    def _distinct(self, name: str) -> tuple[list[object], IntArray]:
+        column = self.table.columns[name]
+        if isinstance(column, np.ndarray) and column.dtype.kind == "M":
+            column = np.datetime_as_string(column, "D")
+        cells = replace(self.table, columns={name: column}).cells(name).tolist()
+        if not set(map(type, cells)) <= {str, int, float, type(None)}:
+            cells = [cell if type(cell) in (int, float, type(None)) else str(cell) for cell in cells]
+        coded = encode(cells)
+        return coded.labels.tolist(), coded.codes
+
+    def _add_by_code(self, messages: Mapping[int, str], codes: IntArray) -> None:
+        if messages:
+            by_code = np.full(codes.max() + 1, None, dtype=object)
+            by_code[list(messages)] = list(messages.values())
+            rows = np.flatnonzero(np.isin(codes, list(messages)))
+            self.faults.add(rows, by_code[codes[rows]])
+
+    def _filled(self, values: FloatArray | None, default: float | None) -> FloatArray:
+        blank = np.nan if default is None else default
+        return (
+            np.full(len(self.table), blank) if values is None else np.where(np.isnan(values), blank, values)
+        )

@@ -1,0 +1,73 @@
+"""The cash dividends of a chain's underlyings."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.errors import InputError
+from solvers.core.tables import Table
+from solvers.options.chains.columns import ColumnReader
+from solvers.options.chains.request import COLUMNS, renamed
+from solvers.options.contracts import LARGEST_PRICE
+
+_COLUMNS = {
+    "underlying": COLUMNS["underlying"],
+    "time": ("ex_date", "ex_dividend_date", "ex_div_date", "date"),
+    "amount": ("dividend", "cash"),
+}
+
+
+class Schedules(NamedTuple):
+    """Row i of the chain has the `counts[i]` dividends from `starts[i]` on."""
+
+    times: FloatArray
+    amounts: FloatArray
+    starts: IntArray
+    counts: IntArray
+
+    @classmethod
+    def none(cls, row_count: int) -> "Schedules":
+        return cls(np.empty(0), np.empty(0), *np.zeros((2, row_count), dtype=int))
+
+    def of_row(self, row: int) -> tuple[FloatArray, FloatArray]:
+        own = slice(self.starts[row], self.starts[row] + self.counts[row])
+        return self.times[own], self.amounts[own]
+
+    def in_turn(self) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
+        """Yield the rows that have a first dividend, with its time and amount; then a second, and so on."""
+        for turn in range(self.counts.max()):
+            rows = np.flatnonzero(self.counts > turn)
+            yield rows, self.times[self.starts[rows] + turn], self.amounts[self.starts[rows] + turn]
+
+
+def read_schedules(table: Table, chain: ColumnReader) -> Schedules:
+    """Match dividends to rows by underlying, whatever its case. Any fault in the dividends is raised."""
+    row_count = len(chain.table)
+    if not len(table):
+        return Schedules.none(row_count)
+    table = renamed(table, _COLUMNS)
+    table.require("time", "amount")
+    reader = ColumnReader(table, chain.calendar)
+    times, amounts = reader.times("time"), reader.numbers("amount")
+    reader.faults.add(np.isnan(times + amounts), "'time' or 'amount' is empty. Fill it in.")
+    reader.refuse((amounts < 0) | (amounts > LARGEST_PRICE), "amount", amounts, "but should be 0 or more.")
+    owners, wanted = np.zeros(len(table), dtype=int), np.zeros(row_count, dtype=int)
+    if "underlying" in table:
+        if "underlying" not in chain.table:
+            raise InputError("These are by underlying, so the rows need the column 'underlying' too.")
+        numbers = {"": 0}
+        owners, wanted = _number_underlyings(reader, numbers), _number_underlyings(chain, numbers)
+        reader.faults.add(owners == 0, "'underlying' is empty. Fill it in.")
+        chain.faults.add(wanted == 0, "'underlying' is empty, so its dividends are unknown. Fill it in.")
+    for row in np.flatnonzero(~reader.faults.is_clear):
+        raise InputError(f"In {table.row_name(int(row))}, {reader.faults.messages[row]}")
+    order = np.argsort(owners, kind="stable")
+    starts, ends = (np.searchsorted(owners[order], wanted, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    return Schedules(times[order], amounts[order], starts, ends - starts)
+
+
+def _number_underlyings(reader: ColumnReader, numbers: dict[str, int]) -> IntArray:
+    texts, codes = reader.texts("underlying")
+    return np.array([numbers.setdefault(text.casefold(), len(numbers)) for text in texts])[codes]

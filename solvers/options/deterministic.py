@@ -1,0 +1,118 @@
+"""Prices one option without sampling, by the quickest method that is accurate for it."""
+
+import numpy as np
+
+from solvers.core.arrays import FloatArray
+from solvers.core.estimates import Estimate
+from solvers.options.deal import Deal
+from solvers.options.grids.methods import (
+    by_finite_differences,
+    finite_difference_measures,
+    lattice_measures,
+    on_lattice,
+)
+from solvers.options.grids.scenarios import Tree
+from solvers.options.payoffs import plain_payoff
+from solvers.options.resolve import OptionRequest
+from solvers.options.rules import GridRule, PlainRule, TreeRule
+from solvers.options.valuation import ExerciseThresholds, Greeks, Valuation
+from solvers.options.vanilla.american import EUROPEAN, GRID, as_puts, measures, routes
+from solvers.options.vanilla.boundary_equation import SCHEMES, boundary_series
+from solvers.options.vanilla.closed_form import GREEK_NAMES, PRICE, Vanillas
+
+# One option can afford a finer grid than each row of a chain.
+_EFFORT = 3.0
+_BOUNDARY_TIMES = 1 - np.linspace(1, 0, 51) ** 2
+
+
+def by_best_method(terms: OptionRequest, deal: Deal, greeks: bool) -> tuple[Valuation, PlainRule | GridRule]:
+    options = Vanillas.of(deal)
+    route = _route(deal, options)
+    if route != GRID:
+        return _by_formula(terms, deal, options, route, greeks)
+    priced = by_finite_differences(deal, _EFFORT, with_history=True)
+    rule = GridRule.of(terms, priced.solution)
+    valuation = Valuation(
+        price=priced.price,
+        error_estimate=priced.error_estimate,
+        method="finite_difference",
+        greeks=_greeks(finite_difference_measures(priced)) if greeks else None,
+        boundary=rule.boundary,
+    )
+    return valuation, rule
+
+
+def by_lattice(terms: OptionRequest, deal: Deal, steps: int, greeks: bool) -> tuple[Valuation, GridRule]:
+    solution = on_lattice(deal, steps, with_history=True)
+    rule = GridRule.of(terms, solution)
+    # A lattice's error swings with its step count, so a second lattice would say little about it.
+    options = Vanillas.of(deal)
+    route = _route(deal, options)
+    if route == GRID:
+        reference, doubt, *_ = by_finite_differences(deal)
+    else:
+        reference, doubt = float(measures(options, np.array([route]), False)[PRICE, 0]), 0.0
+    valuation = Valuation(
+        price=solution.value,
+        error_estimate=abs(solution.value - reference) + doubt,
+        method="lattice",
+        greeks=_greeks(lattice_measures(deal, steps, solution.value)) if greeks else None,
+        boundary=rule.boundary,
+    )
+    return valuation, rule
+
+
+def by_tree(terms: OptionRequest, tree: Tree, greeks: bool) -> tuple[Valuation, TreeRule]:
+    level, is_whole = tree.level_at(0, tree.deal.spots)
+    price = float(level.values[0])
+    by_scenario = None if tree.deal.is_european else tree.thresholds()
+    thresholds = None
+    if by_scenario is not None:
+        average = tree.averaged().thresholds() if len(tree.moves) > 1 else by_scenario
+        thresholds = ExerciseThresholds(
+            times=tree.times(), by_scenario=by_scenario, average_model=np.ravel(average)
+        )
+    valuation = Valuation(
+        price=price,
+        error_estimate=0.0 if is_whole else abs(price - tree.price(coarsening=2)),
+        method="lattice",
+        greeks=_greeks(tree.measures(price)) if greeks else None,
+        thresholds=thresholds,
+    )
+    return valuation, TreeRule.model_construct(terms=terms)
+
+
+def _route(deal: Deal, options: Vanillas) -> int:
+    route = int(routes(options)[0]) if plain_payoff(deal) else GRID
+    is_always_open = deal.is_american and deal.exercise_times[0] == 0
+    return route if route == EUROPEAN or is_always_open or deal.is_expiring else GRID
+
+
+def _by_formula(
+    terms: OptionRequest, deal: Deal, options: Vanillas, route: int, greeks: bool
+) -> tuple[Valuation, PlainRule]:
+    series, error = np.empty(0), 0.0
+    if route < 0:
+        found = measures(options, np.array([route]), greeks)[:, 0]
+    else:
+        # The scheme that a chain would use serves to estimate the error of the next finer one.
+        coarser = min(route, len(SCHEMES) - 2)
+        route = coarser + 1
+        found = measures(options, np.array([route]), greeks)[:, 0]
+        error = abs(found[PRICE] - measures(options, np.array([coarser]), False)[PRICE, 0])
+        series = boundary_series(as_puts(options), SCHEMES[route])
+    rule = PlainRule.model_construct(terms=terms, route=route, series=series)
+    times = deal.expiry * _BOUNDARY_TIMES if deal.is_american else deal.exercise_times
+    valuation = Valuation(
+        price=found[PRICE],
+        error_estimate=error,
+        method="closed_form" if route < 0 else "integral_equation",
+        greeks=_greeks(found) if greeks else None,
+        boundary=None if deal.is_european else rule.boundary(options, times),
+    )
+    return valuation, rule
+
+
+def _greeks(found: FloatArray) -> Greeks:
+    named = zip(GREEK_NAMES, found[PRICE + 1 :], strict=True)
+    return Greeks(**{name: Estimate(value=value + 0.0, std_error=0.0) for name, value in named})

@@ -1,0 +1,112 @@
+"""The two grid methods for one Black-Scholes asset, and their Greeks.
+
+Finite differences are explicit, on a grid that moves with the drift. The equation is then the heat
+equation, whatever the curve, and steps of Δx²/3σ² solve it to fourth order in the spacing Δx. What
+error remains falls as the time step does, and a run with four times that step extrapolates it away.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core.arrays import FloatArray
+from solvers.options.deal import Deal
+from solvers.options.grids.solution import GridSolution, Style, solve_grid
+from solvers.options.grids.timeline import fitted_timelines, timeline, waits_between_dividends
+from solvers.options.payoffs import exercise_values, plain_payoff
+from solvers.options.vanilla.closed_form import PRICE, Vanillas, european, time_decay
+
+# Steps of the coarse run: at least, for each date, for each unit of interest that exercise can earn
+# (the error near the boundary is in proportion to that interest over a step), and at most.
+_LEAST_STEPS, _STEPS_PER_DATE, _STEPS_PER_INTEREST, _MOST_STEPS = 300, 12, 16_000, 100_000
+_MOST_FORMULA_STEPS = 2_000
+_REFINEMENT = 4
+# Relative to the volatility, and absolute. Shorter bumps would pick up the grid's own roughness.
+_BUMP, _RATE_BUMP = 0.01, 5e-4
+_INSTANT = 1e-6
+
+
+class GridPrice(NamedTuple):
+    price: float
+    error_estimate: float
+    solution: GridSolution
+    coarse_steps: int
+
+
+def by_finite_differences(deal: Deal, effort: float = 1.0, with_history: bool = False) -> GridPrice:
+    """Price to a few millionths of the strike, divided by `effort`."""
+    steps = _coarse_steps(deal, effort)
+    coarse_line, fine_line = fitted_timelines(deal, steps, (1, _REFINEMENT))
+    step = deal.expiry / steps
+    coarse = solve_grid(deal, coarse_line, Style(step))
+    fine = solve_grid(deal, fine_line, Style(step / _REFINEMENT), with_history)
+    correction = (fine.value - coarse.value) / (_REFINEMENT - 1)
+    floor = fine.payoff_now
+    if plain_payoff(deal) and not len(deal.dividends):
+        floor = max(floor, float(european(Vanillas.of(deal), False)[PRICE, 0]))
+    return GridPrice(max(fine.value + correction, floor), abs(correction), fine, steps)
+
+
+def finite_difference_measures(priced: GridPrice) -> FloatArray:
+    deal, steps = priced.solution.deal, priced.coarse_steps
+    style = Style(deal.expiry / steps / _REFINEMENT)
+
+    def solve(bumped: Deal) -> GridSolution:
+        is_same_line = bumped.curve is deal.curve
+        line = priced.solution.line if is_same_line else fitted_timelines(bumped, steps, (_REFINEMENT,))[0]
+        return solve_grid(bumped, line, style)
+
+    return _measures(priced.price, priced.solution, solve)
+
+
+def on_lattice(deal: Deal, steps: int, with_history: bool = False, is_smooth: bool = False) -> GridSolution:
+    line = timeline(deal, np.linspace(0, deal.expiry, steps + 1))
+    return solve_grid(deal, line, Style(deal.expiry / steps, True, is_smooth), with_history)
+
+
+def lattice_measures(deal: Deal, steps: int, price: float) -> FloatArray:
+    """Take the Greeks from a smoothed lattice, since a plain one's price swings as its nodes move."""
+
+    def solve(bumped: Deal) -> GridSolution:
+        return on_lattice(bumped, steps, is_smooth=True)
+
+    return _measures(price, solve(deal), solve)
+
+
+def _coarse_steps(deal: Deal, effort: float) -> int:
+    deviation = deal.volatilities[0] * math.sqrt(deal.expiry)
+    steps = _LEAST_STEPS * max(1.0, deviation)
+    dates = len(deal.exercise_times) + len(deal.dividends)
+    steps = max(steps, _STEPS_PER_DATE * dates)
+    if deal.is_american and not waits_between_dividends(deal):
+        lowest, highest = deal.curve.forward_range(deal.expiry)
+        payoff, carry = plain_payoff(deal), deal.yields[0]
+        put_gain, call_gain = max(highest, highest - carry), max(carry, carry - lowest)
+        gain = max(put_gain, call_gain) if payoff is None else call_gain if payoff.sign > 0 else put_gain
+        steps = max(steps, _STEPS_PER_INTEREST * gain * deal.expiry)
+    most = _MOST_STEPS if plain_payoff(deal) else _MOST_FORMULA_STEPS
+    return int(max(min(steps * effort, most), dates))
+
+
+def _measures(price: float, solution: GridSolution, solve: Callable[[Deal], GridSolution]) -> FloatArray:
+    """Return the price and its Greeks: in the spot from the grid, and by central differences otherwise."""
+    deal = solution.deal
+    payoff = plain_payoff(deal)
+    is_exercised = solution.payoff_now > solution.held_value
+    if is_exercised and payoff:
+        return np.array([price, payoff.sign, 0.0, 0.0, 0.0, 0.0])
+    delta, gamma = solution.slopes()
+    theta = float(time_decay(Vanillas.of(deal), price, delta, gamma)[0])
+    if is_exercised:
+        theta = (float(exercise_values(deal, deal.spots, _INSTANT)) - solution.payoff_now) / _INSTANT
+    volatility = float(deal.volatilities[0])
+    change = max(_BUMP * volatility, 1e-5)
+    volatilities = np.array([[max(volatility - change, 0.0)], [volatility + change]])
+    calmer, livelier = (solve(replace(deal, volatilities=bumped)).value for bumped in volatilities)
+    shift = min(change / math.sqrt(deal.expiry), _RATE_BUMP / max(deal.expiry, 1.0))
+    cheaper, dearer = (solve(replace(deal, curve=deal.curve.shifted(by))).value for by in (-shift, shift))
+    vega, rho = (livelier - calmer) / np.ptp(volatilities), (dearer - cheaper) / (2 * shift)
+    return np.array([price, delta, gamma, vega, theta, rho])

@@ -1,0 +1,173 @@
+"""The kernels that roll an option's value back through a timeline, on nodes evenly spaced in log price.
+
+At point k, node j stands for the price centres[k]·ratios[j], plus any escrowed dividends. In a step
+the price moves one node up, one node down, or stays.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.kernels import inline, kernel
+from solvers.core.vector_math import elementwise
+from solvers.options.grids.timeline import Timeline
+
+# Stands for a value of nothing, so that no value decays into the slow subnormal numbers.
+NOTHING = 1e-200
+
+
+class Mesh(NamedTuple):
+    ratios: FloatArray
+    centres: FloatArray
+    # The chance of each move, by step.
+    ups: FloatArray
+    downs: FloatArray
+    # The points at which to correct for a kink, between nodes this far apart: 2 on a binomial lattice,
+    # whose even and odd nodes never meet.
+    is_kinked: BoolArray
+    stride: int
+
+
+@elementwise
+def cubic(nodes: FloatArray, values: FloatArray, first: IntArray, at: FloatArray) -> FloatArray:
+    """Interpolate through the four nodes from `first` on, by Lagrange's formula."""
+    total = 0.0 * at
+    for own in range(4):
+        term = values[first + own]
+        for other in range(4):
+            if other != own:
+                term = term * (at - nodes[first + other]) / (nodes[first + own] - nodes[first + other])
+        total = total + term
+    return total
+
+
+@kernel(allocates=True, reorder=False)
+def roll_back(
+    line: Timeline,
+    mesh: Mesh,
+    sign: float,
+    strike: float,
+    payoff_table: FloatArray,
+    recorded: IntArray,
+    holding: FloatArray,
+) -> None:
+    """Fill `holding` with the value of not exercising, by node, at each of the `recorded` points.
+
+    Exercise pays `payoff_table[point]`, or sign·(price − strike) if that table is empty.
+    """
+    ratios = mesh.ratios
+    values, later = np.full(len(ratios), NOTHING), np.empty(len(ratios))
+    slot = len(recorded) - 1
+    last = len(line.times) - 1
+    for point in range(last, -1, -1):
+        slope, intercept = sign * mesh.centres[point], sign * (line.escrows[point] - strike)
+        is_recorded = slot >= 0 and recorded[slot] == point
+        is_plain = not (is_recorded or line.is_lone[point] or len(payoff_table))
+        if point < last:
+            values, later = later, values
+            if line.drops[point] > 0:
+                _pay_dividend(later, values, ratios, mesh.centres[point : point + 2], line.drops[point])
+                is_plain = False
+            else:
+                # Most points only step and compare with exercise, which is quickest in one pass.
+                floor = intercept if is_plain and line.may_stop[point] else -np.inf
+                discount = math.exp(-line.interest[point])
+                _step(later, values, ratios, discount, mesh.ups[point], mesh.downs[point], slope, floor)
+        if is_recorded:
+            for node in range(len(values)):
+                holding[slot, node] = values[node]
+            slot -= 1
+        if line.may_stop[point] and not is_plain:
+            gains = later
+            for node in range(len(values)):
+                payoff = payoff_table[point, node] if len(payoff_table) else slope * ratios[node] + intercept
+                gains[node] = payoff - values[node]
+                values[node] = max(values[node], payoff)
+            if mesh.is_kinked[point]:
+                _correct_kinks(values, gains, mesh.stride)
+
+
+@inline
+def _step(
+    later: FloatArray,
+    values: FloatArray,
+    ratios: FloatArray,
+    discount: float,
+    up: float,
+    down: float,
+    slope: float,
+    intercept: float,
+) -> None:
+    """Take the discounted mean of the later values, or exercise. Past the ends they are linear in price."""
+    stay = discount * (1 - up - down)
+    up, down = discount * up, discount * down
+    for j in range(len(values) - 2):
+        held = down * later[j] + stay * later[j + 1] + up * later[j + 2]
+        values[j + 1] = max(held, slope * ratios[j + 1] + intercept)
+    top = len(values) - 1
+    ratio = ratios[1] / ratios[0]
+    drift = up - down / ratio
+    values[0] = max(discount * later[0] + drift * (later[1] - later[0]), slope * ratios[0] + intercept)
+    held = discount * later[top] + drift * ratio * (later[top] - later[top - 1])
+    values[top] = max(held, slope * ratios[top] + intercept)
+
+
+@inline
+def _pay_dividend(
+    later: FloatArray, values: FloatArray, ratios: FloatArray, centres: FloatArray, amount: float
+) -> None:
+    """Set V(S) = V_later(max(S − amount, 0))."""
+    top = len(ratios) - 1
+    below = 0
+    for node in range(len(ratios)):
+        target = max(centres[0] * ratios[node] - amount, 0.0) / centres[1]
+        while below < top - 1 and ratios[below + 1] <= target:
+            below += 1
+        if 0 < below < top - 1:
+            values[node] = cubic(ratios, later, below - 1, target)
+        else:
+            share = (target - ratios[below]) / (ratios[below + 1] - ratios[below])
+            values[node] = later[below] + share * (later[below + 1] - later[below])
+
+
+@inline
+def _correct_kinks(values: FloatArray, gains: FloatArray, stride: int) -> None:
+    """Cancel the error of summing max(gain, 0) over nodes, which swings with where the gain crosses 0.
+
+    By Euler-Maclaurin, a crossing at the share θ of a cell costs |Δgain|·(θ² − θ + 1/6)/2.
+    """
+    for node in range(len(values) - stride):
+        left, right = gains[node], gains[node + stride]
+        if (left > 0) != (right > 0):
+            share = left / (left - right)
+            correction = abs(right - left) * (share * share - share + 1 / 6) / 2
+            values[node] += (1 - share) * correction
+            values[node + stride] += share * correction
+
+
+@kernel()
+def find_exercise_ranges(
+    holding: FloatArray, prices: FloatArray, sign: float, strike: float, ranges: FloatArray
+) -> None:
+    """Fill in, for each row, the prices between which exercise beats holding: 0 or ∞ at the grid's ends."""
+    top = holding.shape[1] - 1
+    for row in range(len(holding)):
+        ranges[row, 0] = ranges[row, 1] = np.nan
+        earlier_gain = 0.0
+        for node in range(top + 1):
+            price = prices[row, node]
+            # The margin keeps rounding from passing for a reason to exercise.
+            gain = sign * (price - strike) - max(holding[row, node], 0.0) - 1e-12 * (price + strike)
+            if node and (gain > 0) != (earlier_gain > 0):
+                crossing = price - (price - prices[row, node - 1]) * gain / (gain - earlier_gain)
+                if gain <= 0:
+                    ranges[row, 1] = crossing
+                elif np.isnan(ranges[row, 0]):
+                    ranges[row, 0] = crossing
+            elif gain > 0 and node == 0:
+                ranges[row, 0] = 0.0
+            earlier_gain = gain
+        if earlier_gain > 0:
+            ranges[row, 1] = np.inf

@@ -1,0 +1,192 @@
+"""The binomial market, with one or more volatility scenarios.
+
+Scenario w has the factors u and d and the chance p = (e^(rΔ) − d)/(u − d) of an up move, and
+
+    V(x, w) = max(payoff(x), e^(−rΔ)·[p·V̄(ux) + (1 − p)·V̄(dx)]),
+
+where V̄ is the mean, the least or the greatest of V over w. A level of the tree is the sorted list of
+its distinct log prices, so the tree recombines wherever it can. A level that grows too long is replaced
+by an even grid, between whose nodes V̄ is taken as linear; thresholds come from such a grid too.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core import progress
+from solvers.core.arrays import BoolArray, FloatArray
+from solvers.core.errors import InputError
+from solvers.core.limits import check_size
+from solvers.options.deal import Deal
+from solvers.options.grids.rollback import find_exercise_ranges
+from solvers.options.markets import Binomial
+from solvers.options.payoffs import exercise_values, plain_payoff
+
+MOST_PERIODS = 10_000
+# Nodes of an even grid: its share of this much work (nodes × periods × scenarios), within these limits.
+_GRID_WORK, _FEWEST_NODES, _MOST_NODES = 6e7, 2**12, 2**17
+# In standard deviations: nodes farther out than this weigh less than rounding.
+_REACH = 8.5
+_WIDEST_LOG_RANGE = 250.0
+_SAME_NODE = 1e-11
+_SNAP = 0.01
+_BUMP = 1e-6
+_COMBINE = {"observed": np.mean, "lowest": np.min, "highest": np.max}
+
+
+class Level(NamedTuple):
+    period: int
+    prices: FloatArray
+    payoffs: FloatArray
+    # By scenario and node.
+    holding: FloatArray
+    values: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    deal: Deal
+    market: Binomial
+    # By scenario, the logarithms of the up and the down factor.
+    moves: FloatArray
+    may_stop: BoolArray
+
+    @classmethod
+    def of(cls, deal: Deal, market: Binomial) -> "Tree":
+        """Fit the option to the market's periods, refusing a market that allows arbitrage."""
+        positions = deal.exercise_times / market.period
+        if positions[-1] > MOST_PERIODS:
+            raise InputError(f"Makes more than {MOST_PERIODS:,} periods. Lengthen it.", "/market/period")
+        periods = np.rint(positions).astype(int)
+        for time in deal.exercise_times[np.abs(positions - periods) > _SNAP]:
+            if not (deal.is_american and time < deal.expiry):
+                raise InputError(
+                    f"The option can be exercised at {time:g}, which is not a whole number of periods. "
+                    "Change the period, or the option's expiry or exercise times.",
+                    "/market/period",
+                )
+        may_stop = np.isin(np.arange(periods[-1] + 1), periods)
+        if deal.is_american:
+            may_stop = np.arange(periods[-1] + 1) >= positions[0] - _SNAP
+        tree = cls(deal, market, np.log(market.factors()).T, may_stop)
+        chances = tree.chances()
+        for period, scenario in np.argwhere(~((chances > 0) & (chances < 1))):
+            raise InputError(
+                f"Allows arbitrage: money grows by e^{tree.interest()[period]:.6g} in a period, which should "
+                f"lie strictly between the down and up factors, {np.exp(tree.moves[scenario, ::-1])}.",
+                f"/market/up/{scenario}" if isinstance(market.up, list) else "/market/up",
+            )
+        check_size("lattice_nodes", tree.period_count * len(tree.moves) * _FEWEST_NODES, "/market/period")
+        return tree
+
+    @property
+    def period_count(self) -> int:
+        return len(self.may_stop) - 1
+
+    def times(self) -> FloatArray:
+        return np.arange(self.period_count + 1) * self.market.period
+
+    def interest(self) -> FloatArray:
+        return np.diff(self.deal.curve.interest(self.times()))
+
+    def chances(self) -> FloatArray:
+        """Return the chance of an up move, by period and scenario."""
+        ups, downs = np.expm1(self.moves.T)
+        return (np.expm1(self.interest().clip(max=100))[:, None] - downs) / (ups - downs)
+
+    def level_at(self, period: int, spots: FloatArray, coarsening: int = 1) -> tuple[Level, bool]:
+        """Value some prices, in rising order, at one period. Also say whether the tree was kept whole."""
+        nodes = [np.log(spots)]
+        grid = self._grid(nodes[0][0], nodes[0][-1], coarsening)
+        for _ in range(period, self.period_count):
+            if nodes[-1] is not grid:
+                reached = np.sort((nodes[-1] + self.moves.reshape(-1, 1)).ravel().clip(grid[0], grid[-1]))
+                reached = reached[np.append(True, np.diff(reached) > _SAME_NODE)]
+            nodes.append(reached if len(reached) < len(grid) else grid)
+        return deque(self._roll_back(period, nodes), maxlen=1)[0], nodes[-1] is not grid
+
+    def thresholds(self) -> FloatArray | None:
+        """Return, by period and scenario, the price nearest the strike at which to exercise."""
+        payoff = plain_payoff(self.deal)
+        if payoff is None or payoff.strike < 1e-100:
+            return None
+        grid = self._grid(math.log(payoff.strike), math.log(payoff.strike), coarsening=4)
+        ranges = np.full((self.period_count + 1, len(self.moves), 2), np.nan)
+        for level in self._roll_back(0, [grid] * (self.period_count + 1)):
+            if self.may_stop[level.period]:
+                prices = np.tile(level.prices, (len(self.moves), 1))
+                find_exercise_ranges(level.holding, prices, payoff.sign, payoff.strike, ranges[level.period])
+        ranges[-1] = payoff.strike
+        return ranges[..., int(payoff.sign < 0)]
+
+    def averaged(self) -> "Tree":
+        """Return the tree of one scenario with the mean factors."""
+        up, down = (factors.mean() for factors in self.market.factors())
+        return replace(self, moves=np.log([[up, 1 / up if self.market.down is None else down]]))
+
+    def measures(self, price: float) -> FloatArray:
+        """Return the price and its Greeks. Those in the spot and in time compare neighbouring nodes."""
+        spot = self.deal.spots
+        spread = float(np.mean(self.moves[:, 0] - self.moves[:, 1]))
+        now = self.level_at(0, spot * np.exp([-spread, 0, spread]))[0]
+        left, right = np.diff(now.values) / np.diff(now.prices)
+        gamma = 2 * (right - left) / np.ptp(now.prices)
+        delta = (now.values[2] - now.values[0]) / np.ptp(now.prices)
+        later = min(2, self.period_count)
+        theta = (self.level_at(later, spot)[0].values[0] - price) / (max(later, 1) * self.market.period)
+        # The volatility is ln(u/d)/2√Δ.
+        wider = _BUMP * spread * np.array([1, -1])
+        calmer, livelier = (replace(self, moves=self.moves + side * wider).price() for side in (-1, 1))
+        vega = (livelier - calmer) / (2 * wider[0]) * math.sqrt(self.market.period)
+        shift = _BUMP * spread / self.market.period
+        curves = (self.deal.curve.shifted(side * shift) for side in (-1, 1))
+        cheaper, dearer = (replace(self, deal=replace(self.deal, curve=curve)).price() for curve in curves)
+        return np.array([price, delta, gamma, vega, theta, (dearer - cheaper) / (2 * shift)])
+
+    def price(self, coarsening: int = 1) -> float:
+        return float(self.level_at(0, self.deal.spots, coarsening)[0].values[0])
+
+    def _grid(self, lowest: float, highest: float, coarsening: int) -> FloatArray:
+        """Return even log prices that cover all that matters from between these two."""
+        count, longest = self.period_count + 1, float(np.abs(self.moves).max())
+        spread = float((self.moves[:, 0] - self.moves[:, 1]).max()) / 2
+        likely = _REACH * spread * math.sqrt(count) + count * spread**2 + np.abs(self.interest()).sum()
+        reach = min(count * longest, likely + 2 * longest, _WIDEST_LOG_RANGE)
+        nodes = np.clip(_GRID_WORK / (count * len(self.moves)), _FEWEST_NODES, _MOST_NODES) / coarsening
+        spacing = max((highest - lowest + 2 * reach) / nodes, 10 * _SAME_NODE)
+        # Moves of a whole number of cells need no interpolation, which would add to the variance.
+        if longest > spacing:
+            spacing = longest / math.ceil(longest / spacing)
+        return lowest + spacing * np.arange(-(reach // spacing) - 1, (highest - lowest + reach) / spacing + 1)
+
+    def _roll_back(self, first: int, nodes: list[FloatArray]) -> Iterator[Level]:
+        """Yield the levels from expiry back to the period `first`, whose log prices are `nodes[0]`."""
+        chances, discounts = self.chances(), np.exp(-self.interest())
+        factors = np.exp(self.moves)
+        later = None
+        for period in range(self.period_count, first - 1, -1):
+            prices = np.exp(nodes[period - first])
+            holding = np.zeros((len(factors), len(prices)))
+            if later is not None:
+                up, down = (_linear(later.prices, later.values, np.outer(side, prices)) for side in factors.T)
+                holding = discounts[period] * (down + chances[period, :, None] * (up - down))
+            payoffs = np.zeros(len(prices))
+            if self.may_stop[period]:
+                payoffs = exercise_values(self.deal, prices[:, None], period * self.market.period)
+            values = _COMBINE[self.market.scenario_rule](np.maximum(holding, payoffs), axis=0)  # type: ignore[operator]
+            later = Level(period, prices, payoffs, holding, values)
+            progress.report(1 - period / len(self.may_stop), "rolling back")
+            yield later
+
+
+def _linear(prices: FloatArray, values: FloatArray, at: FloatArray) -> FloatArray:
+    """Interpolate, and go on in a straight line past the ends."""
+    found: FloatArray = np.interp(at, prices, values)
+    if len(prices) > 1:
+        found += np.minimum(at - prices[0], 0) * ((values[1] - values[0]) / (prices[1] - prices[0]))
+        found += np.maximum(at - prices[-1], 0) * ((values[-1] - values[-2]) / (prices[-1] - prices[-2]))
+    return found

@@ -1,0 +1,197 @@
+"""One pass of backward induction for one asset under Black-Scholes, and what can be read from it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.errors import InputError
+from solvers.core.limits import check_size
+from solvers.options.deal import SAME_TIME, Deal
+from solvers.options.grids.rollback import NOTHING, Mesh, find_exercise_ranges, roll_back
+from solvers.options.grids.timeline import Timeline
+from solvers.options.payoffs import exercise_values, plain_payoff
+from solvers.options.valuation import ExerciseBoundary
+
+# In standard deviations of the log price at expiry: how far the grid reaches from the forward price,
+# how far past the strike when the boundary is wanted, and the most that it grows for that.
+_REACH, _BOUNDARY_REACH, _FARTHEST = 5.0, 3.0, 20.0
+# A grid needs a spacing even where the volatility is 0.
+_LEAST_DEVIATION = 1e-3
+_WIDEST_LOG_RANGE = 300.0
+_EVEN_RECORDS, _MOST_RECORDS = 50, 400
+_POINTS_PER_CELL = 256
+_LARGEST_PAYOFF_TABLE = 5e7
+_NO_TABLE = np.empty((0, 0))
+
+
+class Style(NamedTuple):
+    """`step` is the usual time step. A binomial grid never stays; a smooth one corrects for kinks."""
+
+    step: float
+    is_binomial: bool = False
+    is_smooth: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class GridSolution:
+    deal: Deal
+    line: Timeline
+    mesh: Mesh
+    middle: int
+    # The value of not exercising, by recorded point and node. The first point is now.
+    recorded: IntArray
+    holding: FloatArray
+
+    @property
+    def held_value(self) -> float:
+        held = float(self.holding[0, self.middle])
+        return held if held > math.sqrt(NOTHING) else 0.0
+
+    @cached_property
+    def payoff_now(self) -> float:
+        """Return what exercise pays now, or 0 if it is not allowed."""
+        return float(exercise_values(self.deal, self.deal.spots, 0.0)) if self.line.may_stop[0] else 0.0
+
+    @property
+    def value(self) -> float:
+        return max(self.held_value, self.payoff_now)
+
+    def slopes(self) -> tuple[float, float]:
+        """Return delta and gamma, from the nodes on either side of the spot."""
+        nodes = self.middle + self.mesh.stride * np.arange(-1, 2)
+        prices, values = self.mesh.centres[0] * self.mesh.ratios[nodes], self.holding[0, nodes]
+        if self.line.may_stop[0]:
+            payoffs = exercise_values(self.deal, prices[:, None] + self.line.escrows[0], 0.0)
+            values = np.maximum(values, payoffs)
+        left, right = np.diff(values) / np.diff(prices)
+        gamma = 2 * (right - left) / (prices[2] - prices[0])
+        return float(left + gamma * (prices[1] - prices[0]) / 2), float(gamma)
+
+    def boundary(self) -> ExerciseBoundary | None:
+        payoff, line = plain_payoff(self.deal), self.line
+        if payoff is None or self.deal.is_european:
+            return None
+        points = self.recorded
+        ranges = np.empty((len(points), 2))
+        find_exercise_ranges(
+            self.holding, _prices(line, self.mesh, points), payoff.sign, payoff.strike, ranges
+        )
+        durations = np.append(line.durations, np.inf)[points]
+        if self.mesh.stride == 1:
+            # Exercise at steps of Δt starts 0.5826·σ√Δt sooner than it does in continuous time.
+            gaps = np.where(line.is_lone[points], 0.0, durations)
+            ranges *= np.exp(np.outer(0.5826 * self.deal.volatilities[0] * np.sqrt(gaps), [1, -1]))
+        ranges[~line.may_stop[points] | (ranges[:, 0] > ranges[:, 1])] = np.nan
+        # The point before a dividend is shown an instant earlier than the point after it.
+        times = np.maximum(line.times[points] - SAME_TIME * (durations == 0), 0.0)
+        is_shown = line.may_stop[points] | self.deal.is_american
+        return ExerciseBoundary.of(times[is_shown], *ranges[is_shown].T)
+
+
+def solve_grid(deal: Deal, line: Timeline, style: Style, with_history: bool = False) -> GridSolution:
+    """Roll the option back to now. `with_history` keeps later values too, wide enough for the boundary."""
+    mesh, middle = _lay_out(deal, line, style, with_history)
+    recorded = _points_to_record(deal, line) if with_history else np.zeros(1, dtype=np.int64)
+    holding = np.empty((len(recorded), len(mesh.ratios)))
+    payoff = plain_payoff(deal)
+    if payoff is None:
+        roll_back(line, mesh, 0.0, 0.0, _payoff_table(deal, line, mesh, style), recorded, holding)
+    else:
+        roll_back(line, mesh, payoff.sign, payoff.strike, _NO_TABLE, recorded, holding)
+    return GridSolution(deal, line, mesh, middle, recorded, holding)
+
+
+def _lay_out(deal: Deal, line: Timeline, style: Style, with_history: bool) -> tuple[Mesh, int]:
+    """Space the nodes, and choose moves that give the price its exact forward and the right variance."""
+    volatility, root_expiry = float(deal.volatilities[0]), math.sqrt(deal.expiry)
+    deviation = max(volatility * root_expiry, _LEAST_DEVIATION)
+    is_binomial = style.is_binomial and deviation > _LEAST_DEVIATION
+    spacing = deviation / root_expiry * math.sqrt(style.step * (1 if is_binomial else 3))
+    growths = line.interest - deal.yields[0] * line.durations
+    drift = float(np.abs(growths).sum())
+    if drift + deviation * (deviation + _FARTHEST) + 3 * spacing > _WIDEST_LOG_RANGE:
+        raise InputError(
+            "The volatility, rate or yield is too large for a grid of prices over so long a time. "
+            "Check that they are fractions (0.2 for 20%), or shorten the expiry.",
+            "/market",
+        )
+    travel = 0.0
+    if is_binomial:
+        # Cox-Ross-Rubinstein, unless that would need a probability outside [0, 1]: then follow the drift.
+        follows_drift = np.abs(growths).max() >= spacing
+        shifts = growths if follows_drift else np.zeros(len(growths))
+        travel = 0.0 if follows_drift else drift
+        is_move = line.durations > 0
+        ups = is_move * (np.expm1(growths - shifts) - math.expm1(-spacing)) / (2 * math.sinh(spacing))
+        downs = is_move - ups
+    else:
+        ups = downs = line.durations * (volatility**2 / (2 * spacing**2))
+        shifts = growths - np.log1p(ups * 4 * math.sinh(spacing / 2) ** 2)
+    centres = (deal.spots[0] - line.escrows[0]) * np.exp(np.concatenate([[0.0], np.cumsum(shifts)]))
+    stretch = 1.0
+    for step in np.flatnonzero(line.drops):
+        # The grid follows the price down, and the same spread in money then covers more of it.
+        kept = max(1 - line.drops[step] / centres[step], 0.25 if stretch < 1e6 else 1.0)
+        centres[step + 1 :] *= kept
+        stretch /= kept
+    # A call's value comes from higher prices than its probability does, by the variance.
+    above = below = _REACH * deviation * min(stretch, 2.0) + travel
+    above += deviation**2
+    below += is_binomial * deviation**2 / 2
+    if with_history:
+        offsets = np.log(_landmarks(deal)[:, None] / centres[[0, -1]])
+        above = max(above, min(offsets.max() + _BOUNDARY_REACH * deviation, _FARTHEST * deviation))
+        below = max(below, min(_BOUNDARY_REACH * deviation - offsets.min(), _FARTHEST * deviation))
+    middle = math.ceil(below / spacing) + 2
+    ratios = np.exp(spacing * np.arange(-middle, math.ceil(above / spacing) + 3))
+    check_size("lattice_nodes", len(ratios) * len(centres))
+    # A correction stands for an average over nodes, so the price must have had time to spread.
+    is_kinked = line.is_lone & (volatility**2 * line.times >= 2 * spacing**2)
+    is_kinked &= style.is_smooth and plain_payoff(deal) is not None
+    return Mesh(ratios, centres, ups, downs, is_kinked, 2 if is_binomial else 1), middle
+
+
+def _landmarks(deal: Deal) -> FloatArray:
+    """Return the prices from which exercise boundaries start at expiry: K, and K·r/q."""
+    payoff = plain_payoff(deal)
+    if payoff is None or payoff.strike == 0:
+        return deal.spots
+    rate, carry = float(deal.curve.interest(deal.expiry)), deal.yields[0] * deal.expiry
+    is_in_the_money = rate * carry > 1e-20 and payoff.sign * (abs(rate) - abs(carry)) > 0
+    return np.array([1.0, rate / carry if is_in_the_money else 1.0]) * max(payoff.strike, 1e-100)
+
+
+def _points_to_record(deal: Deal, line: Timeline) -> IntArray:
+    last = len(line.times) - 1
+    # Closer together towards expiry, where the boundary and the value change fastest.
+    evenly = last - np.rint(last * np.linspace(0, 1, _EVEN_RECORDS) ** 2).astype(np.int64)
+    lone = np.flatnonzero(line.is_lone)
+    lone = lone[:: -(-len(lone) // _MOST_RECORDS)]
+    paid = np.flatnonzero(line.durations == 0)
+    opening = [line.may_stop.argmax()]
+    return np.unique(np.concatenate([evenly, lone, paid, paid + 1, np.maximum(paid - 1, 0), opening]))
+
+
+def _prices(line: Timeline, mesh: Mesh, points: IntArray) -> FloatArray:
+    return np.outer(mesh.centres[points], mesh.ratios) + line.escrows[points, None]
+
+
+def _payoff_table(deal: Deal, line: Timeline, mesh: Mesh, style: Style) -> FloatArray:
+    points = np.flatnonzero(line.may_stop)
+    if len(points) * len(mesh.ratios) > _LARGEST_PAYOFF_TABLE:
+        raise InputError(
+            "This payoff needs too large a grid. Use fewer steps, or the `lsm` method.", "/method"
+        )
+    table = np.zeros((len(line.times), len(mesh.ratios)))
+    table[points] = exercise_values(deal, _prices(line, mesh, points)[..., None], line.times[points, None])
+    if style.is_smooth and deal.volatilities[0] ** 2 * deal.expiry > _LEAST_DEVIATION**2:
+        # Averaging over each cell smooths whatever kinks and jumps the final payoff has.
+        shares = mesh.stride * ((np.arange(_POINTS_PER_CELL) + 0.5) / _POINTS_PER_CELL - 0.5)
+        within = (mesh.ratios[1] / mesh.ratios[0]) ** shares
+        prices = np.outer(mesh.centres[-1] * mesh.ratios, within / within.mean())
+        table[-1] = exercise_values(deal, prices[..., None], deal.expiry).mean(axis=1)
+    return table

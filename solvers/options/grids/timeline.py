@@ -1,0 +1,90 @@
+"""The points in time that a grid steps through, and what happens at each.
+
+A cash dividend is a step of no duration, from the price with the dividend to the price without it.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.options.deal import SAME_TIME, Deal
+from solvers.options.payoffs import plain_payoff
+
+
+class Timeline(NamedTuple):
+    # By point.
+    times: FloatArray
+    may_stop: BoolArray
+    # A lone chance to exercise, as against one in a continuous stretch: it puts a kink in the value.
+    is_lone: BoolArray
+    escrows: FloatArray
+    # By step: its length, the interest over it, and the dividend that the price falls by.
+    durations: FloatArray
+    interest: FloatArray
+    drops: FloatArray
+
+
+def waits_between_dividends(deal: Deal) -> bool:
+    """Whether exercise can be best only at expiry or just before a dividend.
+
+    So it is for a call when no forward rate is negative and the yield is not positive.
+    """
+    payoff = plain_payoff(deal)
+    if payoff is None or payoff.sign < 0:
+        return False
+    return bool(deal.yields[0] <= 0 <= deal.curve.forward_range(deal.expiry)[0])
+
+
+def fitted_timelines(deal: Deal, coarse_steps: int, refinements: tuple[int, ...]) -> list[Timeline]:
+    """Return timelines that meet every exercise and dividend time, with each coarse step cut in parts."""
+    knots = np.unique(np.concatenate([[0.0], deal.exercise_times, deal.dividends.times]))
+    knots = knots[np.append(np.diff(knots) >= SAME_TIME, True)]
+    counts = np.maximum(np.rint(np.diff(knots) * coarse_steps / deal.expiry), 1)
+    starts = np.concatenate([[0.0], np.cumsum(counts)])
+    return [
+        timeline(deal, np.interp(np.arange(starts[-1] * parts + 1), starts * parts, knots))
+        for parts in refinements
+    ]
+
+
+def timeline(deal: Deal, times: FloatArray) -> Timeline:
+    """Move each exercise and dividend time to the nearest of `times`, keeping their order."""
+    paid = deal.dividends
+    slots = _nearest(times, paid.times)
+    amounts = np.bincount(slots, paid.amounts, len(times))
+    # Point i of `times` becomes the points before[i] and after[i], which differ where a dividend is paid.
+    after = np.arange(len(times))
+    before = after
+    if len(paid):
+        after = after + np.cumsum(amounts > 0)
+        before = after - (amounts > 0)
+        deal = replace(deal, dividends=replace(paid, times=times[slots]))
+        points = np.repeat(times, 1 + (amounts > 0))
+    else:
+        points = times
+    exercise_slots = _nearest(times, deal.exercise_times)
+    next_slots = np.append(slots, -1)[np.searchsorted(paid.times, deal.exercise_times + SAME_TIME)]
+    stops = np.where(next_slots == exercise_slots, before[exercise_slots], after[exercise_slots])
+    is_lone = np.zeros(len(points), dtype=bool)
+    is_lone[stops[-1:] if deal.is_american else stops] = True
+    may_stop = is_lone.copy()
+    if deal.is_american:
+        is_lone[before[slots][before[slots] >= stops[0]]] = True
+        may_stop[stops[0] :] = is_lone[stops[0] :] if waits_between_dividends(deal) else True
+    escrows, drops = np.zeros(len(points)), np.zeros(len(points) - 1)
+    if paid.is_escrowed and len(paid):
+        escrows = deal.pending_dividends(points)
+        escrows[before[slots]] += amounts[slots]
+    else:
+        drops[before[slots]] = amounts[slots]
+    interest = deal.curve.interest(points)
+    return Timeline(
+        points, may_stop, is_lone, escrows, points[1:] - points[:-1], interest[1:] - interest[:-1], drops
+    )
+
+
+def _nearest(times: FloatArray, wanted: FloatArray) -> IntArray:
+    later = np.searchsorted(times, wanted).clip(1, len(times) - 1)
+    return later - (wanted - times[later - 1] < times[later] - wanted)

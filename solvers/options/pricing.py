@@ -1,0 +1,167 @@
+"""The `price` task: one option, by the method asked for or by the best one."""
+
+from collections.abc import Sequence
+from datetime import date
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.errors import InputError, located
+from solvers.core.result import Columns, Decisions, Result
+from solvers.core.spec import Seed, Spec
+from solvers.core.task import Task
+from solvers.options import simulation
+from solvers.options.dates import DatedRequest, read_date
+from solvers.options.deal import Deal
+from solvers.options.deterministic import by_best_method, by_lattice, by_tree
+from solvers.options.grids.scenarios import Tree
+from solvers.options.markets import Binomial, BlackScholes
+from solvers.options.payoffs import plain_payoff
+from solvers.options.resolve import OptionRequest, resolve
+from solvers.options.rules import GridRule, PlainRule, TreeRule
+from solvers.options.simulation import FittedRule, Lsm, TsitsiklisVanRoy
+from solvers.options.valuation import ResolvedTimes, Valuation
+
+_USUAL_STEPS = 1000
+_QUICK_STEPS, _QUICK_PERIODS = 50_000, 40
+# A time this near an exercise time, in years (about an hour), means that time.
+_NEAR = 1e-4
+
+Rule = PlainRule | GridRule | TreeRule | FittedRule
+
+
+class AutoPricing(Spec):
+    """The fastest accurate method: a closed form, the integral equation, finite differences, or `lsm`."""
+
+    type: Literal["auto"] = "auto"
+
+
+class Lattice(Spec):
+    """The Cox-Ross-Rubinstein tree for one Black-Scholes asset, or a binomial market's own tree."""
+
+    type: Literal["lattice"] = "lattice"
+    steps: int | None = Field(
+        default=None,
+        ge=1,
+        le=1_000_000,
+        description=f"Time steps to expiry: {_USUAL_STEPS:,} if left out. A binomial market sets its own.",
+    )
+
+
+class PriceRequest(OptionRequest):
+    """An option to price."""
+
+    method: AutoPricing | Lattice | Lsm | TsitsiklisVanRoy = Field(
+        default=AutoPricing(), discriminator="type", description="How to price it."
+    )
+    greeks: bool = Field(default=False, description="Whether to add delta, gamma, vega, theta and rho.")
+    seed: Seed
+
+    def check(self, deal: Deal) -> None:
+        if isinstance(self.market, Binomial):
+            _check_tree(self, Tree.of(deal, self.market))
+        elif isinstance(self.method, Lattice) and not _is_one_dimensional(deal):
+            raise InputError(
+                "A lattice needs one Black-Scholes asset and a payoff on its price, or a binomial market. "
+                "Use `auto` or `lsm`.",
+                "/method/type",
+            )
+
+    def sampling(self, deal: Deal) -> Lsm | TsitsiklisVanRoy | None:
+        """Return the simulation to run, if one is asked for or needed."""
+        if isinstance(self.method, Lsm | TsitsiklisVanRoy):
+            return self.method
+        has_grid = _is_one_dimensional(deal) and not (deal.is_expiring and plain_payoff(deal) is None)
+        return None if has_grid or isinstance(self.market, Binomial) else Lsm()
+
+    def is_quick(self) -> bool:
+        if self.awaits_dataset:
+            return False
+        deal = resolve(self)
+        if method := self.sampling(deal):
+            return simulation.is_quick(deal, method)
+        if isinstance(self.market, Binomial):
+            return deal.expiry / self.market.period <= _QUICK_PERIODS
+        return not isinstance(self.method, Lattice) or (self.method.steps or 0) <= _QUICK_STEPS
+
+
+class OptionPrice(Valuation, Result):
+    """An option's price, and the rule for exercising it."""
+
+    times: ResolvedTimes = Field(description="The request's times, in years from now.")
+    calendar: DatedRequest = Field(exclude=True, description="Turns the dates given to `act` into years.")
+    rule: Annotated[Rule, Field(discriminator="type")] = Field(exclude=True, description="Answers `act`.")
+
+    def table(self) -> Columns:
+        """Return a row for each time of the exercise rule, with the price and its Greeks on every row."""
+        by_time: dict[str, Any] = {}
+        if self.boundary:
+            boundary = self.boundary
+            by_time = {"time": boundary.times, "exercise_from": boundary.lower, "exercise_to": boundary.upper}
+        elif self.thresholds:
+            scenarios = {f"threshold_{i}": row for i, row in enumerate(self.thresholds.by_scenario.T)}
+            by_time = {
+                "time": self.thresholds.times,
+                **scenarios,
+                "average_model": self.thresholds.average_model,
+            }
+        elif chances := self.exercise_probabilities:
+            by_time = {"time": chances.times, "exercise_probability": chances.probabilities}
+        figures = {"price": self.price, "std_error": self.std_error, "error_estimate": self.error_estimate}
+        for name, greek in self.greeks or ():
+            if isinstance(greek, list):
+                figures |= {f"{name}_{asset}": estimate.value for asset, estimate in enumerate(greek)}
+            elif greek is not None:
+                figures[name] = greek.value
+        count = len(by_time.get("time", [0]))
+        return {name: [figure] * count for name, figure in figures.items()} | by_time
+
+    def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
+        """Say `stop` or `continue` at a time (years or a date; now by default), with each state's value."""
+        with located("/time"):
+            time = read_date(0.0 if time is None else time)
+            if isinstance(time, bool) or not isinstance(time, int | float | np.number | date):
+                raise InputError("Should be a number of years from now, or a date")
+            years, expiry = self.calendar.years(time, ""), self.times.expiry
+            near = _NEAR * min(expiry, 1.0)
+            if not 0 <= years <= expiry + near:
+                raise InputError(f"Should be between now and expiry, {expiry:g} years away")
+        nearest = self.times.exercise[np.abs(self.times.exercise - years).argmin()]
+        return self.rule.act(states, float(nearest if abs(nearest - years) <= near else years))
+
+
+@Task
+def price(request: PriceRequest, parent: OptionPrice | None) -> OptionPrice:
+    """Price one option, with its Greeks and the rule for exercising it."""
+    deal = resolve(request)
+    calendar = {"valuation_date": request.valuation_date, "day_count": request.day_count}
+    terms = OptionRequest.model_construct(option=request.option, market=request.market, **calendar)  # type: ignore[arg-type]
+    rule: Rule
+    if method := request.sampling(deal):
+        valuation, rule = simulation.price_by_simulation(
+            deal, method, seed=request.seed, greeks=request.greeks
+        )
+    elif isinstance(request.market, Binomial):
+        valuation, rule = by_tree(terms, Tree.of(deal, request.market), request.greeks)
+    elif isinstance(request.method, Lattice) and not deal.is_expiring:
+        valuation, rule = by_lattice(terms, deal, request.method.steps or _USUAL_STEPS, request.greeks)
+    else:
+        valuation, rule = by_best_method(terms, deal, request.greeks)
+    times = ResolvedTimes.of(deal)
+    return OptionPrice(**dict(valuation), times=times, calendar=DatedRequest.parse(calendar), rule=rule)
+
+
+def _is_one_dimensional(deal: Deal) -> bool:
+    return isinstance(deal.market, BlackScholes) and deal.asset_count == 1 and not deal.is_asian
+
+
+def _check_tree(request: PriceRequest, tree: Tree) -> None:
+    if tree.deal.is_asian:
+        raise InputError("A binomial market keeps no average. Use `black_scholes`.", "/option/payoff/on")
+    if not isinstance(request.method, AutoPricing | Lattice):
+        raise InputError("A binomial market is solved exactly. Use `auto` or `lattice`.", "/method/type")
+    if isinstance(request.method, Lattice) and request.method.steps not in (None, tree.period_count):
+        raise InputError(
+            f"The market's period makes {tree.period_count} steps. Leave this out.", "/method/steps"
+        )

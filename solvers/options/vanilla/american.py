@@ -1,0 +1,104 @@
+"""Sends each plain option to the formula that prices it, and says which ones need a grid.
+
+A call is a put with spot and strike, and rate and yield, exchanged: C(S, K, r, q) = P(K, S, q, r).
+Such a put is never exercised early if r ≤ min(0, q), has two boundaries if q < r < 0, and one otherwise.
+"""
+
+import numpy as np
+
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.options.deal import SAME_TIME
+from solvers.options.vanilla.boundary_equation import SCHEMES, Puts, Scheme, premiums
+from solvers.options.vanilla.closed_form import (
+    DELTA,
+    GAMMA,
+    PRICE,
+    RHO,
+    THETA,
+    VEGA,
+    Vanillas,
+    at_best_fixed_time,
+    european,
+    exercised,
+    time_decay,
+)
+
+# What `routes` gives in place of the index of a scheme.
+EUROPEAN, FIXED_TIME, GRID = -1, -2, -3
+
+# Interest or a standard deviation over an option's life, below which early exercise adds nothing.
+_NEGLIGIBLE = 1e-10
+# A scheme is smooth in its inputs, so a one-sided difference can be this short.
+_BUMP = 1e-6
+
+
+def as_puts(options: Vanillas) -> Puts:
+    is_call = options.signs > 0
+    moneyness = np.maximum(options.strikes / options.spots, 1e-40)
+    return Puts(
+        spots=np.where(is_call, moneyness, 1 / moneyness),
+        rates=np.where(is_call, options.yields, options.rates),
+        yields=np.where(is_call, options.rates, options.yields),
+        volatilities=options.volatilities,
+        expiries=options.expiries,
+    )
+
+
+def routes(options: Vanillas) -> IntArray:
+    """Return how to price each option."""
+    puts = as_puts(options)
+    with np.errstate(all="ignore"):
+        stiffness = puts.settling_speeds() * np.sqrt(puts.expiries)
+        drift = np.abs(puts.drifts()) * np.sqrt(puts.expiries)
+    route = np.searchsorted([scheme.stiffness for scheme in SCHEMES[:-1]], stiffness)
+    route[puts.rates < 0] = GRID
+    is_still = puts.volatilities * np.sqrt(puts.expiries) < _NEGLIGIBLE
+    route[is_still | (drift > SCHEMES[-1].stiffness)] = FIXED_TIME
+    gain = np.maximum(puts.rates, puts.rates - puts.yields) * puts.expiries
+    route[(gain < _NEGLIGIBLE) & ~is_still] = EUROPEAN
+    route[options.has_curve] = GRID
+    waits = (options.signs > 0) & (options.yields <= 0) & (options.lowest_forwards >= 0)
+    route[waits & options.has_curve] = EUROPEAN
+    route[~options.is_american] = EUROPEAN
+    route[options.has_dividends & (options.is_american | (options.escrows == 0))] = GRID
+    route[(route == GRID) & (options.expiries < 2 * SAME_TIME)] = FIXED_TIME
+    return route
+
+
+def measures(options: Vanillas, route: IntArray, greeks: bool) -> FloatArray:
+    """Price each option by its route. One that needs a grid gets only its European measures."""
+    found = european(options, greeks)
+    rows = np.flatnonzero(route == FIXED_TIME)
+    if len(rows):
+        found[:, rows] = at_best_fixed_time(options.take(rows), greeks)
+    for index, scheme in enumerate(SCHEMES):
+        rows = np.flatnonzero(route == index)
+        if len(rows):
+            found[:, rows] = _with_premium(options.take(rows), found[:, rows], scheme)
+    return found
+
+
+def _with_premium(options: Vanillas, found: FloatArray, scheme: Scheme) -> FloatArray:
+    puts, is_call = as_puts(options), options.signs > 0
+    premium = premiums(puts, scheme)
+    unit = np.where(is_call, options.spots, options.strikes)
+    found[PRICE] += unit * np.maximum(premium.values, 0.0)
+    greeks = len(found) > 1
+    if greeks:
+        found[DELTA] += np.where(is_call, premium.values - puts.spots * premium.deltas, premium.deltas)
+        found[GAMMA] += premium.gammas * np.where(is_call, puts.spots**2, puts.spots) / options.spots
+        found[THETA] = time_decay(options, *found[:VEGA])
+        step = _BUMP * puts.volatilities
+        livelier = puts._replace(volatilities=puts.volatilities + step)
+        found[VEGA] += unit * (premiums(livelier, scheme).values - premium.values) / step
+        step = _rate_bumps(puts, is_call)
+        dearer = puts._replace(rates=puts.rates + step * ~is_call, yields=puts.yields + step * is_call)
+        found[RHO] += unit * (premiums(dearer, scheme).values - premium.values) / step
+    now = exercised(options, greeks)
+    return np.where((puts.spots <= premium.boundaries) | (found[PRICE] < now[PRICE]), now, found)
+
+
+def _rate_bumps(puts: Puts, is_call: BoolArray) -> FloatArray:
+    """Bump towards a higher r − q in the put, which keeps its boundary single."""
+    scale = np.minimum(puts.volatilities / np.sqrt(puts.expiries), 1 / puts.expiries)
+    return np.where(is_call, -_BUMP, _BUMP) * np.clip(scale, 1e-3, 1.0)
