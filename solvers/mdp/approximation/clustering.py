@@ -1,0 +1,203 @@
+"""The ways to group states by their attributes."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Discriminator, Field, Tag
+from threadpoolctl import threadpool_limits
+
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.errors import InputError, located, quote
+from solvers.core.labels import Label, encode
+from solvers.core.spec import Spec
+from solvers.core.tables import Table, TableField, loaded
+from solvers.mdp.approximation.partition import Partition, within_unit_cube
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.lookup import read_states
+
+MOST_SUPPORT_VECTOR_POINTS = 12_000
+MOST_MEANS = 5_000
+# Up to this many distinct attribute rows, the default is support vector clustering.
+_FEW_POINTS = 500
+# The default kernel width, in median distances from a point to the next.
+_DEFAULT_WIDTH = 0.2
+# Past this many widths, the support vector machine's squared distances lose all their digits.
+_WIDEST_SPREAD = 1e7
+_POINTS_PER_MEAN, _FEWEST_FITTED_POINTS = 20, 20_000
+_MOST_LLOYD_STEPS = 50
+
+
+class SupportVectorClustering(Spec):
+    """Finds clusters of any shape, and their number, with the kernel exp(−gamma·‖x − y‖²)."""
+
+    type: Literal["support_vector"] = "support_vector"
+    gamma: float | None = Field(
+        default=None,
+        gt=0,
+        description="The kernel's q, per squared unit of the attributes: a larger one gives more clusters. "
+        "By default it follows from the distances between neighbouring states.",
+    )
+    outlier_cost: float = Field(
+        default=1.0,
+        gt=0,
+        description="C: at most 1/C points are left outside the sphere, and join the nearest cluster. "
+        "From 1 up, there are none.",
+    )
+
+    def keys(self, model: FiniteMdp, seed: int) -> IntArray:
+        points, rows = distinct_rows(attributes_of(model))
+        if len(points) > MOST_SUPPORT_VECTOR_POINTS:
+            raise InputError(
+                f"Support vector clustering takes up to {MOST_SUPPORT_VECTOR_POINTS:,} distinct attribute "
+                f"rows, and this model has {len(points):,}. Use k-means: the type `kmeans`.",
+                "/method/clustering/type",
+            )
+        if len(points) == 1:
+            return rows
+        from solvers.mdp.approximation.support_vectors import support_vector_clusters
+
+        scaled = in_widths(points, points, self.gamma, _DEFAULT_WIDTH)
+        if self.gamma and not np.abs(scaled).max() <= _WIDEST_SPREAD:
+            raise InputError(
+                f"The attributes span over {_WIDEST_SPREAD:g} kernel widths. Lower this, or use `kmeans`.",
+                "/method/clustering/gamma",
+            )
+        scaled *= min(1.0, _WIDEST_SPREAD / max(np.abs(scaled).max(), 1.0))
+        return support_vector_clusters(scaled, self.outlier_cost)[rows]
+
+
+class KMeansClustering(Spec):
+    """Finds a given number of round clusters, at any size of model."""
+
+    type: Literal["kmeans"] = "kmeans"
+    clusters: int | None = Field(
+        default=None,
+        ge=1,
+        le=MOST_MEANS,
+        description="How many, besides the terminal states. By default, √states.",
+    )
+
+    def keys(self, model: FiniteMdp, seed: int) -> IntArray:
+        count = self.clusters or min(math.isqrt(model.state_count), MOST_MEANS)
+        is_live = ~model.is_terminal
+        points, rows = distinct_rows(attributes_of(model)[is_live])
+        keys = np.zeros(model.state_count, dtype=np.int64)
+        keys[is_live] = (
+            rows if len(points) <= count else _nearest_means(points, np.bincount(rows), count, seed)[rows]
+        )
+        return keys
+
+
+def _form(clusters: Any) -> str:
+    """Tell the three forms apart, so that only one of them reports faults."""
+    if isinstance(clusters, dict):
+        is_table = isinstance(clusters.get("dataset"), str) or not all(map(np.isscalar, clusters.values()))
+        return "table" if is_table else "by_label"
+    return (
+        "in_order"
+        if isinstance(clusters, list) and not isinstance(next(iter(clusters), 0), dict)
+        else "table"
+    )
+
+
+class GivenClustering(Spec):
+    """Takes your own partition."""
+
+    type: Literal["given"] = "given"
+    clusters: Annotated[
+        Annotated[list[Label], Tag("in_order")]
+        | Annotated[dict[str, Label], Tag("by_label")]
+        | Annotated[TableField, Tag("table")],
+        Discriminator(_form),
+    ] = Field(
+        description="The name of each state's cluster: a list in the order of `states`, an object by label, "
+        "or a table with `state` and `cluster`. A state that is left out stands alone."
+    )
+
+    def keys(self, model: FiniteMdp, seed: int) -> IntArray:
+        given = self.clusters
+        with located("/method/clustering/clusters"):
+            if isinstance(given, list):
+                if len(given) != model.state_count:
+                    raise InputError(
+                        f"Should name {model.state_count} clusters, one a state, not {len(given)}."
+                    )
+                return encode(given).codes
+            if isinstance(given, dict):
+                given = Table({"state": list(given), "cluster": list(given.values())})
+            table, keys = loaded(given), -1 - np.arange(model.state_count)
+            states = read_states(model, table)
+            for state in np.flatnonzero(np.bincount(states[states >= 0]) > 1)[:1]:
+                raise InputError(f"The state {quote(model.states[state])} is in two rows. Keep one of them.")
+            keys[states[states >= 0]] = table.labels("cluster").codes[states >= 0]
+        return keys
+
+
+Clustering = Annotated[
+    SupportVectorClustering | KMeansClustering | GivenClustering, Field(discriminator="type")
+]
+
+
+def cluster(model: FiniteMdp, clustering: Clustering | None, seed: int) -> Partition:
+    """Group the states. Each terminal state stands alone."""
+    if clustering is not None:
+        keys = clustering.keys(model, seed)
+    elif model.attributes is None:
+        # States that differ in their best reward surely differ, and refinement finds the other differences.
+        best = np.zeros(model.state_count)
+        best[~model.is_terminal] = np.maximum.reduceat(
+            model.rewards, model.first_pair[:-1][~model.is_terminal]
+        )
+        edges = np.quantile(best / 2, np.linspace(0, 1, math.isqrt(model.state_count) + 1))
+        keys = np.searchsorted(edges, best / 2)
+    else:
+        is_small = (
+            model.state_count <= 10 * _FEW_POINTS and len(distinct_rows(model.attributes)[0]) <= _FEW_POINTS
+        )
+        keys = (SupportVectorClustering() if is_small else KMeansClustering()).keys(model, seed)
+    return Partition.of(keys).isolating(model.is_terminal)
+
+
+def attributes_of(model: FiniteMdp) -> FloatArray:
+    if model.attributes is None or not model.attributes.size:
+        raise InputError(
+            "This method compares states by their attributes, and the model has none. Add `attributes` to a "
+            "`table` model, or use `aggregation` with a `given` clustering or the default one.",
+            "/model/attributes",
+        )
+    return model.attributes
+
+
+def distinct_rows(points: FloatArray) -> tuple[FloatArray, IntArray]:
+    """Return the distinct points, and the position of each point among them."""
+    order = np.lexsort(points.T)
+    is_new = np.ones(len(points), dtype=bool)
+    is_new[1:] = (points[order[1:]] != points[order[:-1]]).any(axis=1)
+    rows = np.empty(len(points), dtype=np.int64)
+    rows[order] = np.cumsum(is_new) - 1
+    return points[order[is_new]], rows
+
+
+def in_widths(points: FloatArray, centers: FloatArray, gamma: float | None, spacings: float) -> FloatArray:
+    """Centre points, and measure them in kernel widths: by default, so many spacings of the centres."""
+    from scipy.spatial import KDTree
+
+    middle = points.min(axis=0) / 2 + points.max(axis=0) / 2
+    with np.errstate(over="ignore"):
+        if gamma is not None:
+            return np.asarray((points - middle) * math.sqrt(gamma))
+    points, centers = np.split(within_unit_cube(np.vstack([points, centers]) - middle), [len(points)])
+    spacing = np.median(KDTree(centers).query(centers, k=2)[0][:, 1]) if len(centers) > 1 else 1.0
+    return np.asarray(points / (spacings * max(float(spacing), 1e-100)))
+
+
+def _nearest_means(points: FloatArray, weights: IntArray, count: int, seed: int) -> IntArray:
+    from sklearn.cluster import KMeans
+
+    points, random = within_unit_cube(points), np.random.default_rng(seed)
+    fitted = random.permutation(len(points))[: max(_POINTS_PER_MEAN * count, _FEWEST_FITTED_POINTS)]
+    means = KMeans(count, max_iter=_MOST_LLOYD_STEPS, random_state=random.integers(2**31))
+    # The number of threads would change the rounding of the means, and so the clusters.
+    with threadpool_limits(1, user_api="openmp"):
+        return np.asarray(means.fit(points[fitted], sample_weight=weights[fitted]).predict(points))

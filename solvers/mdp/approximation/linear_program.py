@@ -1,0 +1,176 @@
+"""The approximate linear program: the exact one, over values of the form Φr.
+
+With every constraint, Φr stays on the optimistic side of the optimum. Few constraints bind, so the program
+starts from those of a few states, and gains those of the states that a full backup finds violated.
+"""
+
+from dataclasses import replace
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core import progress
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.errors import InputError
+from solvers.core.limits import check_size
+from solvers.core.spec import Spec
+from solvers.mdp.approximation.clustering import Clustering, attributes_of, distinct_rows, in_widths
+from solvers.mdp.approximation.partition import within_unit_cube
+from solvers.mdp.approximation.reduction import with_model
+from solvers.mdp.criteria import Total
+from solvers.mdp.exact.loops import Untangled
+from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.exact.total import safe_pairs
+from solvers.mdp.problem import Problem
+from solvers.regression.bases import PolynomialBasis
+from solvers.regression.polynomials import term_count
+from solvers.regression.scaling import Scaling
+from solvers.regression.similarity import Similarity
+
+MOST_FUNCTIONS = 1_000
+MOST_BASIS_ENTRIES = 50_000_000
+# The default kernel width, in median distances from a representative to the next.
+_DEFAULT_WIDTH = 1.5
+_FARTHEST_WIDTHS = 1e100
+# Directions that are weaker than this, beside the strongest, are mostly rounding.
+_LEAST_SINGULAR_VALUE = 1e-10
+_RELATIVE_VIOLATION = 1e-9
+_STATES_PER_FUNCTION = 4
+
+
+class PolynomialValueBasis(Spec):
+    """All polynomials in the attributes, up to a total degree."""
+
+    type: Literal["polynomial"] = "polynomial"
+    degree: int = Field(default=2, ge=0, le=20, description="The highest total degree.")
+
+    def functions(self, points: FloatArray, representatives: IntArray) -> FloatArray:
+        _check_basis(len(points), term_count(points.shape[1], self.degree), "/method/basis/degree")
+        points = within_unit_cube(points)
+        return PolynomialBasis(scaling=Scaling.of(points), degree=self.degree).design(points)
+
+
+class KernelValueBasis(Spec):
+    """A constant, and exp(−gamma·‖x − representative‖²) for each cluster."""
+
+    type: Literal["kernel"] = "kernel"
+    gamma: float | None = Field(
+        default=None,
+        gt=0,
+        description="Per squared unit of the attributes. By default it follows from the distances between "
+        "neighbouring representatives.",
+    )
+
+    def functions(self, points: FloatArray, representatives: IntArray) -> FloatArray:
+        centers, rows = distinct_rows(points[representatives])
+        _check_basis(len(points), 1 + len(centers), "/method/clustering")
+        scaled = in_widths(points, centers, self.gamma, _DEFAULT_WIDTH).clip(
+            -_FARTHEST_WIDTHS, _FARTHEST_WIDTHS
+        )
+        scaled_centers = scaled[representatives[np.unique(rows, return_index=True)[1]]]
+        return np.column_stack([np.ones(len(points)), Similarity(width=1.0)(scaled, scaled_centers)])
+
+
+class ApproximateLp(Spec):
+    """Finds the best values that are a weighted sum of a few functions of the attributes."""
+
+    type: Literal["approximate_lp"] = "approximate_lp"
+    basis: Annotated[PolynomialValueBasis | KernelValueBasis, Field(discriminator="type")] = Field(
+        default=KernelValueBasis(), description="The functions."
+    )
+    clustering: Clustering | None = Field(
+        default=None,
+        description="How to find representatives, for a kernel basis or a reduced program. By default, a way "
+        "that suits the model's size.",
+    )
+    reduced: bool = Field(
+        default=False,
+        description="Keep only the constraints of representatives, unless that leaves the program unbounded.",
+    )
+
+    @property
+    def needs_clusters(self) -> bool:
+        return self.reduced or self.clustering is not None or isinstance(self.basis, KernelValueBasis)
+
+
+def _check_basis(state_count: int, function_count: int, pointer: str) -> None:
+    check_size("transitions", state_count * function_count, pointer)
+    if function_count > MOST_FUNCTIONS or state_count * function_count > MOST_BASIS_ENTRIES:
+        most = min(MOST_FUNCTIONS, MOST_BASIS_ENTRIES // state_count)
+        raise InputError(
+            f"This basis has {function_count:,} functions, and a model of this size can take {most:,}. "
+            "Use a lower degree or fewer clusters, or `aggregation`.",
+            pointer,
+        )
+
+
+def solve_approximate_lp(
+    problem: Problem, method: ApproximateLp, representatives: IntArray
+) -> tuple[Optimum, int]:
+    """Return the values with their proof, and the number of independent functions."""
+    model = problem.model
+    basis = _orthonormal(method.basis.functions(attributes_of(model), representatives))
+    finite, is_finite = _finite_part(problem)
+    is_constrained = np.zeros(model.state_count, dtype=bool)
+    is_constrained[representatives] = True
+    batch = _STATES_PER_FUNCTION * basis.shape[1]
+    if not method.reduced and is_constrained.sum() > batch:
+        is_constrained = _with_more(np.zeros_like(is_constrained), batch)
+    residuals: list[float] = []
+    while True:
+        with progress.portion(1 - 0.7 ** len(residuals), 1 - 0.7 ** (len(residuals) + 1)):
+            values, is_constrained = _bounded_values(
+                finite, is_finite / len(is_finite), basis, is_constrained
+            )
+        excess = np.atleast_2d(finite.backup(values)[0] - values).max(axis=0) * ~finite.model.is_terminal
+        residuals.append(max(float(excess.max()), 0.0))
+        violated = np.flatnonzero(~is_constrained & (excess > _RELATIVE_VIOLATION * np.abs(values).max()))
+        if method.reduced or not len(violated):
+            break
+        # The worst violations crowd together, so take some of every degree.
+        violated = violated[np.argsort(-excess[violated], kind="stable")]
+        is_constrained[violated[:: -(-len(violated) // max(batch, is_constrained.sum() // 4))]] = True
+    found, _ = problem.certify(np.where(is_finite, np.where(model.is_terminal, 0.0, values), np.nan))
+    return replace(found, iterations=len(residuals) + 1, method=method.type, history=residuals), basis.shape[
+        1
+    ]
+
+
+def _orthonormal(functions: FloatArray) -> FloatArray:
+    """Return a basis of the same span whose columns are orthogonal, with a mean square of 1."""
+    directions, strengths, _ = np.linalg.svd(
+        functions / np.abs(functions).max(axis=0).clip(min=1), full_matrices=False
+    )
+    return np.asarray(
+        directions[:, strengths > _LEAST_SINGULAR_VALUE * strengths[0]] * np.sqrt(len(functions))
+    )
+
+
+def _finite_part(problem: Problem) -> tuple[Problem, BoolArray]:
+    """Under `total`, a state that would pay for ever leaves the program, with the pairs that risk it."""
+    model = problem.model
+    if not isinstance(problem.criterion, Total):
+        return problem, np.ones(model.state_count, dtype=bool)
+    is_finite = Untangled(problem.staging.model).is_finite[: model.state_count]
+    kept = np.flatnonzero(safe_pairs(model, np.where(is_finite, 0.0, np.nan)))
+    return with_model(problem, model.with_pairs(kept), kept), is_finite
+
+
+def _bounded_values(
+    problem: Problem, weights: FloatArray, basis: FloatArray, is_constrained: BoolArray
+) -> tuple[FloatArray, BoolArray]:
+    """Too few constraints can leave the program unbounded: double them until it is not."""
+    while not is_constrained.all():
+        try:
+            return problem.program_values(weights, basis, np.flatnonzero(is_constrained)), is_constrained
+        except InputError:
+            is_constrained = _with_more(is_constrained, int(is_constrained.sum()))
+    return problem.program_values(weights, basis), is_constrained
+
+
+def _with_more(is_chosen: BoolArray, count: int) -> BoolArray:
+    """Also choose this many of the other states, evenly spread."""
+    others, is_chosen = np.flatnonzero(~is_chosen), is_chosen.copy()
+    is_chosen[others[np.linspace(0, len(others) - 1, min(count, len(others))).astype(int)]] = True
+    return is_chosen

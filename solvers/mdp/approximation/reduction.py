@@ -1,0 +1,106 @@
+"""The reduced problem: each cluster acts as its representative does, and moves to clusters.
+
+P̄(j | i, a) sums the representative's row over the cluster j, so each row still sums to 1.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.mdp.approximation.partition import Partition
+from solvers.mdp.criteria import FiniteHorizon, Total
+from solvers.mdp.exact.graphs import Arrivals, end_components, ending_policy, risks
+from solvers.mdp.models.finite import FiniteMdp, members
+from solvers.mdp.problem import Problem
+
+
+class Reducer:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    @cached_property
+    def stands_alone(self) -> BoolArray:
+        """The terminal states and, under `total`, those that cannot reach one."""
+        model = self._problem.model
+        if isinstance(self._problem.criterion, Total):
+            return model.is_terminal | ~ending_policy(model)[0]
+        return model.is_terminal
+
+    def reduce(self, partition: Partition) -> tuple[Problem, IntArray]:
+        """Return a problem whose first states are the clusters, and the representatives."""
+        representatives = partition.representatives(self._problem.model.attributes)
+        reduced = self._through(partition, representatives)
+        if not isinstance(self._problem.criterion, Total):
+            return reduced, representatives
+        is_stuck = ~ending_policy(reduced.model)[0][: partition.count] & ~self.stands_alone[representatives]
+        if is_stuck.any():
+            # A member nearest to an end can step to a cluster that is nearer still, or is not stuck.
+            representatives = np.where(is_stuck, partition.least(self._steps_to_end), representatives)
+            reduced = self._through(partition, representatives)
+        return _without_gaining_loops(reduced), representatives
+
+    @cached_property
+    def _steps_to_end(self) -> IntArray:
+        model = self._problem.model
+        is_safe = ~risks(model, self.stands_alone & ~model.is_terminal)
+        return Arrivals.of(model).search(np.flatnonzero(model.is_terminal), is_safe)[1]
+
+    def _through(self, partition: Partition, representatives: IntArray) -> Problem:
+        problem, count = self._problem, partition.count
+        model, criterion, scenarios = problem.model, problem.criterion, problem.scenarios
+        # A move within a cluster must redraw the scenario, so it goes to a twin of the cluster, and back.
+        has_twins = scenarios is not None and scenarios.redraw == "on_move"
+        states = np.tile(representatives, 1 + has_twins)
+        first_pair, pairs = members(model.first_pair, states)
+        rows = model.with_pairs(pairs, first_pair)
+        successors = partition.clusters[rows.successors]
+        if has_twins:
+            owners = rows.pair_states[rows.outcome_pairs]
+            stays = rows.successors == states[owners]
+            successors += count * ((successors == owners % count) & (stays == (owners >= count)))
+        final_values: FloatArray | None = None
+        if isinstance(criterion, FiniteHorizon):
+            final_values = criterion.final_values(model)[states]
+            criterion = criterion.replace(terminal_values=None)
+        rows = replace(
+            rows,
+            states=model.states[states],
+            successors=successors,
+            is_sorted=False,
+            attribute_source=None,
+            horizon_values=final_values,
+        )
+        # Nature keeps each outcome apart: a budget spent on sums of deviations would be a larger one.
+        if problem.uncertainty is None:
+            matrix = rows.matrix() @ sparse.eye_array(len(states), format="csr")
+            summed = {
+                "first_outcome": matrix.indptr,
+                "successors": matrix.indices,
+                "probabilities": matrix.data,
+            }
+            rows = replace(rows, **summed, outcome_rewards=None, deviations=None)
+        return replace(with_model(problem, rows, pairs), criterion=criterion)
+
+
+def with_model(problem: Problem, model: FiniteMdp, pairs: IntArray) -> Problem:
+    """Pose a problem on another model, whose pairs stand for these of its own."""
+    scenarios = problem.scenarios and replace(problem.scenarios, rewards=problem.scenarios.rewards[:, pairs])
+    return replace(problem, model=model, scenarios=scenarios)
+
+
+def _without_gaining_loops(problem: Problem) -> Problem:
+    """A rewarded step within a cluster could repeat for ever. Keep only the ways out of such loops."""
+    model = problem.model
+    is_rewarded = (model.rewards if problem.scenarios is None else problem.scenarios.rewards.max(axis=0)) > 0
+    if not is_rewarded.any():
+        return problem
+    can_end, ways_out = ending_policy(model)
+    loops, stays = end_components(model, can_end[model.pair_states])
+    pair_loops = loops[model.pair_states]
+    is_dropped = stays & np.isin(pair_loops, pair_loops[stays & is_rewarded])
+    is_dropped[ways_out[ways_out >= 0]] = False
+    kept = np.flatnonzero(~is_dropped)
+    return with_model(problem, model.with_pairs(kept), kept)

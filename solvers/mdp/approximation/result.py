@@ -1,0 +1,66 @@
+"""The answer of an approximate method."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import BoolArray, FloatTable, Ints, Labels
+from solvers.mdp.approximation.partition import Partition
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.solution import Solution
+
+
+class Approximation(Solution):
+    """Approximate values and their greedy policy, with a bound on the values' error from a full backup."""
+
+    cluster_count: int = Field(description="The number of clusters. A method that uses none has one a state.")
+    clusters: Ints = Field(description="Each state's cluster, numbered from 0.")
+    representatives: Labels = Field(
+        description="For each cluster, the label of the state that stands for it."
+    )
+    reduction_rate: float = Field(description="1 − clusters / states.")
+    refinement: list[int] | None = Field(
+        default=None, description="Under `aggregation`, the number of clusters in each round, before merging."
+    )
+    basis_size: int | None = Field(
+        default=None, description="Under `approximate_lp`, the number of independent functions."
+    )
+    repaired: bool = Field(description="Whether the clusters were carried over from the parent job.")
+    accuracy: float | None = Field(
+        default=None, description="With `compare`: the share of states whose action is optimal."
+    )
+    reach: float | None = Field(
+        default=None, description="With `compare`: the share of states from which the policy surely ends."
+    )
+    loss: float | None = Field(
+        default=None,
+        description="With `compare`: the most that the policy loses against the optimum, in reward or cost "
+        "(under `average`, per step). Null if that is infinite.",
+    )
+    optimal_values: FloatTable | None = Field(
+        default=None, description="With `compare`: the exact values, laid out like `values`."
+    )
+    time_ratio: float | None = Field(
+        default=None, description="With `compare`: the seconds of this method over those of the exact solver."
+    )
+    time_ratio_without_clustering: float | None = Field(
+        default=None, description="With `compare`: the same, leaving out the time to find the first clusters."
+    )
+    action_counts: Ints = Field(exclude=True, description="How many actions each state has.")
+    clustering_key: str = Field(
+        exclude=True, description="A digest of how the first clusters were asked for."
+    )
+
+    def columns(self) -> dict[str, Any]:
+        return super().columns() | {"cluster": self.clusters, "optimal_value": self.optimal_values}
+
+    def changes_in(self, model: FiniteMdp) -> BoolArray:
+        """Mark the model's states that are new, or have gained or lost an action."""
+        positions = self.state_index.find(model.states)
+        return np.asarray((positions < 0) | (self.action_counts[positions] != np.diff(model.first_pair)))
+
+    def partition_for(self, model: FiniteMdp) -> Partition:
+        """Carry these clusters over to a changed model, in which what changed stands alone."""
+        carried = Partition.of(self.clusters[self.state_index.find(model.states)])
+        return carried.isolating(self.changes_in(model))

@@ -1,0 +1,186 @@
+"""The task `approximate`."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any, Self, TypeVar
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from solvers.core import progress
+from solvers.core.arrays import FloatArray, to_json
+from solvers.core.errors import InputError
+from solvers.core.limits import check_size
+from solvers.core.spec import Seed
+from solvers.core.task import Task
+from solvers.mdp.approximation.aggregation import Aggregation, Reduced, aggregate
+from solvers.mdp.approximation.clustering import cluster
+from solvers.mdp.approximation.linear_program import ApproximateLp, solve_approximate_lp
+from solvers.mdp.approximation.partition import Partition
+from solvers.mdp.approximation.result import Approximation
+from solvers.mdp.criteria import Average, FiniteHorizon
+from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.grading import grade
+from solvers.mdp.learning.adp import ForwardAdp, forward_adp
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.specs import transition_count
+from solvers.mdp.problem import Problem, ProblemRequest
+from solvers.mdp.results import in_user_sign
+from solvers.mdp.robust.comparison import Robustness
+
+_QUICK_TRANSITIONS = 10_000
+# A shorter run is timed a second time, since loading kernels and libraries may have been most of it.
+_LONG_SECONDS = 3.0
+
+Method = Annotated[Aggregation | ApproximateLp | ForwardAdp, Field(discriminator="type")]
+Output = TypeVar("Output")
+
+
+class MdpApproximateRequest(ProblemRequest):
+    method: Method = Field(
+        default=Aggregation(), description="How to approximate. Every method proves its error bound."
+    )
+    compare: bool = Field(
+        default=False, description="Also solve exactly, and report accuracy, reach, loss and the time ratios."
+    )
+    seed: Seed
+
+    @model_validator(mode="after")
+    def _check_method(self) -> Self:
+        method, criterion = self.method, self.criterion
+        if isinstance(method, ApproximateLp) and isinstance(criterion, FiniteHorizon | Average):
+            raise InputError(
+                f"The approximate LP does not fit the criterion {criterion.type}. Use `aggregation`.",
+                "/method/type",
+            )
+        if (
+            isinstance(method, Aggregation)
+            and method.solver == "linear_program"
+            and isinstance(criterion, FiniteHorizon)
+        ):
+            raise InputError(
+                "A finite horizon has no linear program. Leave this field out.", "/method/solver"
+            )
+        return self
+
+    def is_quick(self) -> bool:
+        size = transition_count(self.model)
+        fits = (
+            self.method.is_quick(size) if isinstance(self.method, ForwardAdp) else size <= _QUICK_TRANSITIONS
+        )
+        return fits and super().is_quick()
+
+
+@Task
+def approximate(request: MdpApproximateRequest, parent: Approximation | None) -> Approximation:
+    """Solve a Markov decision process through clusters of states, an approximate LP or forward ADP.
+
+    The error bound is proven by a full backup. A derived job repairs its parent's clusters.
+    """
+    problem, key = request.problem(), _clustering_key(request)
+    model, method, carried = problem.model, request.method, None
+    if isinstance(request.criterion, FiniteHorizon):
+        check_size("result_values", (request.criterion.horizon + 1) * model.state_count, "/criterion/horizon")
+    if parent is not None and key == parent.clustering_key:
+        method, carried = _repair(method, model, parent)
+    start = parent.start_for(problem) if parent else None
+    solving_end = 0.7 if request.compare else 1.0
+    with progress.portion(0, 0.3):
+        clustering_seconds, partition = _timed(lambda: carried or _partition(request, model), request.compare)
+    with progress.portion(0.3, solving_end):
+        solving_seconds, (reduced, fields) = _timed(
+            lambda: _solve(replace(problem), method, partition, request, start), request.compare
+        )
+    if request.compare:
+        with progress.portion(solving_end, 1):
+            exact_seconds, _ = _timed(lambda: replace(problem).solve(request.tolerance), True)
+        fields |= _grades(problem, reduced.optimum, request.tolerance)
+        fields["time_ratio"] = (clustering_seconds + solving_seconds) / exact_seconds
+        fields["time_ratio_without_clustering"] = solving_seconds / exact_seconds
+    return Approximation.of(
+        problem,
+        reduced.optimum,
+        request.tolerance,
+        cluster_count=reduced.partition.count,
+        clusters=reduced.partition.clusters,
+        representatives=model.states[reduced.representatives],
+        reduction_rate=1 - reduced.partition.count / model.state_count,
+        repaired=carried is not None,
+        action_counts=np.diff(model.first_pair),
+        clustering_key=key,
+        **fields,
+    )
+
+
+def _clustering_key(request: MdpApproximateRequest) -> str:
+    asked = request.method.model_dump(include={"type", "clustering"})
+    return hashlib.sha256(to_json(asked)).hexdigest()
+
+
+def _repair(method: Method, model: FiniteMdp, parent: Approximation) -> tuple[Method, Partition | None]:
+    """Return the method to run, and the parent's clusters if they are a better start than new ones."""
+    is_changed = parent.changes_in(model)
+    is_event = is_changed.any() or len(parent.states) != model.state_count
+    if is_changed.mean() >= 0.5:
+        return method, None
+    if isinstance(method, Aggregation) and (method.refine or is_event):
+        # An event's effects spread far, and only refinement follows them.
+        return method.model_copy(update={"refine": True}), parent.partition_for(model)
+    if isinstance(method, ApproximateLp) and method.needs_clusters and is_event:
+        # A grid's attributes are measured from its exits: new exits call for new representatives.
+        has_same_ends = np.array_equal(
+            parent.states[parent.action_counts == 0], model.states[model.is_terminal]
+        )
+        return method, parent.partition_for(model) if has_same_ends else None
+    return method, None
+
+
+def _partition(request: MdpApproximateRequest, model: FiniteMdp) -> Partition:
+    method = request.method
+    if isinstance(method, Aggregation) or (isinstance(method, ApproximateLp) and method.needs_clusters):
+        return cluster(model, method.clustering, request.seed)
+    return Partition(np.arange(model.state_count), model.state_count)
+
+
+def _solve(
+    problem: Problem,
+    method: Method,
+    partition: Partition,
+    request: MdpApproximateRequest,
+    start: FloatArray | None,
+) -> tuple[Reduced, dict[str, Any]]:
+    """Return the answer, and the fields of the result that belong to this method."""
+    if isinstance(method, Aggregation):
+        reduced, counts = aggregate(problem, method, partition, request.tolerance, start)
+        return reduced, {"refinement": counts}
+    if isinstance(method, ApproximateLp):
+        representatives = partition.representatives(problem.model.attributes)
+        optimum, basis_size = solve_approximate_lp(problem, method, representatives)
+        return Reduced(optimum, partition, representatives), {"basis_size": basis_size}
+    optimum = forward_adp(problem, method, seed=request.seed, tolerance=request.tolerance, start=start)
+    return Reduced(optimum, partition, partition.clusters), {}
+
+
+def _grades(problem: Problem, found: Optimum, tolerance: float) -> dict[str, Any]:
+    with progress.portion(1, 1):
+        graded = grade(problem, found.pairs, tolerance=tolerance)
+        robustness = problem.uncertainty and Robustness.of(problem, found.pairs, graded.own, tolerance)
+    return {
+        "accuracy": graded.accuracy,
+        "reach": graded.reach,
+        "loss": graded.loss,
+        "optimal_values": in_user_sign(problem.model, problem.scenario_mean(graded.optimal_values)),
+        "robustness": robustness,
+    }
+
+
+def _timed(run: Callable[[], Output], is_reported: bool) -> tuple[float, Output]:
+    started = time.perf_counter()
+    output = run()
+    seconds = time.perf_counter() - started
+    if is_reported and seconds < _LONG_SECONDS:
+        with progress.portion(1, 1):
+            seconds = min(seconds, _timed(run, False)[0])
+    return seconds, output
