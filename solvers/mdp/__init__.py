@@ -10,6 +10,9 @@ from solvers.mdp.exact.methods import (
     PolicyIteration,
     ValueIteration,
 )
+from solvers.mdp.learning.adp import ForwardAdp
+from solvers.mdp.learning.results import Learned
+from solvers.mdp.learning.task import learn
 from solvers.mdp.models.arrays import ArraysModel
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.formula import FormulaModel
@@ -32,9 +35,11 @@ __all__ = [
     "FiniteHorizon",
     "FiniteMdp",
     "FormulaModel",
+    "ForwardAdp",
     "GridModel",
     "IntervalUncertainty",
     "L1Uncertainty",
+    "Learned",
     "LinearProgram",
     "MdpBounds",
     "ModifiedPolicyIteration",
@@ -46,5 +51,6 @@ __all__ = [
     "ValueIteration",
     "bounds",
     "evaluate",
+    "learn",
     "solve",
 ]

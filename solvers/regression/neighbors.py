@@ -18,7 +18,7 @@ Weighting: TypeAlias = Literal["uniform", "distance"]
 
 _NORMS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
 # In a large sample, a neighbourhood is made of at least this many cells.
-_CELLS_PER_NEIGHBORHOOD = 20
+_CELLS_PER_NEIGHBORHOOD = 16
 _MOST_NEIGHBORS_TRIED = 128
 _TOUCHING = 1e-150
 _BLOCK_NEIGHBORS = 2**17

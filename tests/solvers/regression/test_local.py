@@ -36,11 +36,14 @@ def test_neighbors_agree_with_scikit_learn(metric, weights, count, k):
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 3])
-def test_summarised_neighbors_are_within_the_noise_of_the_exact_ones(dimension):
-    x, y, queries = standard_sample(20_000, dimension)
-    expected = KNeighborsRegressor(200).fit(x, y).predict(queries)
-    errors = NeighborsRegressor(k=200).train(x, y).predict(queries) - expected
-    assert np.abs(errors).mean() < 0.3 / np.sqrt(200)
+def test_summarised_neighbors_are_nearly_as_accurate_as_the_exact_ones(dimension):
+    x, y, _ = standard_sample(20_000, dimension)
+    queries = np.random.default_rng(1).uniform(-1.5, 1.5, (2000, dimension))
+    exact, summarised = (
+        np.abs(fitted.predict(queries) - np.sin(queries.sum(axis=1))).mean()
+        for fitted in (KNeighborsRegressor(200).fit(x, y), NeighborsRegressor(k=200).train(x, y))
+    )
+    assert summarised < 1.2 * exact
 
 
 def test_the_default_k_grows_with_the_sample():

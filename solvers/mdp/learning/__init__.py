@@ -1,0 +1,1 @@
+"""Learning along sampled paths: Q-learning and forward approximate dynamic programming."""

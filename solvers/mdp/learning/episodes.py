@@ -1,0 +1,169 @@
+"""A model used as a simulator: where episodes begin, how long they last, and where an action leads."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.errors import InputError, quote
+from solvers.core.kernels import inline
+from solvers.core.labels import Label
+from solvers.mdp.criteria import Average, Criterion, Discounted, FiniteHorizon, discount_of
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.lookup import find_state
+
+# The uniform numbers that each step may use.
+FOR_START, FOR_ACTION, FOR_OUTCOME = range(3)
+DRAW_BLOCK = 2**14
+# Episodes from random states are short, so that every state keeps a fair share of the visits.
+_RANDOM_START_LENGTH = 10
+_SHORTEST_FIXED_START_LENGTH = 50
+# Under the total criterion the number of states stands in for the horizon, up to this.
+_LONGEST_GUESSED_HORIZON = 100
+_LARGEST_VALUE = 1e290
+
+Start = Annotated[
+    Label | None,
+    Field(description="The state in which each episode begins. By default, a random one."),
+]
+EpisodeLength = Annotated[
+    Annotated[int, Field(ge=1, le=10**12)] | None,
+    Field(
+        description="Steps after which an episode is cut and a new one begins. By default 10 from random "
+        "states, and more from `start`.",
+    ),
+]
+Steps = Annotated[
+    Annotated[int, Field(ge=1, le=10**12)] | None,
+    Field(description="Moves to simulate. By default it grows with the model and the horizon."),
+]
+
+
+class Simulator(NamedTuple):
+    """Estimates are kept by period. Only a finite horizon has more than one, and there time advances."""
+
+    first_pair: IntArray
+    first_outcome: IntArray
+    successors: IntArray
+    cumulative: FloatArray  # The running sum of all the probabilities, from 0.
+    starts: IntArray
+    start_periods: int
+    periods: int
+    tick: int  # What a step adds to the period: 1 or 0.
+    episode_length: int
+    discount: float
+
+    @classmethod
+    def of(
+        cls, model: FiniteMdp, criterion: Criterion, starts: IntArray | None, episode_length: int | None
+    ) -> "Simulator":
+        """Without `starts`, episodes begin in any state that acts, and in any period."""
+        periods, is_timed = period_count(criterion), isinstance(criterion, FiniteHorizon)
+        # Long enough to wander over the model, but not past what discounting leaves of the future.
+        reach = math.ceil(10 * min(model.state_count, _discounted_steps(criterion)))
+        from_start = periods if is_timed else max(_SHORTEST_FIXED_START_LENGTH, reach)
+        return cls(
+            first_pair=model.first_pair,
+            first_outcome=model.first_outcome,
+            successors=model.successors,
+            cumulative=np.concatenate([[0.0], model.probabilities.cumsum()]),
+            starts=np.flatnonzero(~model.is_terminal) if starts is None else starts,
+            start_periods=periods if starts is None else 1,
+            periods=periods,
+            tick=int(is_timed),
+            episode_length=episode_length or (_RANDOM_START_LENGTH if starts is None else from_start),
+            discount=float(discount_of(criterion)),
+        )
+
+
+def find_start(model: FiniteMdp, start: Label | None, pointer: str) -> IntArray | None:
+    """Return the one state that `start` names, if any."""
+    if model.is_terminal.all():
+        raise InputError("Every state is terminal, so there is nothing to learn.", "/model")
+    if start is None:
+        return None
+    state = find_state(model, start, pointer)
+    if model.is_terminal[state]:
+        raise InputError(f"The state {quote(start)} is terminal. Start from another.", pointer)
+    return np.array([state])
+
+
+def period_count(criterion: Criterion) -> int:
+    return criterion.horizon if isinstance(criterion, FiniteHorizon) else 1
+
+
+def effective_horizon(model: FiniteMdp, criterion: Criterion) -> float:
+    """Return about how many steps of reward make up a value."""
+    if isinstance(criterion, FiniteHorizon):
+        return min(criterion.horizon, _discounted_steps(criterion))
+    steps = _discounted_steps(criterion)
+    return steps if math.isfinite(steps) else min(model.state_count, _LONGEST_GUESSED_HORIZON)
+
+
+def _discounted_steps(criterion: Criterion) -> float:
+    discount = discount_of(criterion)
+    return round(1 / (1 - discount), 9) if discount < 1 else math.inf
+
+
+def neutral_value(model: FiniteMdp, criterion: Criterion) -> float:
+    """Return the number nearest 0 that the range of the rewards allows a value to be."""
+    if not isinstance(criterion, Discounted) or model.is_terminal.any():
+        return 0.0
+    return float(np.clip(0.0, model.rewards.min(), model.rewards.max())) / (1 - criterion.discount)
+
+
+def stages(steps: int, count: int) -> list[int]:
+    """Cut a run into lengths that grow, since estimates change most at first."""
+    ends = np.unique(np.ceil(steps * np.linspace(0, 1, count + 1) ** 2).astype(np.int64))
+    return [int(length) for length in np.diff(ends)]
+
+
+def refuse_average(criterion: Criterion) -> None:
+    if isinstance(criterion, Average):
+        raise InputError(
+            "Learning needs a discounted, finite_horizon or total criterion. For the long run, use a "
+            "discount near 1, or solve the model exactly.",
+            "/criterion/type",
+        )
+
+
+def refuse_overflow(steps: int, rewards: FloatArray, initial: FloatArray) -> None:
+    """An update adds at most one reward to the largest estimate, so this keeps them all finite."""
+    if not steps * float(np.abs(rewards).max()) + float(np.abs(initial).max()) < _LARGEST_VALUE:
+        raise InputError("The values would overflow. Rescale the rewards or costs to smaller numbers.")
+
+
+def uniform_draws(generator: np.random.Generator, steps: int) -> Iterator[FloatArray]:
+    """Yield `[step, use]` in blocks that stay in cache."""
+    for done in range(0, steps, DRAW_BLOCK):
+        yield generator.random((min(DRAW_BLOCK, steps - done), 3))
+
+
+@inline
+def begin(simulator: Simulator, draw: float) -> tuple[int, int]:
+    """Return the period and the state in which an episode begins."""
+    choice = int(draw * simulator.start_periods * len(simulator.starts))
+    period = min(choice // len(simulator.starts), simulator.start_periods - 1)
+    return period, simulator.starts[choice % len(simulator.starts)]
+
+
+@inline
+def sample_outcome(simulator: Simulator, pair: int, draw: float) -> int:
+    """Find by bisection the outcome whose share of the pair's probability holds the draw."""
+    low = int(simulator.first_outcome[pair])
+    count = simulator.first_outcome[pair + 1] - low
+    mark = simulator.cumulative[low] + draw * (simulator.cumulative[low + count] - simulator.cumulative[low])
+    while count > 1:
+        half = count // 2
+        low += half * (simulator.cumulative[low + half] <= mark)
+        count -= half
+    return low
+
+
+@inline
+def is_over(simulator: Simulator, period: int, state: int, age: int) -> bool:
+    is_terminal = simulator.first_pair[state] == simulator.first_pair[state + 1]
+    return bool(is_terminal or period == simulator.periods or age == simulator.episode_length)

@@ -1,0 +1,122 @@
+"""The walk of forward ADP. At each state it computes the backup u, and moves V a step α toward a target.
+
+The single pass aims at u, at once. The double pass walks first, and then goes back over its path with
+
+    G = u + γ (G′ − V(s′)),
+
+which is the realised return r + γG′ less the luck of the draw of s′: it has the same mean, and no noise
+once V is right. After an exploratory move G = u, since the return would value the exploring policy.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.kernels import inline, kernel
+from solvers.mdp.bellman import pair_value
+from solvers.mdp.learning.episodes import (
+    DRAW_BLOCK,
+    FOR_ACTION,
+    FOR_OUTCOME,
+    FOR_START,
+    Simulator,
+    begin,
+    is_over,
+    sample_outcome,
+)
+from solvers.mdp.learning.exploration import Rule, choose
+from solvers.mdp.learning.step_sizes import Decay, step_at
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.robust.nature import Nature
+from solvers.mdp.rows import Rows
+
+_MOVE = np.dtype(
+    [("period", np.int64), ("state", np.int64), ("backup", float), ("expected", float), ("is_greedy", bool)],
+    align=True,
+)
+
+
+class ValueTable(NamedTuple):
+    """Estimates by period and state, in rewards. A walk can be resumed from it."""
+
+    values: FloatArray  # A finite horizon adds the row of final values.
+    visits: IntArray
+    updates: IntArray  # Since the values were last replaced by a regressor's.
+    position: IntArray  # The period, the state, and the age of the episode: 0 before it begins.
+    path: np.ndarray  # The moves that await their update.
+    scratch: FloatArray
+
+    @classmethod
+    def starting_at(cls, values: FloatArray, model: FiniteMdp) -> "ValueTable":
+        return cls(
+            values=np.array(values, dtype=np.float64, order="C"),
+            visits=np.zeros(values.shape, dtype=np.int64),
+            updates=np.zeros(values.shape, dtype=np.int64),
+            position=np.zeros(3, dtype=np.int64),
+            path=np.empty(DRAW_BLOCK, dtype=_MOVE),
+            scratch=np.empty((2, np.diff(model.first_pair).max())),
+        )
+
+
+@kernel(reorder=False)
+def walk(
+    simulator: Simulator,
+    rows: Rows,
+    rewards: FloatArray,
+    nature: Nature | None,
+    rule: Rule,
+    decay: Decay,
+    is_double: bool,
+    draws: FloatArray,
+    table: ValueTable,
+) -> None:
+    """Take a step for each row of draws."""
+    period = table.position[0]
+    state = table.position[1]
+    age = table.position[2]
+    length = 0
+    for step in range(len(draws)):
+        if age == 0:
+            period, state = begin(simulator, draws[step, FOR_START])
+        first = simulator.first_pair[state]
+        scores = table.scratch[0, : simulator.first_pair[state + 1] - first]
+        following = table.values[period + simulator.tick]
+        backup = -np.inf
+        for action in range(len(scores)):
+            scores[action] = pair_value(rows, rewards, nature, first + action, following, simulator.discount)
+            backup = max(backup, scores[action])
+        table.visits[period, state] += 1
+        visits = table.visits[period, state]
+        action = choose(rule, scores, backup, visits, draws[step, FOR_ACTION], table.scratch[1])
+        successor = simulator.successors[sample_outcome(simulator, first + action, draws[step, FOR_OUTCOME])]
+
+        move = table.path[length]
+        move.period = period
+        move.state = state
+        move.backup = backup
+        move.expected = following[successor]
+        move.is_greedy = scores[action] == backup
+        length += 1
+
+        period += simulator.tick
+        state = successor
+        age = 0 if is_over(simulator, period, state, age + 1) else age + 1
+        if not is_double or age == 0 or step == len(draws) - 1:
+            _update_backward(table, length, decay, simulator.discount)
+            length = 0
+    table.position[0] = period
+    table.position[1] = state
+    table.position[2] = age
+
+
+@inline
+def _update_backward(table: ValueTable, length: int, decay: Decay, discount: float) -> None:
+    target = table.path[length - 1].expected
+    for index in range(length - 1, -1, -1):
+        move = table.path[index]
+        target = move.backup + discount * (target - move.expected) if move.is_greedy else move.backup
+        table.updates[move.period, move.state] += 1
+        size = step_at(decay, table.updates[move.period, move.state])
+        value = table.values[move.period, move.state]
+        table.values[move.period, move.state] = (1 - size) * value + size * target

@@ -1,0 +1,117 @@
+"""Tabular Q-learning: Q(s, a) ← (1 − α) Q(s, a) + α (r + γ max Q(s′, ·)), on sampled outcomes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.kernels import kernel
+from solvers.mdp.learning.episodes import (
+    FOR_ACTION,
+    FOR_OUTCOME,
+    FOR_START,
+    Simulator,
+    begin,
+    is_over,
+    sample_outcome,
+)
+from solvers.mdp.learning.exploration import Rule, choose
+from solvers.mdp.learning.step_sizes import Decay, step_at
+from solvers.mdp.models.finite import FiniteMdp
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class QTable(NamedTuple):
+    """All that a learner knows, by period, in rewards. A run can be resumed from it."""
+
+    q: FloatArray  # By pair.
+    updates: IntArray  # By pair.
+    values: FloatArray  # By state, the largest Q. A finite horizon adds the row of final values.
+    visits: IntArray  # By state.
+    was_reached: BoolArray  # By state alone.
+    position: IntArray  # The period, the state, and the age of the episode: 0 before it begins.
+    scratch: FloatArray
+
+    @classmethod
+    def starting_at(
+        cls, initial: float, model: FiniteMdp, periods: int, final_values: FloatArray | None
+    ) -> "QTable":
+        values = np.tile(np.where(model.is_terminal, 0.0, initial), (periods, 1))
+        return cls(
+            q=np.full((periods, model.pair_count), float(initial)),
+            updates=np.zeros((periods, model.pair_count), dtype=np.int64),
+            values=values if final_values is None else np.vstack([values, final_values]),
+            visits=np.zeros(values.shape, dtype=np.int64),
+            was_reached=np.zeros(model.state_count, dtype=bool),
+            position=np.zeros(3, dtype=np.int64),
+            scratch=np.empty(np.diff(model.first_pair).max()),
+        )
+
+    def greedy_pairs(self, model: FiniteMdp) -> IntArray:
+        """Return, by period and state, the first pair of largest Q, or -1."""
+        is_best = self.q == self.values[: len(self.q), model.pair_states]
+        candidates = np.where(is_best, np.arange(model.pair_count), model.pair_count)
+        pairs = np.full(self.visits.shape, -1, dtype=np.int32)
+        acts = ~model.is_terminal
+        pairs[:, acts] = np.minimum.reduceat(candidates, model.first_pair[:-1][acts], axis=1)
+        return pairs
+
+
+@kernel(reorder=False)
+def run(
+    simulator: Simulator,
+    rewards: FloatArray,
+    is_replay: bool,
+    rule: Rule,
+    decay: Decay,
+    draws: FloatArray,
+    table: QTable,
+) -> float:
+    """Take a step for each row of draws, and return the sum of the rewards, which are by outcome.
+
+    A replay spreads a pair's draws evenly, by multiples of the golden ratio: a log has its own luck
+    already, and needs none added.
+    """
+    period = table.position[0]
+    state = table.position[1]
+    age = table.position[2]
+    earned = 0.0
+    for step in range(len(draws)):
+        if age == 0:
+            period, state = begin(simulator, draws[step, FOR_START])
+            table.was_reached[state] = True
+        first = simulator.first_pair[state]
+        scores = table.q[period, first : simulator.first_pair[state + 1]]
+        best = table.values[period, state]
+        table.visits[period, state] += 1
+        action = choose(
+            rule, scores, best, table.visits[period, state], draws[step, FOR_ACTION], table.scratch
+        )
+
+        table.updates[period, first + action] += 1
+        count = table.updates[period, first + action]
+        draw = count * _GOLDEN - math.floor(count * _GOLDEN) if is_replay else draws[step, FOR_OUTCOME]
+        outcome = sample_outcome(simulator, first + action, draw)
+        successor = simulator.successors[outcome]
+        target = rewards[outcome] + simulator.discount * table.values[period + simulator.tick, successor]
+        earned += rewards[outcome]
+
+        size = step_at(decay, count)
+        was_best = scores[action] == best
+        scores[action] = (1 - size) * scores[action] + size * target
+        if was_best and scores[action] < best:
+            best = scores[0]
+            for other in range(1, len(scores)):
+                best = max(best, scores[other])
+        table.values[period, state] = max(best, scores[action])
+
+        period += simulator.tick
+        state = successor
+        table.was_reached[state] = True
+        age = 0 if is_over(simulator, period, state, age + 1) else age + 1
+    table.position[0] = period
+    table.position[1] = state
+    table.position[2] = age
+    return earned

@@ -1,0 +1,215 @@
+"""The `learn` task: Q-learning on a model used as a simulator, or on a log that is replayed."""
+
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from solvers.core import progress
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.errors import InputError, located
+from solvers.core.limits import check_size
+from solvers.core.spec import Request, Seed
+from solvers.core.tables import Table, TableField, loaded
+from solvers.core.task import Task
+from solvers.mdp.criteria import Criterion, FiniteHorizon, Total
+from solvers.mdp.exact.loops import Untangled
+from solvers.mdp.grading import grade
+from solvers.mdp.learning import episodes, q_learning
+from solvers.mdp.learning.ending import prefer_ending
+from solvers.mdp.learning.episodes import EpisodeLength, Simulator, Start, Steps
+from solvers.mdp.learning.experience import check_log, replay_model
+from solvers.mdp.learning.exploration import EpsilonGreedyExploration, Exploration
+from solvers.mdp.learning.q_learning import QTable
+from solvers.mdp.learning.results import MOST_UNTRIED, Learned, LearningCurve, UntriedPair
+from solvers.mdp.learning.step_sizes import SHORT_HORIZON, StepSize, decay_of
+from solvers.mdp.models.finite import EPSILON, FiniteMdp
+from solvers.mdp.models.outcomes import Outcomes
+from solvers.mdp.models.specs import Model, build_model, transition_count
+from solvers.mdp.problem import Problem
+from solvers.mdp.results import in_user_sign, objective_of
+
+_FEWEST_STEPS, _MOST_STEPS = 1_000_000, 60_000_000
+_STEPS_PER_PAIR = 20_000
+# A step costs about as much as scanning this many actions.
+_ACTIONS_PER_STEP = 50
+_CURVE_POINTS = 20
+# The curve's policies are evaluated up to this many transitions, over all periods.
+_MOST_GRADED_TRANSITIONS = 200_000
+_QUICK_STEPS = 30_000_000
+
+
+class LearnRequest(Request):
+    model: Model | None = Field(default=None, description="A model, of which only sampled outcomes are used.")
+    experience: TableField | None = Field(
+        default=None,
+        description="In place of a model, a log: a table with `state`, `action`, `reward` or `cost`, and "
+        "`next_state`.",
+    )
+    criterion: Criterion = Field(description="How rewards or costs add up. Any type but `average`.")
+    steps: Steps = None
+    start: Start = None
+    episode_length: EpisodeLength = None
+    initial_q: float | None = Field(
+        default=None,
+        description="What every action is first taken to be worth, in reward or cost. By default 0, or the "
+        "nearest value that the rewards allow.",
+    )
+    step_size: StepSize | None = Field(
+        default=None,
+        description="A schedule, or a constant. By default n^-0.7 at a pair's n-th update, slowed for "
+        "horizons beyond 10 steps.",
+    )
+    exploration: Exploration = Field(
+        default_factory=EpsilonGreedyExploration, description="How actions are chosen while learning."
+    )
+    seed: Seed
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.model is None) == (self.experience is None):
+            raise InputError("Give either a `model` to simulate or a log of `experience`, but not both.")
+        if isinstance(self.experience, Table):
+            with located("/experience"):
+                check_log(self.experience)
+        episodes.refuse_average(self.criterion)
+        check_size("steps", self.steps or 0, "/steps")
+        return self
+
+    def is_quick(self) -> bool:
+        if self.model is not None:
+            size = transition_count(self.model)
+        else:
+            size = len(self.experience) if isinstance(self.experience, Table) else np.inf
+        size *= episodes.period_count(self.criterion)
+        return size <= _MOST_GRADED_TRANSITIONS and (self.steps or _STEPS_PER_PAIR * size) <= _QUICK_STEPS
+
+
+@Task
+def learn(request: LearnRequest, parent: Learned | None) -> Learned:
+    """Learn a policy by Q-learning, from a model used as a simulator or from a log of experience.
+
+    Given a model, the answer also says what the learned policy is really worth, and bounds the error of
+    the learned values. A derived job learns afresh, so that two settings can be compared.
+    """
+    model, criterion, is_log = _simulated_model(request), request.criterion, request.model is None
+    periods = episodes.period_count(criterion)
+    check_size("result_values", periods * model.state_count * len(model.actions))
+    problem = Problem(model, criterion)
+    # Under `total` this also refuses, before any work, a model whose reward has no limit.
+    is_finite = Untangled(model).is_finite if isinstance(criterion, Total) else True
+    table, curve = _train(request, problem)
+    pairs = np.where(is_finite, _policy(problem, table), -1)
+    values = np.where(is_finite, _as_reported(table.values, criterion), np.nan)
+    q = np.full((periods, model.state_count, len(model.actions)), np.nan)
+    q[:, model.pair_states, model.pair_actions] = table.q
+    is_untried = _untried(model, table, is_log)
+    return Learned(
+        objective=objective_of(model),
+        states=model.states,
+        actions=model.actions,
+        q=in_user_sign(model, _as_reported(q, criterion)),
+        values=in_user_sign(model, values),
+        policy=model.action_labels(pairs),
+        steps=curve.steps[-1],
+        states_visited=curve.states_visited[-1],
+        untried_count=is_untried.sum(),
+        untried=[
+            UntriedPair(state=model.states.item(state), action=model.actions.item(action))
+            for state, action in np.argwhere(is_untried)[:MOST_UNTRIED]
+        ],
+        assumed_terminal=model.states[model.is_terminal & is_log],
+        learning_curve=curve,
+        **({} if is_log else _grades(problem, values, pairs)),
+    )
+
+
+def _simulated_model(request: LearnRequest) -> FiniteMdp:
+    if request.experience is None:
+        assert request.model is not None
+        return build_model(request.model)
+    with located("/experience"):
+        return replay_model(loaded(request.experience))
+
+
+def _train(request: LearnRequest, problem: Problem) -> tuple[QTable, LearningCurve]:
+    model, criterion = problem.model, problem.criterion
+    starts = episodes.find_start(model, request.start, "/start")
+    simulator = Simulator.of(model, criterion, starts, request.episode_length)
+    horizon = episodes.effective_horizon(model, criterion)
+    steps = request.steps or _usual_steps(model, simulator.periods, horizon)
+    check_size("steps", steps, "/steps")
+    initial = (
+        episodes.neutral_value(model, criterion)
+        if request.initial_q is None
+        else model.sign * request.initial_q
+    )
+    final = criterion.final_values(model) if isinstance(criterion, FiniteHorizon) else None
+    table = QTable.starting_at(initial, model, simulator.periods, final)
+    rewards = Outcomes.of(model).rewards
+    episodes.refuse_overflow(steps, rewards, table.values)
+    rule, decay = request.exploration.rule(rewards), decay_of(request.step_size, horizon)
+    is_log = request.model is None
+    is_graded = not is_log and simulator.periods * len(rewards) <= _MOST_GRADED_TRANSITIONS
+
+    def at_start(values: FloatArray) -> float:
+        return float(np.atleast_2d(values)[0, simulator.starts].mean())
+
+    generator = np.random.default_rng(request.seed)
+    points, worth_of, done = [], {}, 0
+    for length in episodes.stages(steps, _CURVE_POINTS):
+        earned = 0.0
+        for draws in episodes.uniform_draws(generator, length):
+            earned += q_learning.run(simulator, rewards, is_log, rule, decay, draws, table)
+            done += len(draws)
+            progress.report(done / steps, "learning")
+        worth = np.nan
+        if is_graded:
+            pairs = _policy(problem, table)
+            if (key := pairs.tobytes()) not in worth_of:
+                worth_of[key] = at_start(problem.evaluate(pairs).values)
+            worth = worth_of[key]
+        points.append((done, table.was_reached.sum(), earned / length, at_start(table.values), worth))
+    counts, amounts = np.split(np.array(points).T, [2])
+    mean_rewards, values, policy_values = in_user_sign(model, amounts)
+    return table, LearningCurve(
+        steps=counts[0].astype(np.int64),
+        states_visited=counts[1].astype(np.int64),
+        mean_reward=mean_rewards,
+        value=values,
+        policy_value=policy_values if is_graded else None,
+    )
+
+
+def _usual_steps(model: FiniteMdp, periods: int, horizon: float) -> int:
+    wanted = _STEPS_PER_PAIR * model.pair_count * periods * max(1.0, horizon / SHORT_HORIZON) ** 0.5
+    affordable = _MOST_STEPS / (1 + model.pair_count / model.state_count / _ACTIONS_PER_STEP)
+    return int(round(max(_FEWEST_STEPS, min(wanted, affordable)), -5))
+
+
+def _untried(model: FiniteMdp, table: QTable, is_log: bool) -> BoolArray:
+    """Return, by state and action, what the log lacks, or what the walk on a model never took."""
+    is_untried = np.zeros((model.state_count, len(model.actions)), dtype=bool)
+    is_untried[~model.is_terminal] = is_log
+    is_untried[model.pair_states, model.pair_actions] = False if is_log else ~table.updates.any(axis=0)
+    return is_untried
+
+
+def _policy(problem: Problem, table: QTable) -> IntArray:
+    pairs = _as_reported(table.greedy_pairs(problem.model), problem.criterion)
+    return prefer_ending(problem.model, table.q[0], pairs) if isinstance(problem.criterion, Total) else pairs
+
+
+def _as_reported(by_period: Any, criterion: Criterion) -> Any:
+    return by_period if isinstance(criterion, FiniteHorizon) else by_period[0]
+
+
+def _grades(problem: Problem, values: FloatArray, pairs: IntArray) -> dict[str, Any]:
+    graded = grade(problem, pairs)
+    distance = float(np.nanmax(np.abs(values - graded.optimal_values), initial=0))
+    return {
+        "policy_values": in_user_sign(problem.model, graded.values),
+        "error_bound": (distance + graded.optimum.error_bound) * (1 + 2 * EPSILON),
+        "loss": graded.loss,
+        "accuracy": graded.accuracy,
+    }
