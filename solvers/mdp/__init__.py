@@ -1,5 +1,10 @@
 """Finite Markov decision processes: exact, robust, reduced and learned."""
 
+from solvers.mdp.approximation.aggregation import Aggregation
+from solvers.mdp.approximation.clustering import GivenClustering, KMeansClustering, SupportVectorClustering
+from solvers.mdp.approximation.linear_program import ApproximateLp, KernelValueBasis, PolynomialValueBasis
+from solvers.mdp.approximation.result import Approximation
+from solvers.mdp.approximation.task import approximate
 from solvers.mdp.criteria import Average, Discounted, FiniteHorizon, Total
 from solvers.mdp.evaluation import Evaluation, evaluate
 from solvers.mdp.exact.methods import (
@@ -25,6 +30,9 @@ from solvers.mdp.solution import Solution
 from solvers.mdp.solving import solve
 
 __all__ = [
+    "Aggregation",
+    "ApproximateLp",
+    "Approximation",
     "ArraysModel",
     "Auto",
     "Average",
@@ -36,19 +44,25 @@ __all__ = [
     "FiniteMdp",
     "FormulaModel",
     "ForwardAdp",
+    "GivenClustering",
     "GridModel",
     "IntervalUncertainty",
+    "KMeansClustering",
+    "KernelValueBasis",
     "L1Uncertainty",
     "Learned",
     "LinearProgram",
     "MdpBounds",
     "ModifiedPolicyIteration",
     "PolicyIteration",
+    "PolynomialValueBasis",
     "Scenarios",
     "Solution",
+    "SupportVectorClustering",
     "TableModel",
     "Total",
     "ValueIteration",
+    "approximate",
     "bounds",
     "evaluate",
     "learn",
