@@ -5,3 +5,36 @@ from solvers.options.chains.result import ChainPrices
 from solvers.options.chains.task import chain
 from solvers.options.contracts import American, Average, Bermudan, Call, European, FormulaPayoff, Option, Put
 from solvers.options.markets import Binomial, BlackScholes, Dividend, Heston, Paths, ZeroCurve
+from solvers.options.pricing import AutoPricing, Lattice, OptionPrice, PriceRequest, price
+from solvers.options.simulation import Lsm, OptionBounds, OptionBoundsRequest, TsitsiklisVanRoy, bounds
+
+__all__ = [
+    "American",
+    "AutoPricing",
+    "Average",
+    "Bermudan",
+    "Binomial",
+    "BlackScholes",
+    "Call",
+    "ChainDefaults",
+    "ChainPrices",
+    "ChainRequest",
+    "Dividend",
+    "European",
+    "FormulaPayoff",
+    "Heston",
+    "Lattice",
+    "Lsm",
+    "Option",
+    "OptionBounds",
+    "OptionBoundsRequest",
+    "OptionPrice",
+    "Paths",
+    "PriceRequest",
+    "Put",
+    "TsitsiklisVanRoy",
+    "ZeroCurve",
+    "bounds",
+    "chain",
+    "price",
+]

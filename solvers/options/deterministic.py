@@ -8,6 +8,7 @@ from solvers.options.deal import Deal
 from solvers.options.grids.methods import (
     by_finite_differences,
     finite_difference_measures,
+    lattice_error,
     lattice_measures,
     on_lattice,
 )
@@ -15,14 +16,13 @@ from solvers.options.grids.scenarios import Tree
 from solvers.options.payoffs import plain_payoff
 from solvers.options.resolve import OptionRequest
 from solvers.options.rules import GridRule, PlainRule, TreeRule
-from solvers.options.valuation import ExerciseThresholds, Greeks, Valuation
+from solvers.options.valuation import BOUNDARY_TIMES, ExerciseThresholds, Greeks, Valuation
 from solvers.options.vanilla.american import EUROPEAN, GRID, as_puts, measures, routes
 from solvers.options.vanilla.boundary_equation import SCHEMES, boundary_series
 from solvers.options.vanilla.closed_form import GREEK_NAMES, PRICE, Vanillas
 
 # One option can afford a finer grid than each row of a chain.
 _EFFORT = 3.0
-_BOUNDARY_TIMES = 1 - np.linspace(1, 0, 51) ** 2
 
 
 def by_best_method(terms: OptionRequest, deal: Deal, greeks: bool) -> tuple[Valuation, PlainRule | GridRule]:
@@ -45,16 +45,9 @@ def by_best_method(terms: OptionRequest, deal: Deal, greeks: bool) -> tuple[Valu
 def by_lattice(terms: OptionRequest, deal: Deal, steps: int, greeks: bool) -> tuple[Valuation, GridRule]:
     solution = on_lattice(deal, steps, with_history=True)
     rule = GridRule.of(terms, solution)
-    # A lattice's error swings with its step count, so a second lattice would say little about it.
-    options = Vanillas.of(deal)
-    route = _route(deal, options)
-    if route == GRID:
-        reference, doubt, *_ = by_finite_differences(deal)
-    else:
-        reference, doubt = float(measures(options, np.array([route]), False)[PRICE, 0]), 0.0
     valuation = Valuation(
         price=solution.value,
-        error_estimate=abs(solution.value - reference) + doubt,
+        error_estimate=lattice_error(solution, steps),
         method="lattice",
         greeks=_greeks(lattice_measures(deal, steps, solution.value)) if greeks else None,
         boundary=rule.boundary,
@@ -102,7 +95,7 @@ def _by_formula(
         error = abs(found[PRICE] - measures(options, np.array([coarser]), False)[PRICE, 0])
         series = boundary_series(as_puts(options), SCHEMES[route])
     rule = PlainRule.model_construct(terms=terms, route=route, series=series)
-    times = deal.expiry * _BOUNDARY_TIMES if deal.is_american else deal.exercise_times
+    times = deal.expiry * BOUNDARY_TIMES if deal.is_american else deal.exercise_times
     valuation = Valuation(
         price=found[PRICE],
         error_estimate=error,

@@ -20,13 +20,12 @@ def payoff_formula(text: str, asset_count: int) -> Formula:
     return Formula.parse(text, {"s": (asset_count,) if asset_count > 1 else (), "t": ()}, pointer=_FORMULA)
 
 
-def exercise_values(deal: Deal, prices: FloatArray, times: Any) -> FloatArray:
+def exercise_values(payoff: Put | Call | FormulaPayoff, prices: FloatArray, times: Any) -> FloatArray:
     """Return the payoff, never negative, of prices (an Asian's averages) whose last axis is the asset."""
-    payoff = deal.payoff
     if not isinstance(payoff, FormulaPayoff):
-        return np.maximum(payoff.sign * (_underlying(payoff, prices) - payoff.strike), 0.0)
-    spots = prices if deal.asset_count > 1 else prices[..., 0]
-    values = payoff_formula(payoff.formula, deal.asset_count).evaluate({"s": spots, "t": np.asarray(times)})
+        return np.maximum(payoff.sign * (underlying(payoff, prices) - payoff.strike), 0.0)
+    spots = prices if prices.shape[-1] > 1 else prices[..., 0]
+    values = payoff_formula(payoff.formula, prices.shape[-1]).evaluate({"s": spots, "t": np.asarray(times)})
     values = np.broadcast_to(np.maximum(values, 0.0), prices.shape[:-1])
     is_sound = values < _LARGEST_PAYOFF
     if not is_sound.all():
@@ -45,7 +44,8 @@ def plain_payoff(deal: Deal) -> Put | Call | None:
     return None if payoff.on in ("weighted_sum", "running_average") else payoff
 
 
-def _underlying(payoff: Put | Call, prices: FloatArray) -> Any:
+def underlying(payoff: Put | Call, prices: FloatArray) -> Any:
+    """Return what is compared with the strike."""
     if payoff.weights is not None:
         return prices @ np.array(payoff.weights)
     if prices.shape[-1] == 1:

@@ -1,18 +1,17 @@
 """The `price` task: one option, by the method asked for or by the best one."""
 
 from collections.abc import Sequence
-from datetime import date
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field
 
-from solvers.core.errors import InputError, located
+from solvers.core.errors import InputError
+from solvers.core.limits import check_size
 from solvers.core.result import Columns, Decisions, Result
 from solvers.core.spec import Seed, Spec
 from solvers.core.task import Task
 from solvers.options import simulation
-from solvers.options.dates import DatedRequest, read_date
+from solvers.options.dates import DatedRequest
 from solvers.options.deal import Deal
 from solvers.options.deterministic import by_best_method, by_lattice, by_tree
 from solvers.options.grids.scenarios import Tree
@@ -21,12 +20,12 @@ from solvers.options.payoffs import plain_payoff
 from solvers.options.resolve import OptionRequest, resolve
 from solvers.options.rules import GridRule, PlainRule, TreeRule
 from solvers.options.simulation import FittedRule, Lsm, TsitsiklisVanRoy
-from solvers.options.valuation import ResolvedTimes, Valuation
+from solvers.options.valuation import ResolvedTimes, Valuation, read_time
 
 _USUAL_STEPS = 1000
+# A lattice keeps at least five standard deviations on each side.
+_NODES_PER_ROOT_STEP = 10
 _QUICK_STEPS, _QUICK_PERIODS = 50_000, 40
-# A time this near an exercise time, in years (about an hour), means that time.
-_NEAR = 1e-4
 
 Rule = PlainRule | GridRule | TreeRule | FittedRule
 
@@ -61,7 +60,11 @@ class PriceRequest(OptionRequest):
     def check(self, deal: Deal) -> None:
         if isinstance(self.market, Binomial):
             _check_tree(self, Tree.of(deal, self.market))
-        elif isinstance(self.method, Lattice) and not _is_one_dimensional(deal):
+        elif isinstance(self.method, Lattice) and _is_one_dimensional(deal):
+            check_size(
+                "lattice_nodes", _NODES_PER_ROOT_STEP * (self.method.steps or 0) ** 1.5, "/method/steps"
+            )
+        elif isinstance(self.method, Lattice):
             raise InputError(
                 "A lattice needs one Black-Scholes asset and a payoff on its price, or a binomial market. "
                 "Use `auto` or `lsm`.",
@@ -119,16 +122,7 @@ class OptionPrice(Valuation, Result):
 
     def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
         """Say `stop` or `continue` at a time (years or a date; now by default), with each state's value."""
-        with located("/time"):
-            time = read_date(0.0 if time is None else time)
-            if isinstance(time, bool) or not isinstance(time, int | float | np.number | date):
-                raise InputError("Should be a number of years from now, or a date")
-            years, expiry = self.calendar.years(time, ""), self.times.expiry
-            near = _NEAR * min(expiry, 1.0)
-            if not 0 <= years <= expiry + near:
-                raise InputError(f"Should be between now and expiry, {expiry:g} years away")
-        nearest = self.times.exercise[np.abs(self.times.exercise - years).argmin()]
-        return self.rule.act(states, float(nearest if abs(nearest - years) <= near else years))
+        return self.rule.act(states, read_time(time, self.calendar, self.times))
 
 
 @Task

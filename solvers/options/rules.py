@@ -35,7 +35,7 @@ class _Rule(Record):
 
     def _payoffs(self, spots: FloatArray, time: float) -> FloatArray:
         """Return what exercise pays, or 0 if it is not allowed."""
-        return exercise_values(self.deal, spots[:, None], time) * self.deal.allows_exercise(time)
+        return exercise_values(self.deal.payoff, spots[:, None], time) * self.deal.allows_exercise(time)
 
 
 class PlainRule(_Rule):
@@ -126,7 +126,9 @@ class GridRule(_Rule):
         if row + 1 < len(self.times):
             later = self._held(row + 1, spots)
             if self.may_stop[row + 1]:
-                later = np.maximum(later, exercise_values(self.deal, spots[:, None], self.times[row + 1]))
+                later = np.maximum(
+                    later, exercise_values(self.deal.payoff, spots[:, None], self.times[row + 1])
+                )
             held += (later - held) * (time - self.times[row]) / (self.times[row + 1] - self.times[row])
         payoffs = self._payoffs(spots, time)
         is_best = payoffs >= held if self.boundary is None else self.boundary.contains(spots, time)

@@ -1,17 +1,24 @@
 """What every pricing method returns, and what their stored exercise rules share."""
 
 from collections.abc import Sequence
+from datetime import date
 from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 
 from solvers.core.arrays import BoolArray, FloatArray, Floats, FloatTable
-from solvers.core.errors import InputError
+from solvers.core.errors import InputError, located
 from solvers.core.estimates import Estimate
 from solvers.core.result import Decisions, Record
 from solvers.options.contracts import LARGEST_PRICE
+from solvers.options.dates import DatedRequest, read_date
 from solvers.options.deal import Deal
+
+# Shares of an option's life at which to show its boundary: closer towards expiry, where it moves fastest.
+BOUNDARY_TIMES = 1 - np.linspace(1, 0, 51) ** 2
+# A time this near an exercise time, in years (about an hour), means that time.
+_NEAR = 1e-4
 
 
 class Greeks(Record):
@@ -89,7 +96,7 @@ class Valuation(Record):
     )
     error_estimate: float | None = Field(
         default=None,
-        description="Likely size of the method's error, in money, from a second run: an estimate, "
+        description="Likely size of the method's error, in money: an estimate, "
         "not a bound. It is 0 for an exact method, and null for a sampled one.",
     )
     method: str = Field(description="The method that ran.")
@@ -117,6 +124,20 @@ def read_states(states: Sequence[Any], names: Sequence[str]) -> FloatArray:
             )
             raise InputError(f"Should be {wanted:.200}", f"/states/{index}")
     return np.array(rows, dtype=np.float64).reshape(len(rows), len(names))
+
+
+def read_time(time: Any, calendar: DatedRequest, times: ResolvedTimes) -> float:
+    """Return the time that `act` was asked about, in years from now. It may be years, a date or None."""
+    with located("/time"):
+        time = read_date(0.0 if time is None else time)
+        if isinstance(time, bool) or not isinstance(time, int | float | np.number | date):
+            raise InputError("Should be a number of years from now, or a date")
+        years = calendar.years(time, "")
+        near = _NEAR * min(times.expiry, 1.0)
+        if not 0 <= years <= times.expiry + near:
+            raise InputError(f"Should be between now and expiry, {times.expiry:g} years away")
+    nearest = times.exercise[np.abs(times.exercise - years).argmin()]
+    return float(nearest if abs(nearest - years) <= near else years)
 
 
 def decisions(stops: BoolArray, values: FloatArray) -> Decisions:

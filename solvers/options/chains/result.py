@@ -1,6 +1,6 @@
 """A chain's answer: columns in the library, and a list of rows in JSON."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import orjson
@@ -17,6 +17,8 @@ class ChainRow(Record):
     """One option's figures. One that could not be had, or was not asked for, is null."""
 
     id: int | str | None = Field(description="The row's own `id`, or its position counting from 1.")
+    underlying: str | None = Field(description="The row's own `underlying`, if it has one.")
+    type: Literal["put", "call"] | None = Field(description="The kind of option, as read.")
     strike: float | None = Field(description="The strike as read, in money.")
     expiry: float | None = Field(description="The expiry as read, in years from now.")
     price: float | None = Field(description="In money: at `volatility`, or else at the implied volatility.")
@@ -34,6 +36,8 @@ class ChainColumns(Record):
     """The fields of `ChainRow` as arrays, with NaN for a missing number."""
 
     id: Labels
+    underlying: Labels
+    type: Labels
     strike: Floats
     expiry: Floats
     price: Floats

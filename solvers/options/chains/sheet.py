@@ -7,7 +7,7 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError, located
 from solvers.core.tables import Table, loaded
-from solvers.core.threads import parallel_map
+from solvers.core.threads import blocks, parallel_map
 from solvers.options.chains.columns import LONGEST_EXPIRY, ColumnReader, Faults
 from solvers.options.chains.request import COLUMNS, ChainRequest, with_usual_names
 from solvers.options.chains.schedules import Schedules, read_schedules
@@ -17,8 +17,9 @@ from solvers.options.grids.methods import by_finite_differences, finite_differen
 from solvers.options.markets import HIGHEST_VOLATILITY, BlackScholes, ZeroCurve
 from solvers.options.resolve import LARGEST_GROWTH, dividends_until, resolve_curve
 from solvers.options.vanilla.american import GRID, measures, routes
-from solvers.options.vanilla.closed_form import Vanillas
+from solvers.options.vanilla.closed_form import RHO, Vanillas
 
+_BLOCK = 4096
 # Above these, a bare number in a sheet surely means a percentage.
 _HIGHEST_BARE_VOLATILITY, _HIGHEST_BARE_RATE = 5.0, 1.0
 _AS_FRACTION = "but it is a fraction: write 20% as 0.2 or as 20%."
@@ -29,6 +30,7 @@ _MARKET = BlackScholes.model_construct()  # type: ignore[call-arg]
 @dataclass(frozen=True, eq=False)
 class Sheet:
     ids: LabelArray
+    underlyings: LabelArray
     # A row without a volatility or a mark holds NaN there.
     options: Vanillas
     marks: FloatArray
@@ -42,9 +44,13 @@ class Sheet:
 
     def measures(self, rows: IntArray, volatilities: FloatArray, greeks: bool = False) -> FloatArray:
         """Return the measures of some rows. One that cannot be priced gets NaN and a fault."""
-        options = self.options.take(rows)._replace(volatilities=volatilities)
-        route = routes(options)
-        found = measures(options, route, greeks)
+        found = np.empty((RHO + 1 if greeks else 1, len(rows)))
+        route = np.empty(len(rows), dtype=int)
+
+        def by_formula(part: slice) -> None:
+            options = self.options.take(rows[part])._replace(volatilities=volatilities[part])
+            route[part] = routes(options)
+            found[:, part] = measures(options, route[part], greeks)
 
         def on_grid(index: int) -> None:
             try:
@@ -54,6 +60,7 @@ class Sheet:
                 found[:, index] = np.nan
                 self.faults.add(rows[index : index + 1], error.faults[0].detail)
 
+        parallel_map(by_formula, blocks(len(rows), _BLOCK))
         parallel_map(on_grid, np.flatnonzero(route == GRID).tolist())
         return found
 
@@ -100,7 +107,8 @@ def read_sheet(request: ChainRequest) -> Sheet:
         options = options._replace(escrows=values, escrow_durations=durations)
         reader.faults.add(~(values < options.spots), "Its escrowed dividends are worth more than the spot.")
     ignored = [name for name in table.columns if name not in COLUMNS]
-    return Sheet(_ids(table), options, marks, curve, schedules, is_escrowed, values, ignored, reader.faults)
+    names = _ids(table), _underlyings(reader)
+    return Sheet(*names, options, marks, curve, schedules, is_escrowed, values, ignored, reader.faults)
 
 
 def _read_options(request: ChainRequest, reader: ColumnReader, curve: Curve) -> Vanillas:
@@ -191,6 +199,13 @@ def _ids(table: Table) -> LabelArray:
     if set(map(type, ids)) <= {str, type(None)}:
         return ids
     return np.array([_label(cell) for cell in ids], dtype=object)
+
+
+def _underlyings(reader: ColumnReader) -> LabelArray:
+    if "underlying" not in reader.table:
+        return np.full(len(reader.table), None)
+    texts, codes = reader.texts("underlying")
+    return np.array([text or None for text in texts], dtype=object)[codes]
 
 
 def _label(cell: object) -> int | str | None:

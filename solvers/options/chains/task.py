@@ -36,6 +36,8 @@ def chain(request: ChainRequest, parent: ChainPrices | None) -> ChainPrices:
         found[: len(measures), rows[is_wanted]] = measures + 0.0
     columns = ChainColumns(
         id=sheet.ids,
+        underlying=sheet.underlyings,
+        type=np.array([None, "put", "call"])[was_read * (1 + (sheet.options.signs > 0))],
         strike=np.where(was_read, sheet.options.strikes, np.nan),
         expiry=np.where(was_read, sheet.options.expiries, np.nan),
         price=np.where(np.isnan(given) & ~np.isnan(implied), marks, found[PRICE]),

@@ -67,6 +67,17 @@ def on_lattice(deal: Deal, steps: int, with_history: bool = False, is_smooth: bo
     return solve_grid(deal, line, Style(deal.expiry / steps, True, is_smooth), with_history)
 
 
+def lattice_error(solution: GridSolution, steps: int) -> float:
+    """Return the usual size of a lattice's error: (σ²T·S²|Γ|/4 + V/8)/n.
+
+    The first term is how far the price swings as the strike moves between nodes, which is why a second
+    lattice would say little. The second is a rough allowance for the rest.
+    """
+    deal = solution.deal
+    variance = float(deal.volatilities[0] * deal.spots[0]) ** 2 * deal.expiry
+    return (variance * abs(solution.slopes()[1]) / 4 + solution.value / 8) / steps
+
+
 def lattice_measures(deal: Deal, steps: int, price: float) -> FloatArray:
     """Take the Greeks from a smoothed lattice, since a plain one's price swings as its nodes move."""
 
@@ -101,7 +112,7 @@ def _measures(price: float, solution: GridSolution, solve: Callable[[Deal], Grid
     delta, gamma = solution.slopes()
     theta = float(time_decay(Vanillas.of(deal), price, delta, gamma)[0])
     if is_exercised:
-        theta = (float(exercise_values(deal, deal.spots, _INSTANT)) - solution.payoff_now) / _INSTANT
+        theta = (float(exercise_values(deal.payoff, deal.spots, _INSTANT)) - solution.payoff_now) / _INSTANT
     volatility = float(deal.volatilities[0])
     change = max(_BUMP * volatility, 1e-5)
     volatilities = np.array([[max(volatility - change, 0.0)], [volatility + change]])

@@ -4,7 +4,6 @@ At point k, node j stands for the price centres[k]·ratios[j], plus any escrowed
 the price moves one node up, one node down, or stays.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -73,8 +72,8 @@ def roll_back(
             else:
                 # Most points only step and compare with exercise, which is quickest in one pass.
                 floor = intercept if is_plain and line.may_stop[point] else -np.inf
-                discount = math.exp(-line.interest[point])
-                _step(later, values, ratios, discount, mesh.ups[point], mesh.downs[point], slope, floor)
+                up, down = mesh.ups[point], mesh.downs[point]
+                _step(later, values, ratios, line.discounts[point], up, down, slope, floor)
         if is_recorded:
             for node in range(len(values)):
                 holding[slot, node] = values[node]
@@ -108,9 +107,9 @@ def _step(
         values[j + 1] = max(held, slope * ratios[j + 1] + intercept)
     top = len(values) - 1
     ratio = ratios[1] / ratios[0]
-    drift = up - down / ratio
-    values[0] = max(discount * later[0] + drift * (later[1] - later[0]), slope * ratios[0] + intercept)
-    held = discount * later[top] + drift * ratio * (later[top] - later[top - 1])
+    held = discount * later[0] + (up - down / ratio) * (later[1] - later[0])
+    values[0] = max(held, slope * ratios[0] + intercept)
+    held = discount * later[top] + (up * ratio - down) * (later[top] - later[top - 1])
     values[top] = max(held, slope * ratios[top] + intercept)
 
 
@@ -149,25 +148,35 @@ def _correct_kinks(values: FloatArray, gains: FloatArray, stride: int) -> None:
 
 @kernel()
 def find_exercise_ranges(
-    holding: FloatArray, prices: FloatArray, sign: float, strike: float, ranges: FloatArray
+    holding: FloatArray,
+    ratios: FloatArray,
+    centres: FloatArray,
+    sign: float,
+    strikes: FloatArray,
+    ranges: FloatArray,
 ) -> None:
     """Fill in, for each row, the prices between which exercise beats holding: 0 or ∞ at the grid's ends."""
-    top = holding.shape[1] - 1
+    top = len(ratios) - 1
     for row in range(len(holding)):
-        ranges[row, 0] = ranges[row, 1] = np.nan
-        earlier_gain = 0.0
+        held, centre, strike = holding[row], centres[row], strikes[row]
+        first, last = top + 1, -1
         for node in range(top + 1):
-            price = prices[row, node]
-            # The margin keeps rounding from passing for a reason to exercise.
-            gain = sign * (price - strike) - max(holding[row, node], 0.0) - 1e-12 * (price + strike)
-            if node and (gain > 0) != (earlier_gain > 0):
-                crossing = price - (price - prices[row, node - 1]) * gain / (gain - earlier_gain)
-                if gain <= 0:
-                    ranges[row, 1] = crossing
-                elif np.isnan(ranges[row, 0]):
-                    ranges[row, 0] = crossing
-            elif gain > 0 and node == 0:
-                ranges[row, 0] = 0.0
-            earlier_gain = gain
-        if earlier_gain > 0:
-            ranges[row, 1] = np.inf
+            gains = _gain(held[node], centre * ratios[node], sign, strike) > 0
+            first = min(first, node if gains else top + 1)
+            last = max(last, node if gains else -1)
+        ranges[row, 0] = 0.0 if last >= 0 else np.nan
+        ranges[row, 1] = np.inf if last >= 0 else np.nan
+        for side, left in enumerate((first - 1, last)):
+            if 0 <= left < top:
+                low, high = centre * ratios[left], centre * ratios[left + 1]
+                at_low, at_high = (
+                    _gain(held[left], low, sign, strike),
+                    _gain(held[left + 1], high, sign, strike),
+                )
+                ranges[row, side] = low + (high - low) * at_low / (at_low - at_high)
+
+
+@inline
+def _gain(held: float, price: float, sign: float, strike: float) -> float:
+    # The margin keeps rounding from passing for a reason to exercise.
+    return sign * (price - strike) - max(held, 0.0) - 1e-12 * (price + abs(strike))

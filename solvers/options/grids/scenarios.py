@@ -23,6 +23,7 @@ from solvers.core.errors import InputError
 from solvers.core.limits import check_size
 from solvers.options.deal import Deal
 from solvers.options.grids.rollback import find_exercise_ranges
+from solvers.options.grids.solution import slopes
 from solvers.options.markets import Binomial
 from solvers.options.payoffs import exercise_values, plain_payoff
 
@@ -116,10 +117,12 @@ class Tree:
             return None
         grid = self._grid(math.log(payoff.strike), math.log(payoff.strike), coarsening=4)
         ranges = np.full((self.period_count + 1, len(self.moves), 2), np.nan)
+        ones, strikes = np.ones(len(self.moves)), np.full(len(self.moves), payoff.strike)
         for level in self._roll_back(0, [grid] * (self.period_count + 1)):
             if self.may_stop[level.period]:
-                prices = np.tile(level.prices, (len(self.moves), 1))
-                find_exercise_ranges(level.holding, prices, payoff.sign, payoff.strike, ranges[level.period])
+                find_exercise_ranges(
+                    level.holding, level.prices, ones, payoff.sign, strikes, ranges[level.period]
+                )
         ranges[-1] = payoff.strike
         return ranges[..., int(payoff.sign < 0)]
 
@@ -133,9 +136,7 @@ class Tree:
         spot = self.deal.spots
         spread = float(np.mean(self.moves[:, 0] - self.moves[:, 1]))
         now = self.level_at(0, spot * np.exp([-spread, 0, spread]))[0]
-        left, right = np.diff(now.values) / np.diff(now.prices)
-        gamma = 2 * (right - left) / np.ptp(now.prices)
-        delta = (now.values[2] - now.values[0]) / np.ptp(now.prices)
+        delta, gamma = slopes(now.prices, now.values)
         later = min(2, self.period_count)
         theta = (self.level_at(later, spot)[0].values[0] - price) / (max(later, 1) * self.market.period)
         # The volatility is ln(u/d)/2√Δ.
@@ -176,7 +177,7 @@ class Tree:
                 holding = discounts[period] * (down + chances[period, :, None] * (up - down))
             payoffs = np.zeros(len(prices))
             if self.may_stop[period]:
-                payoffs = exercise_values(self.deal, prices[:, None], period * self.market.period)
+                payoffs = exercise_values(self.deal.payoff, prices[:, None], period * self.market.period)
             values = _COMBINE[self.market.scenario_rule](np.maximum(holding, payoffs), axis=0)  # type: ignore[operator]
             later = Level(period, prices, payoffs, holding, values)
             progress.report(1 - period / len(self.may_stop), "rolling back")

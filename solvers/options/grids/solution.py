@@ -14,7 +14,7 @@ from solvers.options.deal import SAME_TIME, Deal
 from solvers.options.grids.rollback import NOTHING, Mesh, find_exercise_ranges, roll_back
 from solvers.options.grids.timeline import Timeline
 from solvers.options.payoffs import exercise_values, plain_payoff
-from solvers.options.valuation import ExerciseBoundary
+from solvers.options.valuation import BOUNDARY_TIMES, ExerciseBoundary
 
 # In standard deviations of the log price at expiry: how far the grid reaches from the forward price,
 # how far past the strike when the boundary is wanted, and the most that it grows for that.
@@ -22,7 +22,9 @@ _REACH, _BOUNDARY_REACH, _FARTHEST = 5.0, 3.0, 20.0
 # A grid needs a spacing even where the volatility is 0.
 _LEAST_DEVIATION = 1e-3
 _WIDEST_LOG_RANGE = 300.0
-_EVEN_RECORDS, _MOST_RECORDS = 50, 400
+# A step is quickest when the inner nodes fill whole runs of vector instructions.
+_VECTOR_RUN = 32
+_MOST_LONE_RECORDS = 400
 _POINTS_PER_CELL = 256
 _LARGEST_PAYOFF_TABLE = 5e7
 _NO_TABLE = np.empty((0, 0))
@@ -54,7 +56,9 @@ class GridSolution:
     @cached_property
     def payoff_now(self) -> float:
         """Return what exercise pays now, or 0 if it is not allowed."""
-        return float(exercise_values(self.deal, self.deal.spots, 0.0)) if self.line.may_stop[0] else 0.0
+        return (
+            float(exercise_values(self.deal.payoff, self.deal.spots, 0.0)) if self.line.may_stop[0] else 0.0
+        )
 
     @property
     def value(self) -> float:
@@ -62,14 +66,12 @@ class GridSolution:
 
     def slopes(self) -> tuple[float, float]:
         """Return delta and gamma, from the nodes on either side of the spot."""
-        nodes = self.middle + self.mesh.stride * np.arange(-1, 2)
+        nodes = slice(self.middle - self.mesh.stride, self.middle + self.mesh.stride + 1, self.mesh.stride)
         prices, values = self.mesh.centres[0] * self.mesh.ratios[nodes], self.holding[0, nodes]
         if self.line.may_stop[0]:
-            payoffs = exercise_values(self.deal, prices[:, None] + self.line.escrows[0], 0.0)
+            payoffs = exercise_values(self.deal.payoff, prices[:, None] + self.line.escrows[0], 0.0)
             values = np.maximum(values, payoffs)
-        left, right = np.diff(values) / np.diff(prices)
-        gamma = 2 * (right - left) / (prices[2] - prices[0])
-        return float(left + gamma * (prices[1] - prices[0]) / 2), float(gamma)
+        return slopes(prices, values)
 
     def boundary(self) -> ExerciseBoundary | None:
         payoff, line = plain_payoff(self.deal), self.line
@@ -77,14 +79,17 @@ class GridSolution:
             return None
         points = self.recorded
         ranges = np.empty((len(points), 2))
+        # Escrowed dividends add to the price, which is the same as taking them from the strike.
+        escrows, centres = line.escrows[points], self.mesh.centres[points]
         find_exercise_ranges(
-            self.holding, _prices(line, self.mesh, points), payoff.sign, payoff.strike, ranges
+            self.holding, self.mesh.ratios, centres, payoff.sign, payoff.strike - escrows, ranges
         )
         durations = np.append(line.durations, np.inf)[points]
         if self.mesh.stride == 1:
             # Exercise at steps of Δt starts 0.5826·σ√Δt sooner than it does in continuous time.
             gaps = np.where(line.is_lone[points], 0.0, durations)
             ranges *= np.exp(np.outer(0.5826 * self.deal.volatilities[0] * np.sqrt(gaps), [1, -1]))
+        ranges += escrows[:, None]
         ranges[~line.may_stop[points] | (ranges[:, 0] > ranges[:, 1])] = np.nan
         # The point before a dividend is shown an instant earlier than the point after it.
         times = np.maximum(line.times[points] - SAME_TIME * (durations == 0), 0.0)
@@ -92,10 +97,17 @@ class GridSolution:
         return ExerciseBoundary.of(times[is_shown], *ranges[is_shown].T)
 
 
+def slopes(prices: FloatArray, values: FloatArray) -> tuple[float, float]:
+    """Return the first and second derivative, at the middle one of three prices, of the parabola."""
+    left, right = (values[1:] - values[:-1]) / (prices[1:] - prices[:-1])
+    gamma = 2 * (right - left) / (prices[2] - prices[0])
+    return float(left + gamma * (prices[1] - prices[0]) / 2), float(gamma)
+
+
 def solve_grid(deal: Deal, line: Timeline, style: Style, with_history: bool = False) -> GridSolution:
     """Roll the option back to now. `with_history` keeps later values too, wide enough for the boundary."""
     mesh, middle = _lay_out(deal, line, style, with_history)
-    recorded = _points_to_record(deal, line) if with_history else np.zeros(1, dtype=np.int64)
+    recorded = _points_to_record(line) if with_history else np.zeros(1, dtype=np.int64)
     holding = np.empty((len(recorded), len(mesh.ratios)))
     payoff = plain_payoff(deal)
     if payoff is None:
@@ -111,7 +123,7 @@ def _lay_out(deal: Deal, line: Timeline, style: Style, with_history: bool) -> tu
     deviation = max(volatility * root_expiry, _LEAST_DEVIATION)
     is_binomial = style.is_binomial and deviation > _LEAST_DEVIATION
     spacing = deviation / root_expiry * math.sqrt(style.step * (1 if is_binomial else 3))
-    growths = line.interest - deal.yields[0] * line.durations
+    growths = line.growths
     drift = float(np.abs(growths).sum())
     if drift + deviation * (deviation + _FARTHEST) + 3 * spacing > _WIDEST_LOG_RANGE:
         raise InputError(
@@ -147,7 +159,10 @@ def _lay_out(deal: Deal, line: Timeline, style: Style, with_history: bool) -> tu
         above = max(above, min(offsets.max() + _BOUNDARY_REACH * deviation, _FARTHEST * deviation))
         below = max(below, min(_BOUNDARY_REACH * deviation - offsets.min(), _FARTHEST * deviation))
     middle = math.ceil(below / spacing) + 2
-    ratios = np.exp(spacing * np.arange(-middle, math.ceil(above / spacing) + 3))
+    count = middle + math.ceil(above / spacing) + 3
+    if count > _VECTOR_RUN:
+        count += (2 - count) % _VECTOR_RUN
+    ratios = np.exp(spacing * np.arange(-middle, count - middle))
     check_size("lattice_nodes", len(ratios) * len(centres))
     # A correction stands for an average over nodes, so the price must have had time to spread.
     is_kinked = line.is_lone & (volatility**2 * line.times >= 2 * spacing**2)
@@ -165,19 +180,15 @@ def _landmarks(deal: Deal) -> FloatArray:
     return np.array([1.0, rate / carry if is_in_the_money else 1.0]) * max(payoff.strike, 1e-100)
 
 
-def _points_to_record(deal: Deal, line: Timeline) -> IntArray:
-    last = len(line.times) - 1
-    # Closer together towards expiry, where the boundary and the value change fastest.
-    evenly = last - np.rint(last * np.linspace(0, 1, _EVEN_RECORDS) ** 2).astype(np.int64)
-    lone = np.flatnonzero(line.is_lone)
-    lone = lone[:: -(-len(lone) // _MOST_RECORDS)]
-    paid = np.flatnonzero(line.durations == 0)
-    opening = [line.may_stop.argmax()]
-    return np.unique(np.concatenate([evenly, lone, paid, paid + 1, np.maximum(paid - 1, 0), opening]))
-
-
-def _prices(line: Timeline, mesh: Mesh, points: IntArray) -> FloatArray:
-    return np.outer(mesh.centres[points], mesh.ratios) + line.escrows[points, None]
+def _points_to_record(line: Timeline) -> IntArray:
+    is_recorded = np.zeros(len(line.times), dtype=bool)
+    is_recorded[(BOUNDARY_TIMES * (len(line.times) - 1)).astype(int)] = True
+    is_recorded[line.may_stop.argmax()] = True
+    lone = line.is_lone.nonzero()[0]
+    is_recorded[lone[:: math.ceil(len(lone) / _MOST_LONE_RECORDS)]] = True
+    for paid in (line.durations == 0).nonzero()[0]:
+        is_recorded[max(paid - 1, 0) : paid + 2] = True
+    return is_recorded.nonzero()[0]
 
 
 def _payoff_table(deal: Deal, line: Timeline, mesh: Mesh, style: Style) -> FloatArray:
@@ -187,11 +198,12 @@ def _payoff_table(deal: Deal, line: Timeline, mesh: Mesh, style: Style) -> Float
             "This payoff needs too large a grid. Use fewer steps, or the `lsm` method.", "/method"
         )
     table = np.zeros((len(line.times), len(mesh.ratios)))
-    table[points] = exercise_values(deal, _prices(line, mesh, points)[..., None], line.times[points, None])
+    prices = np.outer(mesh.centres[points], mesh.ratios) + line.escrows[points, None]
+    table[points] = exercise_values(deal.payoff, prices[..., None], line.times[points, None])
     if style.is_smooth and deal.volatilities[0] ** 2 * deal.expiry > _LEAST_DEVIATION**2:
         # Averaging over each cell smooths whatever kinks and jumps the final payoff has.
         shares = mesh.stride * ((np.arange(_POINTS_PER_CELL) + 0.5) / _POINTS_PER_CELL - 0.5)
         within = (mesh.ratios[1] / mesh.ratios[0]) ** shares
         prices = np.outer(mesh.centres[-1] * mesh.ratios, within / within.mean())
-        table[-1] = exercise_values(deal, prices[..., None], deal.expiry).mean(axis=1)
+        table[-1] = exercise_values(deal.payoff, prices[..., None], deal.expiry).mean(axis=1)
     return table

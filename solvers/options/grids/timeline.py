@@ -20,9 +20,10 @@ class Timeline(NamedTuple):
     # A lone chance to exercise, as against one in a continuous stretch: it puts a kink in the value.
     is_lone: BoolArray
     escrows: FloatArray
-    # By step: its length, the interest over it, and the dividend that the price falls by.
+    # By step: its length, its discount factor, the growth of the log forward price, and any cash drop.
     durations: FloatArray
-    interest: FloatArray
+    discounts: FloatArray
+    growths: FloatArray
     drops: FloatArray
 
 
@@ -79,12 +80,12 @@ def timeline(deal: Deal, times: FloatArray) -> Timeline:
         escrows[before[slots]] += amounts[slots]
     else:
         drops[before[slots]] = amounts[slots]
-    interest = deal.curve.interest(points)
-    return Timeline(
-        points, may_stop, is_lone, escrows, points[1:] - points[:-1], interest[1:] - interest[:-1], drops
-    )
+    accrued = deal.curve.interest(points)
+    durations, interest = points[1:] - points[:-1], accrued[1:] - accrued[:-1]
+    growths = interest - deal.yields[0] * durations
+    return Timeline(points, may_stop, is_lone, escrows, durations, np.exp(-interest), growths, drops)
 
 
 def _nearest(times: FloatArray, wanted: FloatArray) -> IntArray:
-    later = np.searchsorted(times, wanted).clip(1, len(times) - 1)
+    later = times[1:-1].searchsorted(wanted) + 1
     return later - (wanted - times[later - 1] < times[later] - wanted)

@@ -95,7 +95,8 @@ def _with_premium(options: Vanillas, found: FloatArray, scheme: Scheme) -> Float
         dearer = puts._replace(rates=puts.rates + step * ~is_call, yields=puts.yields + step * is_call)
         found[RHO] += unit * (premiums(dearer, scheme).values - premium.values) / step
     now = exercised(options, greeks)
-    return np.where((puts.spots <= premium.boundaries) | (found[PRICE] < now[PRICE]), now, found)
+    found[PRICE] = np.maximum(found[PRICE], now[PRICE])
+    return np.where(puts.spots <= premium.boundaries, now, found)
 
 
 def _rate_bumps(puts: Puts, is_call: BoolArray) -> FloatArray:

@@ -22,18 +22,19 @@ from scipy.special import roots_legendre
 
 from solvers.core.arrays import FloatArray
 from solvers.core.kernels import inline, kernel
-from solvers.core.threads import blocks, parallel_map
 from solvers.core.vector_math import elementwise, exp, log, normal_cdf, normal_pdf
 
-_TILE = 64
-_TILES_PER_CALL = 16
+# Options in a tile, and in a vector register.
+_TILE, _LANES = 64, 8
 # Past this stiffness the boundary has settled at the perpetual option's, and is not solved further.
 _SETTLED = 5.0
 _VALUE_MATCHING_WEIGHT = 0.75
 _TINY = 1e-200
 
-# The rows of a tile of options.
-_SPOT, _RATE, _YIELD, _VOLATILITY, _EXPIRY, _HORIZON, _LOG_CEILING, _FLOOR = range(8)
+# The rows of a tile of options: those of `Puts`, the horizon H, ln B(0), the perpetual boundary,
+# the weight of value matching, and σ√H with its inverse (divisions would set the loops' pace).
+_SPOT, _RATE, _YIELD, _VOLATILITY, _EXPIRY = range(5)
+_HORIZON, _LOG_CEILING, _FLOOR, _WEIGHT, _SPREAD, _INVERSE_SPREAD = range(5, 11)
 
 
 class Scheme(NamedTuple):
@@ -41,16 +42,16 @@ class Scheme(NamedTuple):
 
     stiffness: float
     degree: int
-    iterations: int
-    boundary_points: int
+    # Quadrature points and iterations: rough ones serve until the boundary is nearly found.
+    stages: tuple[tuple[int, int], ...]
     premium_points: int
 
 
 SCHEMES = (
-    Scheme(1.0, 8, 5, 8, 32),
-    Scheme(3.0, 12, 8, 12, 48),
-    Scheme(16.0, 16, 10, 16, 128),
-    Scheme(1000.0, 20, 12, 20, 1024),
+    Scheme(1.0, 8, ((4, 4), (8, 2)), 32),
+    Scheme(3.0, 12, ((6, 4), (12, 3)), 48),
+    Scheme(16.0, 16, ((16, 10),), 128),
+    Scheme(1000.0, 20, ((20, 12),), 1024),
 )
 
 
@@ -94,12 +95,7 @@ class Premiums(NamedTuple):
 def premiums(puts: Puts, scheme: Scheme) -> Premiums:
     tiles = _tiles(puts)
     found = np.zeros((len(tiles), 4, tiles.shape[2]))
-    shares, weights = quadrature(scheme.premium_points)
-
-    def solve(part: slice) -> None:
-        _integrate_premiums(tiles[part], _boundary_series(tiles[part], scheme), shares, weights, found[part])
-
-    parallel_map(solve, blocks(len(tiles), _TILES_PER_CALL))
+    _integrate_premiums(tiles, _boundary_series(tiles, scheme), *quadrature(scheme.premium_points), found)
     return Premiums(*found.transpose(1, 0, 2).reshape(4, -1)[:, : len(puts.spots)])
 
 
@@ -135,10 +131,13 @@ def premium_rate(spot: Any, rate: Any, carry: Any, lag: Any, d_plus: Any, deviat
 def _tiles(puts: Puts) -> FloatArray:
     """Lay the options out as [tile, row, option], filling the last tile with copies."""
     exponents = (puts.drifts() + puts.settling_speeds()) / puts.volatilities
-    rows = np.array([*puts, puts.horizons(), puts.log_ceilings(), exponents / (1 + exponents)])
+    horizons, floors = puts.horizons(), exponents / (1 + exponents)
+    weights = _VALUE_MATCHING_WEIGHT * np.maximum(puts.rates - puts.yields, 0.0) / puts.volatilities**2
+    spreads = puts.volatilities * np.sqrt(horizons)
+    rows = np.array([*puts, horizons, puts.log_ceilings(), floors, weights, spreads, 1 / spreads])
     count = rows.shape[1]
-    width = min(count, _TILE)
-    filled = np.concatenate([rows, rows[:, : -count % width]], axis=1)
+    width = min(count + -count % _LANES, _TILE)
+    filled = np.concatenate([rows, rows[:, :1].repeat(-count % width, axis=1)], axis=1)
     return np.ascontiguousarray(filled.reshape(len(rows), -1, width).transpose(1, 0, 2))
 
 
@@ -151,9 +150,12 @@ def _collocation(degree: int) -> tuple[FloatArray, FloatArray]:
 
 
 def _boundary_series(tiles: FloatArray, scheme: Scheme) -> FloatArray:
-    series = np.empty((len(tiles), scheme.degree + 1, tiles.shape[2]))
     nodes, fit = _collocation(scheme.degree)
-    _solve_boundaries(tiles, nodes, fit, *quadrature(scheme.boundary_points), scheme.iterations, series)
+    depths = np.empty((len(tiles), scheme.degree, tiles.shape[2]))
+    series = np.empty((len(tiles), scheme.degree + 1, tiles.shape[2]))
+    _guess_depths(tiles, nodes, depths)
+    for points, iterations in scheme.stages:
+        _refine_depths(tiles, nodes, fit, *quadrature(points), iterations, depths, series)
     return series
 
 
@@ -174,92 +176,94 @@ def _sum_series(series: FloatArray, positions: FloatArray, depths: FloatArray, s
     for i in range(len(depths)):
         depths[i] = 0.0
         scratch[i] = 0.0
-    for order in range(len(series) - 1, 0, -1):
+    # Degrees are multiples of 4, and four orders a pass keep the recurrence in registers.
+    for group in range(len(series) // 4):
+        top = len(series) - 1 - 4 * group
+        first, second, third, fourth = series[top], series[top - 1], series[top - 2], series[top - 3]
         for i in range(len(depths)):
-            newest = series[order, i] + 2 * positions[i] * depths[i] - scratch[i]
-            scratch[i] = depths[i]
-            depths[i] = newest
+            twice = 2 * positions[i]
+            odd = first[i] + twice * depths[i] - scratch[i]
+            even = second[i] + twice * odd - depths[i]
+            odd = third[i] + twice * even - odd
+            depths[i] = fourth[i] + twice * odd - even
+            scratch[i] = odd
     for i in range(len(depths)):
         depths[i] = math.sqrt(max(series[0, i] + positions[i] * depths[i] - scratch[i], 0.0))
 
 
 @inline
-def _value_matching_weight(rate: float, carry: float, volatility: float) -> float:
-    return _VALUE_MATCHING_WEIGHT * max(rate - carry, 0.0) / (volatility * volatility)
-
-
-@inline
-def _terms(tile: FloatArray, i: int, log_ratio: float, root_lag: float) -> tuple[float, float]:
-    """Return the integrands of N and D, less their factors r and q, where w weighs value matching:
+def _terms(tile: FloatArray, i: int, log_ratio: float, root_share: float) -> tuple[float, float]:
+    """Return the integrands of N and D at s = H·root_share², less their factors r and q:
 
     e^(−rs)·[φ(d₋)/(σ√s) + w·Φ(d₋)] and e^(−qs)·[φ(d₊)/(σ√s) + (1 + w)·Φ(d₊)].
     At a negative yield Φ(d₊) − 1 replaces Φ(d₊), which would cancel badly; the 1s add up to 1 + w.
     """
-    rate, carry, volatility = tile[_RATE, i], tile[_YIELD, i], tile[_VOLATILITY, i]
-    weight = _value_matching_weight(rate, carry, volatility)
-    lag = root_lag * root_lag
-    deviation = volatility * root_lag
-    d_plus = (log_ratio + (rate - carry) * lag) / deviation + 0.5 * deviation
+    rate, carry, weight = tile[_RATE, i], tile[_YIELD, i], tile[_WEIGHT, i]
+    lag = tile[_HORIZON, i] * (root_share * root_share)
+    deviation = tile[_SPREAD, i] * root_share
+    inverse = tile[_INVERSE_SPREAD, i] * (1 / root_share)
+    d_plus = (log_ratio + (rate - carry) * lag) * inverse + 0.5 * deviation
     d_minus = d_plus - deviation
     side = -1.0 if carry < 0 else 1.0
-    above = normal_pdf(d_minus) / deviation + weight * normal_cdf(d_minus)
-    below = normal_pdf(side * d_plus) / deviation + (1 + weight) * side * normal_cdf(side * d_plus)
+    above = normal_pdf(d_minus) * inverse + weight * normal_cdf(d_minus)
+    below = normal_pdf(side * d_plus) * inverse + (1 + weight) * side * normal_cdf(side * d_plus)
     return exp(-rate * lag) * above, exp(-carry * lag) * below
 
 
+@kernel()
+def _guess_depths(tiles: FloatArray, nodes: FloatArray, depths: FloatArray) -> None:
+    """Start from a boundary that falls from B(0) to the perpetual one.
+
+    At first it falls as σ√τ·√ln(σ²/8πr²τ), as it does near expiry when there is no yield.
+    """
+    for index in range(len(tiles)):
+        tile = tiles[index]
+        for node in range(len(nodes)):
+            for i in range(tile.shape[1]):
+                room = min(max(1 - tile[_FLOOR, i] * exp(-tile[_LOG_CEILING, i]), 1e-12), 1.0)
+                deviation = tile[_SPREAD, i] * nodes[node]
+                gain = max(tile[_RATE, i], abs(tile[_RATE, i] - tile[_YIELD, i]))
+                earned = gain * tile[_HORIZON, i] * nodes[node] * nodes[node]
+                steepness = math.sqrt(max(-2 * log(5 * earned / deviation), 4.0))
+                depths[index, node, i] = -log(1 - room + room * exp(-steepness * deviation / room))
+
+
 @kernel(allocates=True)
-def _solve_boundaries(
+def _refine_depths(
     tiles: FloatArray,
     nodes: FloatArray,
     fit: FloatArray,
     shares: FloatArray,
     weights: FloatArray,
     iterations: int,
+    all_depths: FloatArray,
     all_series: FloatArray,
 ) -> None:
-    """Iterate B ← N/D at every node, from a curve that falls from B(0) to the perpetual boundary."""
+    """Iterate B ← N/D on the depths ln(B(0)/B) at the nodes, and leave their series too."""
     width = tiles.shape[2]
-    depths = np.empty((len(nodes), width))
-    work = np.empty((6, width))
-    root_horizons, positions, earlier, scratch = work[0], work[1], work[2], work[3]
-    numerators, denominators = work[4], work[5]
+    work = np.empty((5, width))
+    positions, earlier, scratch, numerators, denominators = work[0], work[1], work[2], work[3], work[4]
     for index in range(len(tiles)):
         tile, series = tiles[index], all_series[index]
-        for i in range(width):
-            root_horizons[i] = math.sqrt(tile[_HORIZON, i])
-        for node in range(len(nodes)):
-            for i in range(width):
-                room = min(max(1 - tile[_FLOOR, i] * exp(-tile[_LOG_CEILING, i]), 1e-12), 1.0)
-                deviation = tile[_VOLATILITY, i] * root_horizons[i] * nodes[node]
-                depths[node, i] = -log(1 - room + room * exp(-2 * deviation / room))
         for _ in range(iterations):
-            _fit_series(depths, fit, series)
+            _fit_series(all_depths[index], fit, series)
             for node in range(len(nodes)):
-                root_share = nodes[node]
+                root, depths = nodes[node], all_depths[index, node]
                 for i in range(width):
-                    log_boundary = tile[_LOG_CEILING, i] - depths[node, i]
-                    numerators[i], denominators[i] = _terms(
-                        tile, i, log_boundary, root_horizons[i] * root_share
-                    )
+                    numerators[i], denominators[i] = _terms(tile, i, tile[_LOG_CEILING, i] - depths[i], root)
                 for point in range(len(shares)):
-                    position = 2 * root_share * math.sqrt(1 - shares[point]) - 1
-                    for i in range(width):
-                        positions[i] = position
+                    positions[:] = 2 * root * math.sqrt(1 - shares[point]) - 1
                     _sum_series(series, positions, earlier, scratch)
-                    root_lag = root_share * math.sqrt(shares[point])
-                    span = root_share * root_share * weights[point]
+                    root_share, span = root * math.sqrt(shares[point]), root * root * weights[point]
                     for i in range(width):
-                        above, below = _terms(
-                            tile, i, earlier[i] - depths[node, i], root_horizons[i] * root_lag
-                        )
+                        above, below = _terms(tile, i, earlier[i] - depths[i], root_share)
                         numerators[i] += span * tile[_HORIZON, i] * tile[_RATE, i] * above
                         denominators[i] += span * tile[_HORIZON, i] * tile[_YIELD, i] * below
                 for i in range(width):
-                    weight = _value_matching_weight(tile[_RATE, i], tile[_YIELD, i], tile[_VOLATILITY, i])
-                    denominator = denominators[i] + (1 + weight if tile[_YIELD, i] < 0 else 0.0)
+                    denominator = denominators[i] + (1 + tile[_WEIGHT, i] if tile[_YIELD, i] < 0 else 0.0)
                     boundary = max(numerators[i] / max(denominator, _TINY), _TINY)
-                    depths[node, i] = max(tile[_LOG_CEILING, i] - log(boundary), 0.0)
-        _fit_series(depths, fit, series)
+                    depths[i] = max(tile[_LOG_CEILING, i] - log(boundary), 0.0)
+        _fit_series(all_depths[index], fit, series)
 
 
 @kernel(allocates=True)

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from scipy.integrate import quad
+from scipy.stats import norm
+
+from solvers.core.errors import InputError
+from tests.solvers.options.requests import CURVE, EUROPEAN, greek_values, priced
+
+
+def lattice(steps):
+    return {"type": "lattice", "steps": steps}
+
+
+def formula(text):
+    return {"type": "formula", "formula": text}
+
+
+def textbook_put(steps, spot=36, strike=40, rate=0.06, volatility=0.2):
+    up = np.exp(volatility / np.sqrt(steps))
+    chance = (np.exp(rate / steps) - 1 / up) / (up - 1 / up)
+    values = np.zeros(steps + 2)
+    for step in range(steps, -1, -1):
+        held = np.exp(-rate / steps) * (chance * values[1:] + (1 - chance) * values[:-1])
+        values = np.maximum(held, strike - spot * up ** np.arange(-step, step + 1, 2))
+    return values[0]
+
+
+@pytest.mark.parametrize("steps", [1, 2, 5, 64, 1001])
+def test_the_lattice_is_the_textbook_tree(steps):
+    result = priced(method=lattice(steps))
+    assert result.price == pytest.approx(textbook_put(steps), abs=1e-7)
+    assert abs(result.price - 4.486674) < result.error_estimate < 2 / steps
+
+
+def test_a_lattice_follows_a_drift_beyond_its_spread():
+    result = priced("call", 100, spot=100, volatility=0.005, rate=0.1, method=lattice(100))
+    assert result.price == pytest.approx(100 * -np.expm1(-0.1), abs=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["put", "call"])
+@pytest.mark.parametrize("model", ["spot_drop", "escrowed"])
+@pytest.mark.parametrize(
+    "exercise",
+    [{"type": "american", "earliest": 0.3}, {"type": "bermudan", "times": [0.39999, 0.7]}, EUROPEAN],
+)
+def test_the_two_grids_agree_on_curves_dividends_and_schedules(kind, model, exercise):
+    dividends = [{"time": time, "amount": 1.5} for time in (0.4, 0.7, 1)]
+    terms = {"spot": 42, "rate": CURVE, "dividends": dividends, "dividend_model": model, "greeks": True}
+    tree, auto = (priced(kind, exercise=exercise, method=method, **terms) for method in (lattice(4000), None))
+    assert tree.price == pytest.approx(auto.price, abs=5e-4)
+    assert greek_values(tree) == pytest.approx(greek_values(auto), rel=3e-3, abs=2e-3)
+
+
+@pytest.mark.parametrize(("volatility", "amount"), [(0.2, 2), (0.01, 5), (0.8, 20), (0.2, 100)])
+def test_a_spot_drop_matches_quadrature_over_the_price_before_it(volatility, amount):
+    def after(spot):
+        return priced(expiry=0.5, exercise=EUROPEAN, spot=max(spot, 1e-9), volatility=volatility).price
+
+    def weighted(shock):
+        spot = 43 * np.exp((0.06 - volatility**2 / 2) / 2 + volatility * np.sqrt(0.5) * shock)
+        return after(spot - amount) * norm.pdf(shock)
+
+    expected = np.exp(-0.03) * quad(weighted, -7, 7, epsabs=1e-5)[0]
+    result = priced(
+        exercise=EUROPEAN, spot=43, volatility=volatility, dividends=[{"time": 0.5, "amount": amount}]
+    )
+    assert result.price == pytest.approx(expected, abs=1e-5 * 40)
+
+
+def test_zero_volatility_waits_for_the_dividend():
+    result = priced(volatility=0, dividends=[{"time": 0.5, "amount": 3}])
+    assert result.price == pytest.approx(43 * np.exp(-0.03) - 36, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    "payoff", [formula("40 - s"), {"type": "call", "strike": -40, "on": "weighted_sum", "weights": [-1]}]
+)
+def test_any_payoff_on_one_asset_runs_on_a_grid(payoff):
+    result = priced(payoff, greeks=True)
+    assert (result.price, result.method) == (pytest.approx(4.486674, abs=1e-4), "finite_difference")
+    assert greek_values(result) == pytest.approx(greek_values(priced(greeks=True)), rel=3e-3)
+    assert priced(payoff, method=lattice(64)).price == pytest.approx(textbook_put(64), abs=1e-7)
+
+
+def test_a_digital_payoff():
+    expected = np.exp(-0.06) * norm.cdf((np.log(36 / 40) + 0.04) / 0.2)
+    assert priced(formula("where(s > 40, 1, 0)"), exercise=EUROPEAN).price == pytest.approx(
+        expected, abs=1e-4
+    )
+
+
+def test_a_payoff_that_decays_has_that_theta_once_exercised():
+    result = priced(formula("40 - s - 5 * t"), spot=20, greeks=True)
+    assert greek_values(result) == pytest.approx([-1, 0, 0, -5, 0], abs=1e-6)
+
+
+def test_what_a_grid_cannot_hold_is_refused():
+    with pytest.raises(InputError, match="/option/payoff/formula"):
+        priced(formula("log(s - 30)"))
+    with pytest.raises(InputError, match="too large for a grid"):
+        priced(expiry=100, volatility=10, method=lattice(10))
