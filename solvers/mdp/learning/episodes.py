@@ -14,6 +14,7 @@ from solvers.core.labels import Label
 from solvers.mdp.criteria import Average, Criterion, Discounted, FiniteHorizon, discount_of
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import find_state
+from solvers.mdp.rows import unsigned
 
 # The uniform numbers that each step may use.
 FOR_START, FOR_ACTION, FOR_OUTCOME = range(3)
@@ -145,25 +146,25 @@ def uniform_draws(generator: np.random.Generator, steps: int) -> Iterator[FloatA
 @inline
 def begin(simulator: Simulator, draw: float) -> tuple[int, int]:
     """Return the period and the state in which an episode begins."""
-    choice = int(draw * simulator.start_periods * len(simulator.starts))
-    period = min(choice // len(simulator.starts), simulator.start_periods - 1)
-    return period, simulator.starts[choice % len(simulator.starts)]
+    scaled = draw * simulator.start_periods
+    period = int(scaled)
+    return period, simulator.starts[int((scaled - period) * len(simulator.starts))]
 
 
 @inline
 def sample_outcome(simulator: Simulator, pair: int, draw: float) -> int:
     """Find by bisection the outcome whose share of the pair's probability holds the draw."""
-    low = int(simulator.first_outcome[pair])
-    count = simulator.first_outcome[pair + 1] - low
+    low = unsigned(simulator.first_outcome[unsigned(pair)])
+    count = unsigned(simulator.first_outcome[unsigned(pair) + unsigned(1)]) - low
     mark = simulator.cumulative[low] + draw * (simulator.cumulative[low + count] - simulator.cumulative[low])
     while count > 1:
-        half = count // 2
-        low += half * (simulator.cumulative[low + half] <= mark)
+        half = count >> unsigned(1)
+        low += half * unsigned(simulator.cumulative[low + half] <= mark)
         count -= half
-    return low
+    return low  # type: ignore[no-any-return]
 
 
 @inline
 def is_over(simulator: Simulator, period: int, state: int, age: int) -> bool:
-    is_terminal = simulator.first_pair[state] == simulator.first_pair[state + 1]
+    is_terminal = simulator.first_pair[unsigned(state)] == simulator.first_pair[unsigned(state + 1)]
     return bool(is_terminal or period == simulator.periods or age == simulator.episode_length)

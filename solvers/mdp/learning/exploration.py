@@ -12,7 +12,7 @@ from solvers.core.vector_math import exp
 
 
 class Rule(NamedTuple):
-    """Boltzmann's, if `temperature` is positive. Else: act at random with chance epsilon + scale/visits."""
+    """Boltzmann's, if `temperature` is positive. Else a random action, by `scale` or `epsilon`."""
 
     epsilon: float = 0.0
     scale: float = 0.0
@@ -88,7 +88,7 @@ def choose(rule: Rule, scores: FloatArray, best: float, visits: int, draw: float
     """Return an index into `scores`, whose largest is `best`, by one uniform `draw`. Ties break at random."""
     if rule.temperature > 0:
         return _softmax_choice(scores, best, rule.temperature, draw, scratch)
-    chance = min(rule.epsilon + rule.scale / visits, 1.0)
+    chance = min(rule.scale / visits, 1.0) if rule.scale > 0 else rule.epsilon
     if draw < chance:
         return min(int(draw / chance * len(scores)), len(scores) - 1)
     ties = 0

@@ -17,8 +17,9 @@ from solvers.mdp.learning.episodes import (
     sample_outcome,
 )
 from solvers.mdp.learning.exploration import Rule, choose
-from solvers.mdp.learning.step_sizes import Decay, step_at
+from solvers.mdp.learning.step_sizes import Decay, next_step
 from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.rows import unsigned
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -28,6 +29,7 @@ class QTable(NamedTuple):
 
     q: FloatArray  # By pair.
     updates: IntArray  # By pair.
+    step_sizes: FloatArray  # By pair, that of the last update.
     values: FloatArray  # By state, the largest Q. A finite horizon adds the row of final values.
     visits: IntArray  # By state.
     was_reached: BoolArray  # By state alone.
@@ -42,6 +44,7 @@ class QTable(NamedTuple):
         return cls(
             q=np.full((periods, model.pair_count), float(initial)),
             updates=np.zeros((periods, model.pair_count), dtype=np.int64),
+            step_sizes=np.zeros((periods, model.pair_count)),
             values=values if final_values is None else np.vstack([values, final_values]),
             visits=np.zeros(values.shape, dtype=np.int64),
             was_reached=np.zeros(model.state_count, dtype=bool),
@@ -82,34 +85,36 @@ def run(
         if age == 0:
             period, state = begin(simulator, draws[step, FOR_START])
             table.was_reached[state] = True
-        first = simulator.first_pair[state]
-        scores = table.q[period, first : simulator.first_pair[state + 1]]
-        best = table.values[period, state]
-        table.visits[period, state] += 1
-        action = choose(
-            rule, scores, best, table.visits[period, state], draws[step, FOR_ACTION], table.scratch
-        )
+        here = unsigned(period), unsigned(state)
+        first = unsigned(simulator.first_pair[unsigned(state)])
+        scores = table.q[unsigned(period), first : unsigned(simulator.first_pair[unsigned(state + 1)])]
+        best = table.values[here]
+        table.visits[here] += 1
+        action = choose(rule, scores, best, table.visits[here], draws[step, FOR_ACTION], table.scratch)
+        pair = first + unsigned(action)
+        entry = unsigned(period), pair
 
-        table.updates[period, first + action] += 1
-        count = table.updates[period, first + action]
+        count = table.updates[entry] + 1
         draw = count * _GOLDEN - math.floor(count * _GOLDEN) if is_replay else draws[step, FOR_OUTCOME]
-        outcome = sample_outcome(simulator, first + action, draw)
-        successor = simulator.successors[outcome]
-        target = rewards[outcome] + simulator.discount * table.values[period + simulator.tick, successor]
+        outcome = sample_outcome(simulator, pair, draw)
+        period += simulator.tick
+        state = simulator.successors[outcome]
+        target = rewards[outcome] + simulator.discount * table.values[unsigned(period), unsigned(state)]
         earned += rewards[outcome]
 
-        size = step_at(decay, count)
-        was_best = scores[action] == best
-        scores[action] = (1 - size) * scores[action] + size * target
-        if was_best and scores[action] < best:
-            best = scores[0]
-            for other in range(1, len(scores)):
+        size = next_step(decay, count, table.step_sizes[entry])
+        old = table.q[entry]
+        new = (1 - size) * old + size * target
+        table.q[entry] = new
+        table.updates[entry] = count
+        table.step_sizes[entry] = size
+        if old == best and new < best:
+            best = new
+            for other in range(len(scores)):
                 best = max(best, scores[other])
-        table.values[period, state] = max(best, scores[action])
+        table.values[here] = max(best, new)
 
-        period += simulator.tick
-        state = successor
-        table.was_reached[state] = True
+        table.was_reached[unsigned(state)] = True
         age = 0 if is_over(simulator, period, state, age + 1) else age + 1
     table.position[0] = period
     table.position[1] = state

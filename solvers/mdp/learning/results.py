@@ -40,6 +40,7 @@ class Learned(PolicyResult):
     )
     steps: int = Field(description="The number of steps taken.")
     states_visited: int = Field(description="The number of states that were reached.")
+    visits: Ints = Field(description="The number of steps taken from each state.")
     untried_count: int = Field(description="The number of pairs of a state and an action never tried.")
     untried: list[UntriedPair] = Field(description=f"The first {MOST_UNTRIED:,} of those pairs.")
     assumed_terminal: Labels = Field(

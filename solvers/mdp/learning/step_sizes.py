@@ -9,6 +9,7 @@ from solvers.core.spec import Spec
 from solvers.core.vector_math import exp, log
 
 _USUAL_POWER = 0.7
+_SERIES_FROM = 2000
 # The effective horizon, in steps, up to which n^−0.7 forgets its start quickly enough.
 SHORT_HORIZON = 10.0
 
@@ -72,3 +73,14 @@ def decay_of(step_size: StepSize | None, horizon: float) -> Decay:
 @inline
 def step_at(decay: Decay, count: int) -> float:
     return float(decay.initial * exp(-decay.power * log(1 + (count - 1) / decay.scale)))
+
+
+@inline
+def next_step(decay: Decay, count: int, last: float) -> float:
+    """Return `step_at(count)` from the step before it: late in a run, three terms of (1 − x)^power do."""
+    if count < _SERIES_FROM:
+        return step_at(decay, count)
+    x = 1 / (decay.scale + count - 1)
+    return last - last * decay.power * x * (
+        1 + (1 - decay.power) * 0.5 * x * (1 + (2 - decay.power) * (1 / 3) * x)
+    )

@@ -113,6 +113,7 @@ def learn(request: LearnRequest, parent: Learned | None) -> Learned:
         policy=model.action_labels(pairs),
         steps=curve.steps[-1],
         states_visited=curve.states_visited[-1],
+        visits=table.visits.sum(axis=0),
         untried_count=is_untried.sum(),
         untried=[
             UntriedPair(state=model.states.item(state), action=model.actions.item(action))

@@ -50,3 +50,7 @@ def test_step_sizes_follow_their_formulas(step_size, formula):
     decay = step_sizes.decay_of(step_size, horizon=10)
     for count in 1, 2, 77, 10**9:
         assert step_sizes.step_at(decay, count) == pytest.approx(formula(count), rel=1e-12)
+    size = 0.0
+    for count in range(1, 5000):
+        size = step_sizes.next_step(decay, count, size)
+    assert size == pytest.approx(formula(4999), rel=1e-10)
