@@ -9,7 +9,7 @@ from anyio import to_thread
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from app.api import datasets, description, jobs, operations, tasks
+from app.api import datasets, description, jobs, operations, pages, tasks
 from app.api.access import DOCS_ASSETS, Access
 from app.api.errors import handle_errors
 from app.api.observer import Observer
@@ -33,7 +33,7 @@ def create_app(service: Service, keys: Sequence[str]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         lifespan=lifespan,
     )
-    for routes in (tasks, jobs, datasets, operations):
+    for routes in (tasks, jobs, pages, datasets, operations):
         app.include_router(routes.router(service))
     app.openapi = partial(description.document, app)  # type: ignore[method-assign]
     handle_errors(app)

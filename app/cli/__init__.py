@@ -1,0 +1,130 @@
+"""The `snell` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.failure import CommandError
+
+cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+LOCAL_URL = "http://127.0.0.1:8000"
+Url = Annotated[str, typer.Option(envvar="SNELL_URL", help="Where the service listens.")]
+Key = Annotated[
+    str | None, typer.Option("--key", envvar="SNELL_API_KEY", help="An API key, if it needs one.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the service's JSON, for programs.")]
+
+
+@cli.callback()
+def main() -> None:
+    """Solve Markov decision processes and price early-exercise options, with certified answers."""
+
+
+@cli.command()
+def serve(
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Off loopback, callers need a key.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
+) -> None:
+    """Start the service. Its settings are SNELL_* environment variables."""
+    from app.main import serve
+    from app.problems import StartError
+
+    try:
+        serve(host, port)
+    except StartError as error:
+        raise CommandError(str(error)) from None
+
+
+@cli.command()
+def run(
+    file: Annotated[
+        str,
+        typer.Argument(metavar="FILE", help="A JSON file, the name of an example, or - for standard input."),
+    ],
+    route: Annotated[
+        str | None, typer.Option(help="The task, such as options.price, if FILE does not name its route.")
+    ] = None,
+    as_json: AsJson = False,
+    csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the result's table here.")] = None,
+    report: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the HTML report here.")] = None,
+    time_limit: Annotated[float | None, typer.Option(help="Seconds after which the job fails.")] = None,
+    url: Url = LOCAL_URL,
+    key: Key = None,
+) -> None:
+    """Send a request to the service and show the answer. Ctrl-C cancels the job.
+
+    A table in the request may be the path of a CSV, xlsx or Parquet file, which is uploaded.
+    """
+    from app.cli import display
+    from app.cli.client import Client
+    from app.cli.request_files import read_request, with_datasets
+    from app.cli.running import check_success, run_to_end
+
+    route, request, folder = read_request(file, route)
+    with Client(url, key) as client:
+        job = run_to_end(client, route, with_datasets(request, folder, client.upload), time_limit)
+        address = f"/v1/jobs/{job['id']}"
+        if as_json:
+            typer.echo(client.get(address).content)
+        check_success(job)
+        if not as_json:
+            display.show_summary(client.get(f"{address}/summary").json(), client.link(f"{address}/report"))
+        if csv:
+            client.save(f"{address}/result.csv", csv)
+        if report:
+            client.save(f"{address}/report", report)
+
+
+@cli.command()
+def jobs(
+    status: Annotated[str | None, typer.Option(help="Only those with this status, such as running.")] = None,
+    kind: Annotated[str | None, typer.Option(help="Only those of this task, such as mdp.solve.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="The most jobs to list.")] = 20,
+    as_json: AsJson = False,
+    url: Url = LOCAL_URL,
+    key: Key = None,
+) -> None:
+    """List the service's jobs, newest first."""
+    from app.cli import display
+    from app.cli.client import Client
+
+    with Client(url, key) as client:
+        page = client.get("/v1/jobs", status=status, kind=kind, limit=limit)
+    if as_json:
+        typer.echo(page.content)
+    else:
+        display.show_jobs(page.json()["jobs"])
+
+
+@cli.command()
+def examples(
+    name: Annotated[str | None, typer.Argument(help="Print this example, to save and edit.")] = None,
+) -> None:
+    """List the ready-made requests, or print one."""
+    from app import catalog
+    from app.cli import display
+
+    if name is None:
+        display.show_examples(catalog.examples())
+    elif name in catalog.examples():
+        typer.echo(json.dumps(vars(catalog.examples()[name]), indent=2))
+    else:
+        raise CommandError(f"There is no example {name}. `snell examples` lists them.")
+
+
+@cli.command()
+def precompile() -> None:
+    """Compile the kernels now, by solving every example, so that no job waits for them."""
+    from app.catalog import examples
+    from app.kinds import KINDS
+
+    tasks = {kind.route: kind.task for kind in KINDS.values()}
+    for name, example in examples().items():
+        if not example.route.startswith("/v1/control/"):  # JAX compiles for each problem anew.
+            typer.echo(name)
+            tasks[example.route](**example.request)

@@ -1,0 +1,77 @@
+"""What the command line prints. All text goes through `_plain`, so none is read as markup or escapes."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from app.catalog import Example
+from app.text import printable
+
+_STATUS_STYLES = {"succeeded": "green", "failed": "red", "running": "cyan"}
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[Any], None]]:
+    """Yield a function that shows a job's `progress`, on standard error if that is a terminal."""
+    console = Console(stderr=True)
+    stage = TextColumn("{task.description}", markup=False)
+    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), stage
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda now: bar.update(task, completed=now["fraction"], description=printable(now["stage"]))
+
+
+def show_summary(summary: Any, report: str) -> None:
+    console = Console()
+    console.print(_plain(summary["answer"], "bold"))
+    for warning in summary["warnings"]:
+        console.print(_plain(warning, "yellow"))
+    console.print(_plain(" ".join(summary["certificate"])))
+    for table in summary["tables"]:
+        console.print("", _plain(table["title"], "bold"), sep="\n")
+        console.print(
+            _table(table["columns"], (map(_plain, row) for row in table["rows"]), table["is_numeric"])
+        )
+        if table["note"]:
+            console.print(_plain(table["note"], "dim"))
+    console.print(Text("\nReport: ") + _plain(report), soft_wrap=True)
+
+
+def show_jobs(jobs: Sequence[Any]) -> None:
+    def row(job: Any) -> list[Text]:
+        done = f" {job['progress']['fraction']:.0%}" if job["status"] == "running" else ""
+        status = _plain(job["status"] + done, _STATUS_STYLES.get(job["status"], ""))
+        created = datetime.fromisoformat(job["created_at"]).astimezone()
+        return [_plain(job["id"]), _plain(job["kind"]), status, _plain(f"{created:%Y-%m-%d %H:%M:%S}")]
+
+    table = _table(["id", "task", "status", "created"], map(row, jobs))
+    Console().print(table if jobs else Text("No jobs. `snell examples` lists requests to run."))
+
+
+def show_examples(examples: Mapping[str, Example]) -> None:
+    by_task = sorted((example.route, name, example.summary) for name, example in examples.items())
+    rows = ([name, route.removeprefix("/v1/").replace("/", "."), summary] for route, name, summary in by_task)
+    table = _table(["name", "task", "summary"], (map(_plain, row) for row in rows))
+    table.columns[0].no_wrap = table.columns[1].no_wrap = True
+    Console().print(table, Text("\nRun one with `snell run NAME`, or print it with `snell examples NAME`."))
+
+
+def _table(names: Sequence[str], rows: Iterable[Iterable[Text]], is_numeric: Sequence[bool] = ()) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(names):
+        is_right = bool(is_numeric) and is_numeric[index]
+        table.add_column(_plain(name), justify="right" if is_right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)

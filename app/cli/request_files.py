@@ -1,0 +1,51 @@
+"""What `snell run` is given: a request, its route, and the local files that stand for its tables."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from app.catalog import examples
+from app.cli.failure import CommandError
+
+_TABLE_PATH = re.compile(r"(?P<path>.+\.(?P<format>csv|tsv|xlsx|parquet))(?:#(?P<sheet>.+))?", re.IGNORECASE)
+
+
+def read_request(source: str, route: str | None) -> tuple[str, Any, Path]:
+    """Return the route, the request, and the folder in which the paths of its tables start."""
+    path = Path(source)
+    request = vars(examples()[source]) if source in examples() and not path.is_file() else _read_json(source)
+    if isinstance(request, dict) and "request" in request:
+        route, request = route or request.get("route"), request["request"]
+    task = re.fullmatch(r"(?:/?v1/)?(\w+)[./](\w+)", str(route))
+    if task is None:
+        raise CommandError(
+            "Name the task, as in --route options.price or --route /v1/mdp/solve,",
+            'or write the file as {"route": "/v1/options/price", "request": {…}}.',
+        )
+    return f"/v1/{task[1]}/{task[2]}", request, path.parent
+
+
+def with_datasets(part: Any, folder: Path, upload: Callable[[Path, str, str | None], str]) -> Any:
+    """Replace each path of a table by a dataset. Lists are left alone: they hold labels, never tables."""
+    if isinstance(part, dict):
+        return {name: with_datasets(value, folder, upload) for name, value in part.items()}
+    if isinstance(part, str) and (table := _TABLE_PATH.fullmatch(part)):
+        from app.tables.files import PARQUET, XLSX
+
+        media_type = {"xlsx": XLSX, "parquet": PARQUET}.get(table["format"].lower(), "text/csv")
+        return {"dataset": upload(folder / table["path"], media_type, table["sheet"])}
+    return part
+
+
+def _read_json(source: str) -> Any:
+    try:
+        return json.loads(sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes())
+    except OSError as error:
+        raise CommandError(
+            f"Cannot read {source}: {error.strerror}.", "Give a JSON file, or a name from `snell examples`."
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise CommandError(f"{source} is not JSON: {error}") from None

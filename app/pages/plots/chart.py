@@ -1,0 +1,100 @@
+"""One chart in the reports' style, and its SVG."""
+
+import warnings
+from collections.abc import Iterable
+from io import StringIO
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from app.text import printable
+from solvers.core.arrays import IntArray
+
+COLORS = ["#1f63b5", "#d9730d", "#1f8a5f", "#9b4dca", "#c43d4b", "#0e9aa7", "#8c6d31", "#d86fb0"]
+BLUE, ORANGE, GREEN = COLORS[:3]
+INK, GREY = "#1c2430", "#7b8594"
+_LONGEST_LABEL = 24
+
+# Set once: a temporary setting would be seen by other threads, and only reports draw in this process.
+matplotlib.rcdefaults()
+matplotlib.rcParams.update(
+    {
+        "text.parse_math": False,  # A dollar in a user's label is a dollar.
+        "svg.fonttype": "none",
+        "font.size": 8.5,
+        "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
+        "text.color": INK,
+        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLORS),
+        "axes.edgecolor": GREY,
+        "axes.grid": True,
+        "axes.axisbelow": True,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.formatter.useoffset": False,
+        "grid.color": "#e9ecf0",
+        "legend.frameon": False,
+        "legend.columnspacing": 1.2,
+        "lines.linewidth": 1.6,
+        "lines.markersize": 4,
+        "image.interpolation": "none",
+    }
+)
+# The browser draws the text, with fonts that have what Matplotlib's lack.
+warnings.filterwarnings("ignore", "Glyph .* missing from")
+
+
+class Plot(NamedTuple):
+    title: str
+    caption: str
+    svg: str
+    is_wide: bool
+
+
+class Chart:
+    def __init__(
+        self,
+        title: str,
+        caption: str = "",
+        x: str = "",
+        y: str = "",
+        is_wide: bool = False,
+        height: float = 3,
+    ) -> None:
+        self._title, self.caption, self._is_wide = title, caption, is_wide
+        self.figure = Figure(figsize=(9.9 if is_wide else 4.8, height), layout="constrained")
+        self.axes = self.figure.add_subplot(xlabel=x, ylabel=y)
+
+    def legend(self, handles: Iterable[Any] | None = None, labels: Iterable[str] = ()) -> None:
+        """Put a key below the chart, where it hides nothing. By default it names what has a label."""
+        if handles is None:
+            handles, labels = self.axes.get_legend_handles_labels()
+        names = list(labels)
+        per_row = max((140 if self._is_wide else 72) // (max(map(len, names), default=0) + 7), 1)
+        if names:
+            self.figure.legend(handles, names, loc="outside lower center", ncols=per_row)
+
+    def plot(self) -> Plot:
+        output = StringIO()
+        self.figure.savefig(
+            output, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+        document = output.getvalue()
+        return Plot(self._title, self.caption, document[document.index("<svg") :], self._is_wide)
+
+
+def label(text: object) -> str:
+    """Return a user's label, fit for an axis or a key."""
+    return printable(text, _LONGEST_LABEL)
+
+
+def count_on(axis: Any) -> None:
+    """Put ticks at whole numbers only."""
+    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+
+
+def spaced(count: int, most: int) -> IntArray:
+    """Return at most this many positions, evenly spread, with the first and the last among them."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)

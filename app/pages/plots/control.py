@@ -1,0 +1,83 @@
+"""A control policy: what it does in a state, how its paths run, and how it was trained."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from app.pages.plots.bounds import bracket
+from app.pages.plots.chart import BLUE, GREY, ORANGE, Chart, count_on, label, spaced
+from solvers.control import ControlBounds, ControlSolution
+from solvers.control.results import PathSummary
+from solvers.core.errors import InputError
+
+_MOST_OF_A_ROLE = 2
+_SLICE_POINTS, _SLICE_PERIODS, _MOST_PERIODS = 41, 3, 300
+
+
+def solution(result: ControlSolution, request: Any) -> Iterator[Chart]:
+    yield from _policy(result)
+    yield from _paths(result)
+    passes = {number: value for number, value in enumerate(result.history, 1) if value is not None}
+    if len(passes) > 1:
+        caption = "On common paths, with bars of one standard error. The best pass is kept."
+        chart = Chart("Training", caption, x="pass", y=f"expected {result.objective}")
+        values, errors = zip(*((value.value, value.std_error) for value in passes.values()), strict=True)
+        chart.axes.errorbar(list(passes), values, errors, marker="o", capsize=2)
+        count_on(chart.axes.xaxis)
+        yield chart
+
+
+def bounds(result: ControlBounds, request: Any) -> Iterator[Chart]:
+    yield bracket(result, result.objective)
+    if "formulas" not in (request["policy"] or {}):  # `act` would show the solved policy, not the user's.
+        yield from _policy(result)
+    yield from _paths(result)
+
+
+def _runs(result: ControlSolution | ControlBounds, role: str) -> list[PathSummary]:
+    return [run for run in result.trajectories if run.role == role]
+
+
+def _paths(result: ControlSolution | ControlBounds) -> Iterator[Chart]:
+    for role, color in (("state", BLUE), ("action", ORANGE)):
+        runs = _runs(result, role)
+        for run in runs[:_MOST_OF_A_ROLE]:
+            caption = "The mean, the middle 90% of paths, and a few of them."
+            if len(runs) > _MOST_OF_A_ROLE:
+                caption += f" One of the {role}'s {len(runs)} entries."
+            chart = Chart(f"Paths of the {role} {label(run.name)}", caption, x="period", y=label(run.name))
+            periods = spaced(len(run.mean), _MOST_PERIODS)
+            chart.axes.fill_between(
+                periods, run.low[periods], run.high[periods], color=color, alpha=0.15, lw=0
+            )
+            chart.axes.plot(periods, run.samples[:, periods].T, color=GREY, linewidth=0.6)
+            chart.axes.plot(periods, run.mean[periods], color=color, marker="o" if len(periods) < 20 else "")
+            count_on(chart.axes.xaxis)
+            yield chart
+
+
+def _policy(result: ControlSolution | ControlBounds) -> Iterator[Chart]:
+    """Plot the first action against the first state that varies, over the range that the paths cover."""
+    states, action = _runs(result, "state"), _runs(result, "action")[0]
+    entry = next((index for index, run in enumerate(states) if run.high.max() > run.low.min()), None)
+    if entry is None:
+        return
+    varied = states[entry]
+    others = " The other states are at their means." if len(states) > 1 else ""
+    chart = Chart(
+        "The policy", f"What to do in each state.{others}", x=label(varied.name), y=label(action.name)
+    )
+    points = np.linspace(varied.low.min(), varied.high.max(), _SLICE_POINTS)
+    for period in spaced(len(action.mean), _SLICE_PERIODS).tolist():
+        asked = np.tile([run.mean[period] for run in states], (len(points), 1))
+        asked[:, entry] = points
+        try:
+            decisions = result.act(asked.tolist(), period).actions
+        except InputError:  # The means together need not make a feasible state.
+            continue
+        amounts = [np.ravel(next(iter(decision.values())))[0] for decision in decisions]
+        chart.axes.plot(points, amounts, label=f"period {period}")
+    if chart.axes.lines:
+        chart.legend()
+        yield chart

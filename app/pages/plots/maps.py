@@ -1,0 +1,148 @@
+"""Maps of models whose states lie in a plane: the city, or a formula with two state variables."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.patches import Patch
+
+from app.pages.plots.chart import COLORS, INK, Chart, count_on, label
+from app.pages.plots.scales import Scale
+from solvers.core.arrays import FloatArray, IntArray, LabelArray
+from solvers.mdp.models.grid import MOVES, cell_positions
+
+_MOST_PIXELS, _MOST_ARROWS, _MOST_EXITS = 256, 32, 500
+_TWO_VARIABLES = re.compile(r"([^=,]+)=-?\d+,([^=,]+)=-?\d+")
+_NO_STATE = "#c9ced6"
+# The darkest blues would hide the arrows.
+_SHADES = ListedColormap(colormaps["YlGnBu"](np.linspace(0, 0.68, 128))).with_extremes(bad=_NO_STATE)
+_PALETTE = [*colormaps["Set3"](range(8)), *colormaps["tab20"](range(1, 14, 2))]
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """`cells` holds the state at each row and column, or -1. A large plane keeps every `stride`-th."""
+
+    names: tuple[str, str]
+    cells: IntArray
+    corner: IntArray
+    stride: int
+    exits: IntArray | None  # Only a city has them.
+
+    @classmethod
+    def of(cls, states: LabelArray, model: Any) -> Self | None:
+        if model["type"] == "grid":
+            names, places = ("row", "column"), cell_positions(states)
+            corner, size = np.zeros(2, dtype=np.int64), np.array([model["rows"], model["columns"]])
+        elif model["type"] == "formula" and (two := _TWO_VARIABLES.fullmatch(str(states[0]))):
+            text = ",".join(states).replace(f",{two[1]}=", ",").replace(f",{two[2]}=", ",").partition("=")[2]
+            names, places = (label(two[1]), label(two[2])), cell_positions(np.array([text], dtype=object))
+            corner, size = places.min(axis=0), np.ptp(places, axis=0) + 1
+        else:
+            return None
+        stride = math.ceil(size.max() / _MOST_PIXELS)
+        slots, remainders = np.divmod(places - corner, stride)
+        kept = np.flatnonzero(~remainders.any(axis=1))
+        cells = np.full(-(-size // stride), -1)
+        cells[tuple(slots[kept].T)] = kept
+        exits = np.reshape(model["exits"][:_MOST_EXITS], (-1, 2)) if model["type"] == "grid" else None
+        return cls(names, cells, corner, stride, exits)
+
+    def amounts(self, title: str, unit: str, by_state: FloatArray, is_count: bool = False) -> Chart:
+        """Shade each cell by a number. Counts go on a logarithmic scale, where 0 is grey."""
+        norm = LogNorm(1, max(by_state.max(), 10)) if is_count else None
+        chart, image = self._shaded(title, by_state, cmap=_SHADES, norm=norm)
+        chart.figure.colorbar(image, label=unit, format="%g" if is_count else None)
+        return chart
+
+    def groups(self, title: str, by_state: IntArray) -> Chart:
+        shades = ListedColormap(_PALETTE).with_extremes(bad=_NO_STATE)
+        return self._shaded(
+            title, by_state % len(_PALETTE), cmap=shades, vmin=-0.5, vmax=len(_PALETTE) - 0.5
+        )[0]
+
+    def actions(self, title: str, policy: LabelArray) -> Chart:
+        chart = self._chart(title)
+        shade_actions(chart, np.where(self.cells < 0, None, policy[self.cells]), self._placement)
+        return chart
+
+    def add_arrows(self, chart: Chart, policy: LabelArray, is_wrong: np.ndarray | None = None) -> None:
+        step = math.ceil(max(self.cells.shape) / _MOST_ARROWS)
+        cells, spacing = self.cells[::step, ::step], step * self.stride
+        for move, (down, right) in MOVES.items():
+            rows, columns = np.nonzero((cells >= 0) & (policy[cells] == move))
+            colors = INK if is_wrong is None else np.where(is_wrong[cells[rows, columns]], "#d11a2a", INK)
+            if len(rows):
+                chart.axes.quiver(
+                    *(columns * spacing, rows * spacing, np.full(len(rows), right), np.full(len(rows), down)),
+                    color=colors,
+                    angles="xy",
+                    scale_units="xy",
+                    scale=1 / (0.62 * spacing),
+                    pivot="middle",
+                    width=min(0.07 / max(cells.shape), 0.008),
+                    headwidth=4.5,
+                    headlength=4,
+                    headaxislength=3.6,
+                )
+
+    @property
+    def _placement(self) -> dict[str, Any]:
+        low = self.corner - 0.5
+        high = low + np.array(self.cells.shape) * self.stride
+        if self.exits is None:
+            return {"extent": (low[1], high[1], low[0], high[0]), "origin": "lower", "aspect": "auto"}
+        is_strip = max(self.cells.shape) > 8 * min(self.cells.shape)
+        return {"extent": (low[1], high[1], high[0], low[0]), "aspect": "auto" if is_strip else "equal"}
+
+    def _chart(self, title: str) -> Chart:
+        caption = f"One cell in {self.stride} is shown each way. " if self.stride > 1 else ""
+        rows, columns = self.cells.shape
+        height = 3.2 if self.exits is None else np.clip(3.3 * rows / columns + 0.6, 2, 3.9)
+        chart = Chart(title, caption, x=self.names[1], y=self.names[0], height=height)
+        chart.axes.grid(False)
+        count_on(chart.axes.xaxis)
+        count_on(chart.axes.yaxis)
+        return chart
+
+    def _shaded(self, title: str, by_state: np.ndarray, **style: Any) -> tuple[Chart, Any]:
+        chart = self._chart(title)
+        image = chart.axes.imshow(
+            np.where(self.cells < 0, np.nan, by_state[self.cells]), **self._placement, **style
+        )
+        if self.exits is not None:
+            rows, columns = self.exits.T
+            chart.axes.plot(
+                columns,
+                rows,
+                "*",
+                color="#d11a2a",
+                markersize=10,
+                markeredgecolor="white",
+                clip_on=False,
+                markeredgewidth=0.5,
+                scalex=False,
+                scaley=False,
+            )
+        return chart, image
+
+
+def shade_actions(chart: Chart, policy: LabelArray, placement: dict[str, Any]) -> None:
+    """Colour a table of actions: each in its own colour if they are few, or else along a colour bar."""
+    scale, positions = Scale.of_actions(policy)
+    chart.axes.grid(False)
+    if len(scale.labels) > len(COLORS):
+        image = chart.axes.imshow(positions, cmap=_SHADES, **placement)
+        scale.mark(chart.figure.colorbar(image).long_axis)
+        return
+    order = np.argsort(scale.positions)
+    ranks = np.where(np.isnan(positions), np.nan, np.searchsorted(scale.positions[order], positions))
+    shades = ListedColormap(COLORS).with_extremes(bad=_NO_STATE)
+    chart.axes.imshow(ranks, cmap=shades, vmin=-0.5, vmax=len(COLORS) - 0.5, alpha=0.75, **placement)
+    chart.legend(
+        [Patch(color=color, alpha=0.75) for color in COLORS[: len(order)]], map(label, scale.labels[order])
+    )

@@ -1,0 +1,163 @@
+"""An option's payoff and exercise rule, and a chain's smile."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import PercentFormatter
+
+from app.pages.plots.bounds import bracket
+from app.pages.plots.chart import BLUE, COLORS, GREY, INK, ORANGE, Chart, spaced
+from app.pages.summary import number, spoken
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
+from solvers.options.chains.result import ChainColumns, ChainPrices
+from solvers.options.payoffs import payoff_formula
+from solvers.options.pricing import OptionPrice
+from solvers.options.simulation import OptionBounds
+from solvers.options.valuation import ExerciseBoundary, ExerciseProbabilities, ExerciseThresholds
+
+_CURVE_POINTS, _MOST_TIMES, _MOST_MARKED, _MOST_ROWS = 121, 500, 30, 1500
+_YEARS = "years from now"
+
+
+def price(result: OptionPrice, request: Any) -> Iterator[Chart]:
+    yield from _payoff(result, request)
+    if result.boundary:
+        yield from _boundary(result.boundary, request)
+    if result.thresholds:
+        yield _thresholds(result.thresholds, request)
+    if result.exercise_probabilities:
+        yield _exercises(result.exercise_probabilities)
+
+
+def bounds(result: OptionBounds, request: Any) -> Iterator[Chart]:
+    yield bracket(result, "price", "the fitted rule")
+    if result.boundary:
+        yield from _boundary(result.boundary, request)
+    yield _exercises(result.exercise_probabilities)
+
+
+def chain(result: ChainPrices, request: Any) -> Iterator[Chart]:
+    rows = result.rows
+    for title, name in (("The smile", "implied_volatility"), ("Prices", "price"), ("Deltas", "delta")):
+        figures = getattr(rows, name)
+        known = np.flatnonzero(~np.isnan(figures + rows.strike + rows.expiry))
+        if len(known) and (name != "delta" or np.isnan(rows.implied_volatility).all()):
+            yield _by_strike(Chart(title, x="strike", y=spoken(name)), rows, figures, known)
+
+
+def _by_strike(chart: Chart, rows: ChainColumns, figures: FloatArray, known: np.ndarray) -> Chart:
+    shown = known[spaced(len(known), _MOST_ROWS)]
+    shown = shown[np.argsort(rows.strike[shown], kind="stable")]
+    expiries = np.unique(rows.expiry[shown])
+    chart.caption = "A point for each row." if len(shown) == len(known) else f"{len(shown):,} of the rows."
+    if len(expiries) > len(COLORS):
+        points = chart.axes.scatter(
+            rows.strike[shown], figures[shown], c=rows.expiry[shown], s=6, linewidths=0
+        )
+        chart.figure.colorbar(points, label="years to expiry")
+    else:
+        for expiry in expiries:
+            group = shown[rows.expiry[shown] == expiry]
+            chart.axes.plot(rows.strike[group], figures[group], "o", label=f"{number(expiry, 3)} years")
+        chart.legend()
+    if figures is rows.implied_volatility:
+        chart.axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return chart
+
+
+def _spot(request: Any) -> float | None:
+    """Return the price now of what the payoff is on, if that is one asset with a stated spot."""
+    market = request["market"]
+    is_single = all(np.size(market.get(name, 0)) == 1 for name in ("spot", "volatility", "dividend_yield"))
+    is_plain = request["option"]["payoff"].get("on") not in ("weighted_sum", "running_average")
+    return float(np.ravel(market["spot"])[0]) if is_single and is_plain and "spot" in market else None
+
+
+def _payoff(result: OptionPrice, request: Any) -> Iterator[Chart]:
+    payoff, spot = request["option"]["payoff"], _spot(request)
+    marks = [mark for mark in (spot, payoff.get("strike")) if mark is not None]
+    if not marks:  # A formula over several assets has no one axis.
+        return
+    reach = 0.4 * max(map(abs, marks)) or 4 * result.price or 1.0
+    low = min(marks) - reach if payoff.get("on") == "weighted_sum" else max(min(marks) - reach, reach / 100)
+    prices = np.union1d(np.linspace(low, max(marks) + reach, _CURVE_POINTS), marks)
+    if payoff["type"] == "formula":
+        paid = payoff_formula(payoff["formula"], 1).evaluate(
+            {"s": prices, "t": np.asarray(result.times.expiry)}
+        )
+    else:
+        paid = (prices - payoff["strike"]) * (1 if payoff["type"] == "call" else -1)
+    chart = Chart("Payoff and value", x=spoken(payoff.get("on") or "spot"), y="money")
+    chart.axes.plot(prices, np.maximum(paid, np.zeros_like(prices)), color=GREY, label="payoff at expiry")
+    if spot is None:
+        chart.axes.axhline(result.price, color=ORANGE, linestyle="--", linewidth=1.2, label="price now")
+    else:
+        if result.std_error is None and request["market"]["type"] == "black_scholes":
+            with suppress(InputError):  # A grid need not reach every spot.
+                chart.axes.plot(prices, result.act(prices.tolist()).values, color=BLUE, label="value now")
+        chart.axes.plot(spot, result.price, "o", color=ORANGE, markersize=6, label="price at the spot")
+    chart.legend()
+    yield chart
+
+
+def _boundary(boundary: ExerciseBoundary, request: Any) -> Iterator[Chart]:
+    kept = spaced(len(boundary.times), _MOST_TIMES)
+    times, lower, upper = boundary.times[kept], boundary.lower[kept], boundary.upper[kept]
+    lower = np.where(lower > 0, lower, np.nan)
+    is_open = ~np.isnan(boundary.lower[kept]) | ~np.isnan(upper)
+    if len(times) < 2 or not is_open.any():
+        return
+    chart = Chart("Exercise boundary", "Exercise while the spot is in the shaded region.", x=_YEARS, y="spot")
+    axes, is_discrete = chart.axes, request["option"]["exercise"]["type"] == "bermudan"
+    style = "o" if is_discrete and len(times) <= _MOST_MARKED else "-"
+    axes.plot(times, upper, style, times, lower, style, color=BLUE)
+    _mark_strike(chart, request)
+    if (spot := _spot(request)) is not None:
+        axes.plot(0, spot, "o", color=ORANGE, markersize=6, label="spot now")
+    axes.margins(y=0.2)
+    bottom, top = axes.set_ylim(max(axes.get_ylim()[0], 0), None)
+    ends = np.where(is_open, [np.nan_to_num(lower, nan=bottom), np.nan_to_num(upper, nan=top)], np.nan)
+    if style == "o":
+        axes.vlines(times, *ends, color=BLUE, alpha=0.2, linewidth=5, label="exercise")
+    else:
+        axes.fill_between(times, *ends, color=BLUE, alpha=0.15, linewidth=0, label="exercise")
+    chart.legend()
+    yield chart
+
+
+def _thresholds(thresholds: ExerciseThresholds, request: Any) -> Chart:
+    side = "above" if request["option"]["payoff"]["type"] == "call" else "below"
+    caption = (
+        f"Exercise at or {side} the line of the scenario that you see. The average model ignores scenarios."
+    )
+    chart = Chart("Exercise thresholds", caption, x=_YEARS, y="spot")
+    kept = spaced(len(thresholds.times), _MOST_TIMES)
+    times, marker = thresholds.times[kept], "o" if len(kept) <= _MOST_MARKED else ""
+    ups = np.ravel(request["market"]["up"])
+    for scenario in spaced(thresholds.by_scenario.shape[1], len(COLORS)):
+        name = f"up {number(ups[scenario], 4)}"
+        chart.axes.plot(times, thresholds.by_scenario[kept, scenario], marker=marker, label=name)
+    chart.axes.plot(times, thresholds.average_model[kept], color=INK, linestyle="--", label="average model")
+    _mark_strike(chart, request)
+    chart.legend()
+    return chart
+
+
+def _mark_strike(chart: Chart, request: Any) -> None:
+    if (strike := request["option"]["payoff"].get("strike")) is not None:
+        chart.axes.axhline(strike, color=GREY, linestyle=":", linewidth=1.2, label="strike")
+
+
+def _exercises(exercises: ExerciseProbabilities) -> Chart:
+    caption = "The risk-neutral chance that the fitted rule has exercised by each time."
+    chart = Chart("When it is exercised", caption, x=_YEARS, y="exercised so far")
+    kept = spaced(len(exercises.times), _MOST_TIMES)
+    times, shares = np.append(0, exercises.times[kept]), np.append(0, exercises.probabilities.cumsum()[kept])
+    chart.axes.step(times, shares, where="post")
+    chart.axes.fill_between(times, shares, step="post", alpha=0.15, linewidth=0)
+    chart.axes.set_ylim(bottom=0)
+    chart.axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return chart

@@ -1,0 +1,61 @@
+"""Places labels along an axis: by their numbers if they are numbers, or else in their order."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from app.pages.plots.chart import count_on, label
+from solvers.core.arrays import FloatArray, LabelArray
+from solvers.core.labels import encode
+
+_MOST_NAMED = 24
+# Past this many labels a plot shows ranges of states, and reading each label would be slow.
+_MOST_READ = 50_000
+_NUMBERED = re.compile(r"([^=,]+)=(-?\d{1,15})")
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    name: str
+    labels: LabelArray
+    positions: FloatArray
+    is_numeric: bool
+
+    @classmethod
+    def of(cls, labels: LabelArray, name: str) -> Self:
+        """Read distinct labels: integers, a formula's `stock=3`, or any others."""
+        if labels.dtype.kind in "iu":
+            return cls(name, labels, labels.astype(float), True)
+        parts = [_NUMBERED.fullmatch(str(text)) for text in labels] if len(labels) <= _MOST_READ else [None]
+        names = {part[1] if part else None for part in parts}
+        if len(names) == 1 and None not in names:
+            return cls(label(names.pop()), labels, np.array([float(part[2]) for part in parts if part]), True)
+        return cls(name, labels, np.arange(len(labels), dtype=float), False)
+
+    @classmethod
+    def of_actions(cls, policy: LabelArray) -> tuple[Self, FloatArray]:
+        """Return the scale of the actions that a policy takes, and its entries' positions: NaN for none."""
+        acts = policy != None  # noqa: E711
+        taken = encode(policy[acts])
+        scale, positions = cls.of(taken.labels, "action"), np.full(policy.shape, np.nan)
+        positions[acts] = scale.positions[taken.codes]
+        return scale, positions
+
+    @property
+    def is_named(self) -> bool:
+        """Whether each label gets a tick of its own."""
+        return not self.is_numeric and len(self.labels) <= _MOST_NAMED
+
+    def mark(self, axis: Any) -> None:
+        axis.set_label_text(
+            self.name if self.is_numeric or self.is_named else f"{self.name}, in the order listed"
+        )
+        if not self.is_named:
+            return count_on(axis)
+        names = [label(text) for text in self.labels]
+        is_crowded = axis.axis_name == "x" and len(names) * max(map(len, names), default=0) > 55
+        axis.set_ticks(self.positions, names, **({"rotation": 45, "ha": "right"} if is_crowded else {}))
+        axis.axes.set(**{f"{axis.axis_name}lim": (-0.5, len(names) - 0.5)})
+        return None

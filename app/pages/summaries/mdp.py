@@ -1,0 +1,166 @@
+"""Words for the answers to finite MDPs."""
+
+from typing import Any
+
+import numpy as np
+
+from app.pages.summaries.bounds import policy_bracket
+from app.pages.summary import Summary, SummaryTable, ceiling, counted, listed, number, percent, spoken
+from solvers.mdp import Evaluation, MdpBounds, Solution
+from solvers.mdp.approximation.result import Approximation
+from solvers.mdp.learning.results import Learned
+from solvers.mdp.results import PolicyResult
+
+
+def solution(result: Solution, request: Any) -> Summary:
+    how = f"Solved by {spoken(result.method)} in {counted(result.iterations, 'iteration')}."
+    return Summary(
+        answer=_worth(result, request, "the best policy" if result.converged else "the policy found"),
+        warnings=_shortfalls(result, request),
+        certificate=[_proof(result), how, *_setting(result, request)],
+        tables=[_by_state(result)],
+    )
+
+
+def evaluation(result: Evaluation, request: Any) -> Summary:
+    measure = f"{result.objective}{' per step' if result.gain is not None else ''}"
+    if result.loss is None:
+        answer = "The policy never ends from some states that could: its loss is infinite."
+    elif len(result.differing_states):
+        answer = f"The policy is worse than the best by up to {number(result.loss)} in {measure}."
+    else:
+        answer = "The policy is optimal."
+    remarks = [_worth(result, request, "it"), _proof(result)]
+    if len(result.differing_states):
+        remarks.append(
+            f"Its action is optimal in {percent(result.accuracy)} of the states, "
+            f"and not in {listed(result.differing_states)}."
+        )
+    return Summary(
+        answer=answer,
+        warnings=_shortfalls(result, request) + _stranded(result.reach, request),
+        certificate=remarks + _setting(result, request),
+        tables=[_by_state(result)],
+    )
+
+
+def bounds(result: MdpBounds, request: Any) -> Summary:
+    check = f"For comparison, backward induction gives {number(result.optimal_value)}."
+    return policy_bracket(result, result.objective, request["penalty"], [check])
+
+
+def approximation(result: Approximation, request: Any) -> Summary:
+    count, method = len(result.states), spoken(result.method)
+    remarks = [_proof(result), f"The method was {method}."]
+    if result.cluster_count < count:
+        remarks[1] = (
+            f"By {method}, {count:,} states were reduced to {counted(result.cluster_count, 'cluster')}."
+        )
+    if result.accuracy is not None:
+        share = percent(result.accuracy)
+        remarks.append(f"The policy is optimal in {share} of the states, and {_loss(result.loss)}.")
+    if result.time_ratio is not None:
+        remarks.append(f"It took {number(result.time_ratio, 2)} times as long as the exact solver.")
+    policy = "the best policy" if result.converged else "this approximation"
+    return Summary(
+        answer=_worth(result, request, policy),
+        warnings=_shortfalls(result, request) + _stranded(result.reach, request),
+        certificate=remarks + _setting(result, request),
+        tables=[_by_state(result)],
+    )
+
+
+def learning(result: Learned, request: Any) -> Summary:
+    reached = f"In {counted(result.steps, 'step')} it reached {result.states_visited:,} of {counted(len(result.states), 'state')}."
+    answer, warnings = f"A policy for {counted(len(result.states), 'state')} was learned.", []
+    if result.accuracy is None:
+        proof = "Without a model, nothing proves how good it is: its values are estimates from the log."
+    else:
+        answer = f"The learned policy is optimal in {percent(result.accuracy)} of the states."
+        proof = f"Valued exactly on the model, {_loss(result.loss)}."
+    if result.error_bound is not None:
+        proof += (
+            f" Each learned value is proven to be within {ceiling(result.error_bound)} of the optimal one."
+        )
+    if result.untried_count:
+        warnings.append(f"Never tried: {counted(result.untried_count, 'pair')} of a state and an action.")
+    if len(result.assumed_terminal):
+        warnings.append(
+            f"Taken to be terminal, since the log never leaves them: {listed(result.assumed_terminal)}."
+        )
+    return Summary(answer=answer, warnings=warnings, certificate=[proof, reached], tables=[_by_state(result)])
+
+
+def at_start(by_state: np.ndarray) -> np.ndarray:
+    """Return a list by state as it stands at time 0, if it varies with time."""
+    return by_state[0] if by_state.ndim == 2 else by_state
+
+
+def _worth(result: Solution, request: Any, policy: str) -> str:
+    if result.gain is not None:
+        return (
+            f"Under {policy}, the long-run {result.objective} per step is {_spread(np.ravel(result.gain))}."
+        )
+    values = at_start(result.values)
+    acting = values[(at_start(result.policy) != None) & ~np.isnan(values)]  # noqa: E711
+    if not len(acting):
+        return "No state has a decision to make that leads to an end."
+    stance = (request.get("uncertainty") or {}).get("stance")
+    kind = f"{stance}-case" if stance else "expected"
+    return f"Under {policy}, the {kind} {result.objective} is {_spread(acting)}."
+
+
+def _spread(values: np.ndarray) -> str:
+    low, high = number(values.min()), number(values.max())
+    return low if low == high else f"{low} to {high}, by state"
+
+
+def _proof(result: Solution) -> str:
+    subject = "Each gain" if result.gain is not None else f"Each of the {result.values.size:,} values"
+    subject = "The value" if result.values.size == 1 and result.gain is None else subject
+    return (
+        f"{subject} is proven to be within {ceiling(result.error_bound)} of the exact one, rounding included."
+    )
+
+
+def _loss(loss: float | None) -> str:
+    if loss is None:
+        return "it never ends from some states that could"
+    return f"it loses at most {ceiling(loss)} against the best policy" if loss else "it loses nothing"
+
+
+def _shortfalls(result: Solution, request: Any) -> list[str]:
+    warnings = []
+    if not result.converged:
+        warnings.append(
+            f"The tolerance of {number(request['tolerance'])} was not reached. The bound below holds."
+        )
+    if len(result.unreachable):
+        warnings.append(f"No end is reached from {listed(result.unreachable)}: they have no finite value.")
+    return warnings
+
+
+def _stranded(reach: float | None, request: Any) -> list[str]:
+    is_stranded = request["criterion"]["type"] == "total" and reach is not None and reach < 1
+    return [f"The policy surely ends from only {percent(reach or 0)} of the states."] if is_stranded else []
+
+
+def _setting(result: Solution, request: Any) -> list[str]:
+    remarks = []
+    if result.robustness and result.gain is None:
+        robustness = result.robustness
+        changed = np.count_nonzero(at_start(robustness.nominal_policy) != at_start(result.policy))
+        remarks.append(
+            f"The policy that trusts the stated probabilities differs in {counted(int(changed), 'state')}."
+        )
+    if result.scenarios:
+        remarks.append(f"Values are means over {counted(len(result.scenarios), 'scenario')}.")
+    return remarks
+
+
+def _by_state(result: PolicyResult) -> SummaryTable:
+    present = {name: cells for name, cells in result.columns().items() if cells is not None}
+    columns = {"state": result.states} | {spoken(name): at_start(cells) for name, cells in present.items()}
+    title = "States, at time 0" if result.values.ndim == 2 else "States"
+    note = "The margin is what taking the runner-up once would lose." if "margin" in present else ""
+    return SummaryTable.of(title, columns, note)

@@ -1,0 +1,109 @@
+"""Words for option prices."""
+
+from typing import Any
+
+import numpy as np
+
+from app.pages.summaries.bounds import bracket
+from app.pages.summary import Summary, SummaryTable, ceiling, counted, estimate_text, listed, number, spoken
+from solvers.core.estimates import Estimate
+from solvers.options.chains.result import ChainPrices
+from solvers.options.pricing import OptionPrice
+from solvers.options.simulation import OptionBounds
+from solvers.options.valuation import Greeks
+
+_METHODS = {
+    "closed_form": "a closed form",
+    "integral_equation": "the integral equation of the exercise boundary",
+    "finite_difference": "finite differences",
+    "lattice": "a binomial tree",
+    "lsm": "least-squares Monte Carlo",
+    "tsitsiklis_van_roy": "the regression of Tsitsiklis and Van Roy",
+}
+_GREEKS = {
+    "delta": "price, per unit of the spot",
+    "gamma": "delta, per unit of the spot",
+    "vega": "price, per 100 points of volatility",
+    "theta": "price, per year that passes",
+    "rho": "price, per 100 points of the rate",
+}
+
+
+def price(result: OptionPrice, request: Any) -> Summary:
+    value = estimate_text(Estimate(value=result.price, std_error=result.std_error or 0.0))
+    method = _METHODS.get(result.method, spoken(result.method))
+    if result.std_error is not None:
+        certificate = [
+            f"That is the mean of {result.paths:,} paths by {method}, ± one standard error.",
+            "That error covers sampling, but not the fit of the exercise rule: options.bounds covers both.",
+        ]
+    elif result.error_estimate:
+        certificate = [
+            f"It comes from {method}, with no sampling.",
+            f"A coarser run puts its error near {ceiling(result.error_estimate)}: an estimate, not a bound.",
+        ]
+    else:
+        certificate = [f"It comes from {method}, and is exact for this model but for rounding."]
+    return Summary(
+        answer=f"The {contract(request)} is worth {value}.",
+        warnings=[] if result.converged else ["The standard error is above its target."],
+        certificate=certificate,
+        tables=[_greeks(result.greeks)] if result.greeks else [],
+    )
+
+
+def bounds(result: OptionBounds, request: Any) -> Summary:
+    own = f"what a fitted exercise rule earns on {result.paths:,} fresh paths"
+    charge = "" if result.martingale == "none" else " and is charged for it"
+    dual = f"what a holder who sees the future{charge} earns: no real rule does better"
+    remarks = []
+    if result.allowance:
+        remarks.append(
+            f"Of that, {number(result.allowance, 2)} allows for exercise between the simulated dates."
+        )
+    return bracket(result, f"The price of the {contract(request)}", own, dual, remarks=remarks)
+
+
+def chain(result: ChainPrices, request: Any) -> Summary:
+    rows = result.rows
+    priced, implied = (
+        np.count_nonzero(~np.isnan(column)) for column in (rows.price, rows.implied_volatility)
+    )
+    answer = f"{priced:,} of {counted(len(rows), 'option')} priced"
+    columns = {spoken(name): cells for name, cells in rows if name != "error" and (cells == cells).any()}
+    tables, warnings = [SummaryTable.of("Options", columns)], []
+    if result.error_count:
+        is_faulty = rows.error.astype(bool)
+        tables.append(SummaryTable.of("Errors", {"id": rows.id[is_faulty], "error": rows.error[is_faulty]}))
+        warnings.append(f"{counted(result.error_count, 'row')} met an error, which affects no other row.")
+    if result.ignored_columns:
+        warnings.append(f"These columns played no part: {listed(result.ignored_columns)}.")
+    return Summary(
+        answer=f"{answer}, {implied:,} with an implied volatility." if implied else f"{answer}.",
+        warnings=warnings,
+        certificate=["Each row is solved by itself, with no sampling. Expiries are in years from now."],
+        tables=tables,
+    )
+
+
+def contract(request: Any) -> str:
+    """Name an option as a trader would: `Bermudan call on the max`."""
+    payoff, style = request["option"]["payoff"], request["option"]["exercise"]["type"].title()
+    if payoff["type"] == "formula":
+        return f"{style} option"
+    on = {"max": "best asset", "min": "worst asset"}.get(payoff["on"], payoff["on"])
+    return f"{style} {payoff['type']}" + (f" on the {spoken(on)}" if on else "")
+
+
+def _greeks(greeks: Greeks) -> SummaryTable:
+    rows: list[tuple[str, Estimate, str]] = []
+    for name, greek in greeks:
+        if isinstance(greek, list):
+            rows += [(f"{name}[{asset}]", estimate, _GREEKS[name]) for asset, estimate in enumerate(greek)]
+        elif greek is not None:
+            rows.append((name, greek, _GREEKS[name]))
+    names, estimates, meanings = zip(*rows, strict=True)
+    columns = {"": names, "value": [estimate.value for estimate in estimates]}
+    if any(estimate.std_error for estimate in estimates):
+        columns["standard error"] = [estimate.std_error for estimate in estimates]
+    return SummaryTable.of("Greeks", columns | {"change in": meanings})

@@ -1,0 +1,144 @@
+"""An answer in plain words and small tables. The report and the command line both show it."""
+
+import math
+from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from app.text import printable
+from solvers.core.errors import quote
+from solvers.core.estimates import Estimate
+from solvers.core.result import Columns
+
+_MOST_ROWS = 20
+_ROWS_OF_LONG_TABLE = 10
+_MOST_COLUMNS = 12
+_LONGEST_CELL = 120
+_MOST_LISTED = 5
+_MISSING = "–"
+# A difference below this share of a number is rounding, and is not worth its digits.
+_FINEST = 1e-9
+
+
+class SummaryTable(BaseModel):
+    title: str = Field(description="What the table shows.")
+    columns: list[str] = Field(description="The names of the columns.")
+    is_numeric: list[bool] = Field(description="For each column, whether it holds numbers.")
+    rows: list[list[str]] = Field(description="The cells as text, with numbers rounded for reading.")
+    note: str = Field(description="How to read the table, and what it leaves out.")
+
+    @classmethod
+    def of(cls, title: str, columns: Columns, note: str = "") -> "SummaryTable":
+        """Show a short table whole, and the start of a long one."""
+        row_count = max(map(len, columns.values()), default=0)
+        shown = row_count if row_count <= _MOST_ROWS else _ROWS_OF_LONG_TABLE
+        kept = {name: list(cells[:shown]) for name, cells in islice(columns.items(), _MOST_COLUMNS)}
+        notes = [note] if note else []
+        if shown < row_count:
+            notes.append(f"The first {shown} of {row_count:,} rows.")
+        if len(kept) < len(columns):
+            notes.append(f"The first {len(kept)} of {len(columns):,} columns.")
+        return cls(
+            title=printable(title, _LONGEST_CELL),
+            columns=[printable(name, _LONGEST_CELL) for name in kept],
+            is_numeric=[any(isinstance(cell, float) for cell in cells) for cells in kept.values()],
+            rows=[list(row) for row in zip(*map(_column_text, kept.values()), strict=True)],
+            note=" ".join(notes),
+        )
+
+
+class Summary(BaseModel):
+    """A result in plain words."""
+
+    answer: str = Field(description="The answer, in one sentence.")
+    warnings: list[str] = Field([], description="What fell short, such as a tolerance that was not reached.")
+    certificate: list[str] = Field([], description="Sentences on how good the answer is, and why.")
+    tables: list[SummaryTable] = Field([], description="The main figures. Long tables are cut.")
+
+
+def number(value: float, digits: int = 6) -> str:
+    """Round to significant digits, but never within the whole part of an everyday amount."""
+    if 10 ** (digits - 1) <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:,.{digits}g}".replace("e-0", "e-").replace("e+", "e")
+
+
+def ceiling(bound: float) -> str:
+    """Round a bound up to two digits, so that what is printed still holds."""
+    return number(_rounded(bound, _second_digit(bound), ROUND_CEILING), 2)
+
+
+def interval_text(low: float, high: float) -> str:
+    """Write an interval to two digits of its width, rounded outwards so that it still holds."""
+    size = max(abs(low), abs(high))
+    place = min(_second_digit(max(high - low, size * _FINEST)), _second_digit(size) - 2)
+    ends = _rounded(low, place, ROUND_FLOOR), _rounded(high, place, ROUND_CEILING)
+    return f"between {_to_place(ends[0], place)} and {_to_place(ends[1], place)}"
+
+
+def estimate_text(estimate: Estimate) -> str:
+    """Write `value ± standard error`, to the digits that the error leaves meaningful."""
+    value, error = estimate.value, estimate.std_error
+    if error <= abs(value) * _FINEST:
+        return number(value)
+    place = _second_digit(error)
+    return f"{_to_place(value, place)} ± {_to_place(error, place)}"
+
+
+def percent(share: float) -> str:
+    """Write a share to three digits, or as many more as keep a near miss from reading 100%."""
+    digits = next((digits for digits in range(3, 9) if f"{100 * share:.{digits}g}" != "100"), 3)
+    return f"{number(100 * share, digits)}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def spoken(name: str) -> str:
+    """Turn a field's or a method's name into words."""
+    return name.replace("_", " ")
+
+
+def listed(labels: Sequence[Any] | np.ndarray) -> str:
+    """Name the first few labels, and count the rest."""
+    named = ", ".join(printable(quote(label)) for label in labels[:_MOST_LISTED])
+    return named + (f" and {len(labels) - _MOST_LISTED:,} more" if len(labels) > _MOST_LISTED else "")
+
+
+def _second_digit(size: float) -> int:
+    """Return the power of ten at which a number's second digit stands."""
+    return Decimal(size).adjusted() - 1
+
+
+def _rounded(value: float, place: int, direction: str) -> float:
+    return float(Decimal(repr(float(value))).quantize(Decimal(1).scaleb(place), direction))
+
+
+def _to_place(value: float, place: int) -> str:
+    if place >= -10 and abs(value) < 1e15:
+        return f"{round(value, -place) + 0.0:,.{max(-place, 0)}f}"
+    return number(value, max(_second_digit(value) + 2 - place, 1))
+
+
+def _column_text(cells: list[Any]) -> list[str]:
+    """Give a column's numbers the same decimal places, so that they line up."""
+    sizes = [abs(cell) for cell in cells if isinstance(cell, float) and cell == cell and cell]
+    is_even = bool(sizes) and 1e-3 <= max(sizes) < 1e15
+    places = max(5 - math.floor(math.log10(max(sizes))), 0) if is_even else 0
+    while places and all(round(size, places) == round(size, places - 1) for size in sizes):
+        places -= 1
+
+    def text(cell: Any) -> str:
+        if cell is None or cell != cell:
+            return _MISSING
+        if not isinstance(cell, float):
+            return printable(cell, _LONGEST_CELL)
+        is_lost = 0 < abs(cell) < 10.0**-places
+        return f"{cell + 0.0:,.{places}f}" if is_even and not is_lost else number(cell, 3 if is_even else 6)
+
+    return [text(cell) for cell in cells]
