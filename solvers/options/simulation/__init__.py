@@ -1,0 +1,17 @@
+"""Options by simulation: path sources, payoffs and features for the stopping engine, and its two uses."""
+
+from solvers.options.simulation.bounding import OptionBounds, OptionBoundsRequest, bounds
+from solvers.options.simulation.methods import Lsm, TsitsiklisVanRoy
+from solvers.options.simulation.pricing import is_quick, price_by_simulation
+from solvers.options.simulation.rule import FittedRule
+
+__all__ = [
+    "FittedRule",
+    "Lsm",
+    "OptionBounds",
+    "OptionBoundsRequest",
+    "TsitsiklisVanRoy",
+    "bounds",
+    "is_quick",
+    "price_by_simulation",
+]

@@ -1,0 +1,211 @@
+"""Prices by regression.
+
+An American price is extrapolated from two Bermudan grids, since a grid's shortfall is proportional to its
+step: twice the value on the fine grid, less that on a grid with half the dates.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core import progress
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
+from solvers.core.limits import check_size
+from solvers.core.random_normals import Stream
+from solvers.options.deal import Deal
+from solvers.options.simulation.greeks import bumped_greeks, run_count
+from solvers.options.simulation.grid import Grid, american_dates, make_grid
+from solvers.options.simulation.methods import Lsm, Simulation, TsitsiklisVanRoy
+from solvers.options.simulation.problems import Simulated, payoff_now
+from solvers.options.simulation.rule import FittedRule
+from solvers.options.simulation.user_paths import path_count, shuffled
+from solvers.options.valuation import Greeks, Valuation
+from solvers.stopping import effort
+from solvers.stopping.policy import Policy
+from solvers.stopping.sampling import PILOT_PATHS, Tally, grouped_for, measure_to, policy_value
+from solvers.stopping.training import Recipe, train
+
+_DEFAULT_TARGET = 2e-4
+# As a share of the money unit. Single precision cannot promise much less.
+_LEAST_TARGET = 1e-6
+# The share of the standard error that the rule's own shortfall is meant to stay within.
+_AIMED_LOSS = 0.5
+_LEAST_GREEK_PATHS = 2**17
+_QUICK_WORK = 500
+
+
+class _Leg(NamedTuple):
+    """One grid's part in a price."""
+
+    weight: float
+    simulated: Simulated
+    policy: Policy
+
+
+def price_by_simulation(
+    deal: Deal, method: Lsm | TsitsiklisVanRoy, *, seed: int, greeks: bool
+) -> tuple[Valuation, FittedRule]:
+    if greeks and deal.path_values is not None:
+        raise InputError(
+            "Your own paths come with no model whose inputs could be moved, so they have no Greeks. "
+            "Price paths that were simulated from moved inputs, and take the difference.",
+            "/greeks",
+        )
+    pricer = _Pricer(deal, method, seed)
+    with progress.portion(0, 0.3 if greeks else 1):
+        held = pricer.value_of_holding()
+    estimate, paid = held.estimate, payoff_now(deal)
+    # On the margin, exercising now is as good, and is known exactly.
+    exercises = paid > 0 and paid >= estimate.value - 2 * estimate.std_error
+    finest = pricer.legs[0]
+    with progress.portion(0.3, 1):
+        sensitivities = pricer.greeks(held.paths, exercises) if greeks else None
+    rule = FittedRule.of(finest.simulated, finest.policy, pricer.recipe.scatters)
+    valuation = Valuation(
+        price=paid if exercises else max(estimate.value, 0.0),
+        std_error=0.0 if exercises else estimate.std_error,
+        method=method.type,
+        converged=exercises or estimate.std_error <= pricer.target,
+        paths=held.paths,
+        greeks=sensitivities,
+        boundary=rule.boundary(),
+        exercise_probabilities=finest.simulated.probabilities(None if exercises else held.stops),
+    )
+    return valuation, rule
+
+
+def is_quick(deal: Deal, method: Simulation) -> bool:
+    """Whether the method's size is the default or small, on few dates of one plain asset."""
+    is_small = method.target_std_error is None and (method.paths or 0) <= 200_000 and method.regressor is None
+    dates = 2 * american_dates(deal) if deal.is_american else len(deal.exercise_times)
+    is_plain = deal.asset_count == 1 and not deal.is_asian and deal.market.type != "heston"
+    return is_small and is_plain and method.control_variate and dates <= _QUICK_WORK
+
+
+class _Pricer:
+    def __init__(self, deal: Deal, method: Lsm | TsitsiklisVanRoy, seed: int) -> None:
+        self._deal, self._method = deal, method
+        is_given = deal.path_values is not None
+        self.recipe = Recipe(
+            regressor=method.regressor,
+            has_martingale=method.control_variate and not is_given,
+            iterates_values=isinstance(method, TsitsiklisVanRoy),
+            classifies=isinstance(method, Lsm) and method.exercise_rule == "logistic",
+            scatters=method.out_of_sample and not is_given,
+        )
+        self._stream = Stream(seed, method.quasi_random and not is_given, method.antithetic and not is_given)
+        self.target = method.target_std_error or math.inf
+        self.legs: list[_Leg] = []
+        self._parts = [
+            (weight, Simulated.of(deal, grid, method.control_variate and deal.expiry > 0))
+            for weight, grid in _weighted_grids(deal)
+        ]
+        self._finest = self._parts[0][1]
+        if not is_given and method.paths:
+            work = method.paths * self._finest.problem.last * deal.asset_count
+            check_size("path_dates", work, "/method/paths")
+
+    def value_of_holding(self) -> Tally:
+        """Fit the legs, and return samples of the value of not exercising now, in money."""
+        method, problem = self._method, self._finest.problem
+        if self._deal.expiry == 0:
+            self.legs = [_Leg(1.0, self._finest, Policy(stages=[], paths=0))]
+            return Tally(np.zeros(1), np.zeros(1), 0)
+        if self._deal.path_values is not None:
+            return self._on_given_paths()
+        if not method.out_of_sample and method.paths:
+            return self._in_sample(self._stream, method.paths)
+        first_paths = min(effort.first_fitted_paths(problem, self.recipe), method.paths or math.inf)
+        with progress.portion(0, 0.1):
+            pilot = self._in_sample(self._stream.child(0), int(first_paths))
+        if not method.out_of_sample:
+            self.target = self._target_for(pilot)
+            most = effort.most_fitted_paths(problem, self.recipe)
+            return measure_to(self.target, self._in_sample, self._stream.child(1), pilot, most)
+        pilot = self._afresh(self._stream.child(1), PILOT_PATHS)
+        target = self._target_for(pilot)
+        with progress.portion(0.1, 0.4):
+            if self._refine(target):
+                pilot = self._afresh(self._stream.child(3), PILOT_PATHS)
+        with progress.portion(0.4, 1):
+            if method.paths:
+                return self._afresh(self._stream.child(4), method.paths)
+            self.target = target
+            return measure_to(target, self._afresh, self._stream.child(4), pilot, self._most_paths(1))
+
+    def greeks(self, priced_paths: int, exercises: bool) -> Greeks:
+        most = max(self._most_paths(run_count(self._deal)), PILOT_PATHS)
+        paths = self._method.paths or min(max(priced_paths, _LEAST_GREEK_PATHS), most)
+
+        def revalue(deal: Deal, start: float) -> FloatArray:
+            if exercises or deal.expiry == 0:
+                return np.array([payoff_now(deal)])
+            legs = [leg._replace(simulated=leg.simulated.moved(deal, start)) for leg in self.legs]
+            with progress.monitoring(lambda fraction, stage: None):
+                return _measure(legs, self._stream.child(5), paths).samples
+
+        return bumped_greeks(self._deal, self._finest.scene, revalue)
+
+    def _target_for(self, pilot: Tally) -> float:
+        price = max(pilot.estimate.value - 2 * pilot.estimate.std_error, payoff_now(self._deal))
+        default = max(_DEFAULT_TARGET * price, _LEAST_TARGET * self._finest.scene.money_unit)
+        return self._method.target_std_error or default
+
+    def _most_paths(self, runs: int) -> int:
+        return effort.most_paths(
+            self._finest.problem, runs * len(self.legs) * effort.regressor_cost(self.recipe)
+        )
+
+    def _refine(self, target: float) -> bool:
+        before, tolerance = self.legs, _AIMED_LOSS * target / self._finest.scene.money_unit
+        self.legs = []
+        for index, leg in enumerate(before):
+            stream, most = self._stream.child(2, index), self._method.paths
+            policy = effort.refined(leg.simulated.problem, self.recipe, stream, leg.policy, tolerance, most)
+            self.legs.append(leg._replace(policy=policy))
+        return self.legs[0].policy is not before[0].policy
+
+    def _afresh(self, stream: Stream, paths: int) -> Tally:
+        return _measure(self.legs, stream, paths)
+
+    def _in_sample(self, stream: Stream, paths: int) -> Tally:
+        """Fit the legs, and value them on the paths of the fit."""
+        self.legs, tallies = [], []
+        for index, (weight, simulated) in enumerate(self._parts):
+            fitting = grouped_for(stream.child(index), paths)
+            policy, outcome = train(simulated.problem, self.recipe, fitting, paths)
+            self.legs.append(_Leg(weight, simulated, policy))
+            tallies.append(Tally.of(outcome, fitting))
+        return _combine(self.legs, tallies)
+
+    def _on_given_paths(self) -> Tally:
+        stream = self._stream
+        parts = shuffled(self._deal, stream.seed, parts=2 if self._method.out_of_sample else 1)
+        self._parts = [(1.0, self._finest.moved(parts[0]))]
+        fitted = self._in_sample(stream, path_count(parts[0]))
+        if not self._method.out_of_sample:
+            return fitted
+        self.legs = [self.legs[0]._replace(simulated=self._finest.moved(parts[1]))]
+        return self._afresh(stream, path_count(parts[1]))
+
+
+def _weighted_grids(deal: Deal) -> list[tuple[float, Grid]]:
+    """Return the finest grid first."""
+    if not deal.is_american or deal.path_values is not None:
+        return [(1.0, make_grid(deal))]
+    dates = american_dates(deal)
+    return [(2.0, make_grid(deal, dates, refinement=2)), (-1.0, make_grid(deal, dates))]
+
+
+def _measure(legs: list[_Leg], stream: Stream, paths: int) -> Tally:
+    measures = [policy_value(leg.simulated.problem, leg.policy) for leg in legs]
+    return _combine(legs, [measure(stream.child(index), paths) for index, measure in enumerate(measures)])
+
+
+def _combine(legs: list[_Leg], tallies: list[Tally]) -> Tally:
+    parts = [
+        leg.weight * leg.simulated.in_money(tally.samples) for leg, tally in zip(legs, tallies, strict=True)
+    ]
+    return tallies[0]._replace(samples=np.sum(parts, axis=0))

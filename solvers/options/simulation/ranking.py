@@ -1,0 +1,216 @@
+"""Features for an option on the greatest or the least of several assets.
+
+The value depends on the leader's price, and on how likely each rival is to overtake it. A rival's closeness
+is σ·exp(−c·d/(σ√h)), for a log distance d, a horizon h, and the volatility σ of its ratio to the leader.
+That ranks rivals of any volatility and correlation on one bounded scale. The nearest have coordinates and
+shocks of their own, and all are pooled in sums weighted by powers of their closeness.
+"""
+
+import math
+
+import numpy as np
+
+from solvers.core.arrays import IntArray
+from solvers.core.kernels import kernel
+from solvers.core.random_normals import Singles
+from solvers.core.vector_math import exp, log
+from solvers.options.contracts import Call, Put
+from solvers.options.simulation.features import zoom
+from solvers.options.simulation.scene import Scene
+from solvers.stopping.problem import Description, Layout, Position, Shock
+
+_DECAY = 0.7
+_RIVAL_COSTS = (1, 2, 3)
+_POOLS = 3
+_POOLED_SUMS = 4
+# An asset's index rides in the lowest bits of its closeness, so that sorting needs only min and max.
+_INDEX_BITS = 127
+_TILE = 256
+
+
+class Ranked:
+    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
+        self._scene, self._payoff = scene, payoff
+        self._sign = np.float32(1 if payoff.on == "max" else -1)
+        self._rivals = min(scene.asset_count - 1, len(_RIVAL_COSTS))
+        self._has_pools = scene.asset_count - 1 > self._rivals
+        loadings = scene.volatilities[:, None] * scene.factor
+        spreads = np.linalg.norm(loadings[:, None] - loadings, axis=2)
+        # A pair that moves as one has no shock of its own, and an inverse spread of 0 says so.
+        differs = spreads > 1e-3 * scene.volatilities.max() + 1e-9
+        self._inverse_spreads = (differs / np.where(differs, spreads, 1.0)).astype(np.float32)
+        self._typical_spread = float(spreads.max()) or 1.0
+        self._volatilities = scene.volatilities.astype(np.float32)
+        # What tells the assets apart, for the leader and its nearest rival.
+        traits = [trait for trait in (scene.volatilities, scene.yields) if np.ptp(trait) > 0]
+        self._traits = np.array(traits, np.float32).reshape(len(traits), scene.asset_count)
+        chances = scene.times[scene.chances > 0]
+        waits = chances[np.searchsorted(chances, scene.times[:-1], side="right")] - scene.times[:-1]
+        self._horizons = np.sqrt(waits * scene.remaining[:-1])
+
+        costs = (1, *_RIVAL_COSTS[: self._rivals], *(2,) * self._has_pools, *(1, 3) * len(traits))
+        shocks = [Shock(3, 1)]
+        for cost in _RIVAL_COSTS[: self._rivals]:
+            shocks += [Shock(2, cost + 1), Shock(4 if cost == 1 else 3, cost)]
+        shocks += [Shock(1, 3), Shock(1, 4), Shock(1, 4)] * (_POOLS * self._has_pools)
+        self.layout = Layout(costs, tuple(shocks))
+
+    def describe(self, step: int, states: Singles, noise: Singles) -> Description:
+        count, rivals = states.shape[1], self._rivals
+        ranks, closeness = np.empty((rivals + 1, count), np.int32), np.empty((rivals + 1, count), np.float32)
+        pools = np.zeros((_POOLS * self._has_pools, _POOLED_SUMS, count), np.float32)
+        shocks = np.empty((len(self.layout.shocks), count), np.float32)
+        gains = np.array(
+            [self._sign, _DECAY / math.sqrt(self._horizons[step]), self._typical_spread], np.float32
+        )
+        scratch = np.empty((8, _TILE), np.float32)
+        _rank(
+            states,
+            noise,
+            self._volatilities,
+            self._inverse_spreads,
+            gains,
+            scratch,
+            ranks,
+            closeness,
+            shocks,
+            pools,
+        )
+
+        leading = closeness[0].copy()
+        scene = self._scene
+        width = float(scene.volatilities.mean()) * math.sqrt(scene.remaining[step])
+        zoom(leading, self._payoff.strike / scene.price_unit, 4 * width, closeness[0])
+        rows = [closeness]
+        if self._has_pools:
+            shocks[1 + 2 * rivals :] = (pools[:, 1:] / (1 + pools[:, :1])).reshape(-1, count)
+            rows.append(np.log1p(np.maximum(pools[1, :1] - np.square(closeness[1:]).sum(axis=0), 0)))
+        rows += [trait.take(ranks[:2]) for trait in self._traits]
+        scale = np.ones_like(leading) if isinstance(self._payoff, Put) else leading
+        return Description(np.vstack(rows), scale, shocks)
+
+    def inputs(self, position: Position) -> Singles:
+        leading = position.states.max(axis=0) if self._sign > 0 else position.states.min(axis=0)
+        return np.vstack([leading, position.description.coordinates[1 : 1 + self._rivals]])
+
+
+@kernel()
+def _rank(
+    prices: Singles,
+    noise: Singles,
+    volatilities: Singles,
+    inverse_spreads: Singles,
+    gains: Singles,
+    scratch: Singles,
+    ranks: IntArray,
+    closeness: Singles,
+    shocks: Singles,
+    pools: Singles,
+) -> None:
+    """Fill `ranks` with the leader and its nearest rivals, and `closeness` with its price and theirs.
+
+    The first shocks are the leader's own, then each rival's own and that of its ratio to the leader.
+    """
+    for start in range(0, prices.shape[1], _TILE):
+        tile = slice(start, min(start + _TILE, prices.shape[1]))
+        count = tile.stop - start
+        leader, leading, lead_shock = ranks[0][tile], closeness[0][tile], shocks[0][tile]
+        lead_move, inverse, near, relative = (
+            scratch[0][:count],
+            scratch[1][:count],
+            scratch[2][:count],
+            scratch[3][:count],
+        )
+        _find_leader(prices, gains[0], tile, leader, leading)
+        for path in range(count):
+            lead_shock[path] = noise[np.uint32(leader[path]), np.uint64(start + path)]
+            lead_move[path] = volatilities[np.uint32(leader[path])] * lead_shock[path]
+        for rank in range(1, len(ranks)):
+            keys = ranks[rank][tile]
+            for path in range(count):
+                keys[path] = 0
+        for asset in range(len(prices)):
+            own = noise[asset][tile]
+            by_leader = inverse_spreads[asset]
+            for path in range(count):
+                inverse[path] = by_leader[np.uint32(leader[path])]
+            _measure_rival(prices[asset][tile], leading, inverse, gains, near)
+            volatility = volatilities[asset]
+            for path in range(count):
+                relative[path] = (volatility * own[path] - lead_move[path]) * inverse[path]
+            _insert(near, asset, tile, scratch[4][:count], ranks)
+            _pool(near, own, relative, tile, scratch[4][:count], pools)
+        for rank in range(1, len(ranks)):
+            keys, values = ranks[rank][tile], closeness[rank][tile]
+            own, ratio = shocks[2 * rank - 1][tile], shocks[2 * rank][tile]
+            for path in range(count):
+                asset = np.uint32(keys[path] & _INDEX_BITS)
+                values[path] = np.int32(keys[path] & ~_INDEX_BITS).view(np.float32)
+                keys[path] = asset
+                own[path] = noise[asset, np.uint64(start + path)]
+                gain = inverse_spreads[asset, np.uint32(leader[path])]
+                ratio[path] = (
+                    (volatilities[asset] * own[path] - lead_move[path]) * gain if gain > 0 else own[path]
+                )
+
+
+@kernel()
+def _find_leader(prices: Singles, sign: float, tile: slice, leader: IntArray, leading: Singles) -> None:
+    first = prices[0][tile]
+    for path in range(len(leader)):
+        leader[path] = 0
+        leading[path] = first[path]
+    for asset in range(1, len(prices)):
+        row = prices[asset][tile]
+        index = np.int32(asset)
+        for path in range(len(leader)):
+            leads = sign * row[path] > sign * leading[path]
+            leader[path] = index if leads else leader[path]
+            leading[path] = row[path] if leads else leading[path]
+
+
+@kernel()
+def _measure_rival(
+    prices: Singles, leading: Singles, inverse: Singles, gains: Singles, near: Singles
+) -> None:
+    """Write the closeness, which is 0 for the leader itself and for an asset that moves with it."""
+    decay, typical_spread = gains[1], gains[2]
+    for path in range(len(near)):
+        # The cap keeps the fourth power of a closeness from underflowing, which is slow.
+        distance = min(abs(log(prices[path] / leading[path])) * inverse[path] * decay, np.float32(12))
+        value = exp(-distance) / (inverse[path] * typical_spread)
+        near[path] = value if inverse[path] > 0 else np.float32(0)
+
+
+@kernel()
+def _insert(near: Singles, asset: int, tile: slice, carried: Singles, ranks: IntArray) -> None:
+    """Insert an asset among the nearest. Positive floats sort as their bits do."""
+    index = np.int32(asset)
+    keys = carried.view(np.int32)
+    for path in range(len(near)):
+        keys[path] = (np.float32(near[path]).view(np.int32) & ~_INDEX_BITS) | index
+    for rank in range(1, len(ranks)):
+        held = ranks[rank][tile]
+        for path in range(len(near)):
+            lesser = min(held[path], keys[path])
+            held[path] = max(held[path], keys[path])
+            keys[path] = lesser
+
+
+@kernel()
+def _pool(
+    near: Singles, own: Singles, relative: Singles, tile: slice, weights: Singles, pools: Singles
+) -> None:
+    """Add c, c·ε, c·(ε² − 1) and c·(η² − 1) for c = closeness, its square and its fourth power."""
+    one = np.float32(1)
+    for path in range(len(near)):
+        weights[path] = near[path]
+    for pool in pools:
+        total, first, second, relative_second = pool[0][tile], pool[1][tile], pool[2][tile], pool[3][tile]
+        for path in range(len(near)):
+            weight = weights[path]
+            total[path] += weight
+            first[path] += weight * own[path]
+            second[path] += weight * (own[path] * own[path] - one)
+            relative_second[path] += weight * (relative[path] * relative[path] - one)
+            weights[path] = max(weight * weight, np.float32(1e-18))

@@ -1,0 +1,122 @@
+"""What exercise pays on a block of states, discounted, in units of the scene's money.
+
+Where the European option has a closed form, its discounted value is a martingale, and is subtracted at
+every date. What is left to simulate is the premium for early exercise, whose variance is far smaller; and
+the rule never to stop for nothing becomes the rule never to stop for less than the European value.
+"""
+
+import math
+
+import numpy as np
+
+from solvers.core.arrays import FloatArray
+from solvers.core.kernels import kernel
+from solvers.core.random_normals import Singles
+from solvers.core.vector_math import log, normal_cdf
+from solvers.options.contracts import Call, FormulaPayoff, Put
+from solvers.options.payoffs import exercise_values
+from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.sources import PRICE_RANGE
+from solvers.options.vanilla.closed_form import NO_DEVIATION, black
+from solvers.stopping.problem import Reward
+
+
+def reward_of(scene: Scene) -> Reward:
+    if isinstance(scene.payoff, FormulaPayoff):
+        return FormulaReward(scene)
+    return Premium(scene, scene.payoff) if scene.nets_european else StrikeReward(scene, scene.payoff)
+
+
+class FormulaReward:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+
+    def __call__(self, step: int, states: Singles) -> Singles:
+        scene = self._scene
+        prices = states[: scene.asset_count].T.astype(np.float64) * scene.price_unit + scene.escrows[step]
+        paid = exercise_values(scene.payoff, prices, scene.times[step]) * (
+            scene.discounts[step] / scene.money_unit
+        )
+        return np.minimum(paid, PRICE_RANGE).astype(np.float32)
+
+
+class StrikeReward:
+    """Pays ±(underlying − strike), which is negative out of the money."""
+
+    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
+        self._on = (
+            payoff.on if scene.asset_count > 1 or payoff.on in ("weighted_sum", "running_average") else None
+        )
+        self.weights = basket_weights(scene, payoff)
+        # An Asian's average holds the escrow already.
+        escrows = 0.0 if self._on == "running_average" else scene.escrows * np.sum(payoff.weights or 1.0)
+        self._slopes = payoff.sign * scene.discounts
+        self._levels = self._slopes * (payoff.strike - escrows) / scene.money_unit
+
+    def underlying(self, states: Singles) -> Singles:
+        prices = states[: len(self.weights)]
+        match self._on:
+            case None:
+                return states[0]  # type: ignore[no-any-return]
+            case "running_average":
+                return states[-1]  # type: ignore[no-any-return]
+            case "max":
+                return prices.max(axis=0)  # type: ignore[no-any-return]
+            case "min":
+                return prices.min(axis=0)  # type: ignore[no-any-return]
+            case "geometric_mean":
+                return np.exp(self.weights @ np.log(prices))  # type: ignore[no-any-return]
+        return self.weights @ prices
+
+    def __call__(self, step: int, states: Singles) -> Singles:
+        reward = self.underlying(states) * float(self._slopes[step])
+        reward -= float(self._levels[step])
+        return reward
+
+
+class Premium(StrikeReward):
+    """Pays that less the European value: by parity, a linear carry less the opposite European option."""
+
+    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
+        super().__init__(scene, payoff)
+        volatility, dividend_yield = scene.geometric_law
+        self.payoff, self._sign = payoff, payoff.sign
+        self._assets = scene.discounts * np.exp(-dividend_yield * scene.remaining)
+        self._cash = scene.discounts[-1] * payoff.strike / scene.money_unit
+        self._deviations = np.maximum(volatility * np.sqrt(scene.remaining), NO_DEVIATION)
+
+    def european(self, step: int, underlying: FloatArray) -> FloatArray:
+        """Return the discounted value that was netted out, in double precision."""
+        value = black(self._sign, self._assets[step] * underlying, self._cash, self._deviations[step])
+        return np.maximum(value, 0.0)  # type: ignore[no-any-return]
+
+    def __call__(self, step: int, states: Singles) -> Singles:
+        asset, cash, sign = self._assets[step], self._cash, self._sign
+        slope, level = self._slopes[step] - sign * asset, self._levels[step] - sign * cash
+        log_ratio = math.log((asset + 1e-300) / (cash + 1e-300))
+        constants = np.array(
+            [slope, level, -sign, asset, cash, log_ratio, self._deviations[step]], np.float32
+        )
+        reward = np.empty(states.shape[1], np.float32)
+        _net_of_option(constants, self.underlying(states), reward)
+        return reward
+
+
+def basket_weights(scene: Scene, payoff: Put | Call) -> Singles:
+    """Return the weights that turn states into the underlying: equal ones, unless the payoff has its own."""
+    if payoff.weights is None:
+        return np.full(scene.asset_count, 1 / scene.asset_count, np.float32)
+    return (np.array(payoff.weights) * (scene.price_unit / scene.money_unit)).astype(np.float32)
+
+
+@kernel()
+def _net_of_option(constants: Singles, underlying: Singles, reward: Singles) -> None:
+    """Write slope·U − level − ±[aU·Φ(±d₊) − c·Φ(±d₋)], with d± = ln(aU/c)/v ± v/2."""
+    slope, level, sign, asset, cash, log_ratio, deviation = constants
+    gain = sign / deviation
+    offset = np.float32(0.5) * sign * deviation
+    for path in range(len(reward)):
+        price = underlying[path]
+        distance = (log(price) + log_ratio) * gain
+        option = sign * (asset * price * normal_cdf(distance + offset) - cash * normal_cdf(distance - offset))
+        reward[path] = slope * price - level - max(option, np.float32(0))

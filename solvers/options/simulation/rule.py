@@ -1,0 +1,142 @@
+"""The stored exercise rule, which answers `act`."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import FloatArray, Floats
+from solvers.core.errors import InputError
+from solvers.core.result import Decisions, Record
+from solvers.options.contracts import FormulaPayoff
+from solvers.options.deal import SAME_TIME
+from solvers.options.payoffs import exercise_values
+from solvers.options.simulation.problems import Simulated, features_of, state_now
+from solvers.options.simulation.rewards import Premium, reward_of
+from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.sources import PRICE_RANGE
+from solvers.options.valuation import ExerciseBoundary, decisions, read_states
+from solvers.stopping.policy import Policy
+from solvers.stopping.problem import Features, Position, Reward
+
+_SCANNED_SPOTS = 512
+_SCANNED_DATES = 64
+
+
+class FittedRule(Record):
+    """A state is the spot, or the spots; then Heston's variance; then an Asian's average so far."""
+
+    type: Literal["fitted"] = "fitted"
+    scene: Scene = Field(description="The deal, on the grid of the simulation.")
+    policy: Policy = Field(description="The fits, by date.")
+    opens: float | None = Field(description="When an American option's window opens, in years from now.")
+    only_start: Floats | None = Field(description="The state now, if every fitted path began there.")
+
+    @classmethod
+    def of(cls, simulated: Simulated, policy: Policy, scattered: bool) -> Self:
+        deal = simulated.deal
+        opens = float(deal.exercise_times[0]) if deal.is_american else None
+        return cls(
+            scene=simulated.scene,
+            policy=policy,
+            opens=opens,
+            only_start=None if scattered else state_now(deal),
+        )
+
+    def act(self, states: Sequence[Any], time: float) -> Decisions:
+        """Use the fit of the nearest date. Between Bermudan dates the holder can only continue."""
+        scene = self.scene
+        rows = read_states(states, self._names)
+        self._check_possible(rows, time)
+        step, can_stop = self._locate(time)
+        prices = rows[:, : scene.asset_count] if scene.average_since is None else rows[:, -1:]
+        paid = exercise_values(scene.payoff, prices, time)
+        if step == len(self.policy.stages) or not len(rows):
+            return decisions(paid > 0, paid)
+        position = self._position(rows, step)
+        stops, values = self.policy.stages[step].decide(self._features.layout, position, can_stop)
+        held = values.astype(np.float64)
+        if isinstance(self._reward, Premium):
+            held += self._reward.european(step, self._reward.underlying(position.states).astype(np.float64))
+        held = np.maximum(held * scene.money_unit / scene.discounts[step], paid * can_stop)
+        return decisions(stops, np.where(stops, paid, held))
+
+    def boundary(self) -> ExerciseBoundary | None:
+        """For a put or call on one lognormal asset, scan from the strike for the first stretch of exercise."""
+        scene, payoff = self.scene, self.scene.payoff
+        if scene.model != "lognormal" or self._names != ["spot"] or isinstance(payoff, FormulaPayoff):
+            return None
+        if payoff.weights is not None or payoff.strike == 0:
+            return None
+        depth = 3 * scene.volatilities[0] * math.sqrt(scene.times[-1]) + abs(
+            math.log(scene.price_unit / payoff.strike)
+        )
+        spots = payoff.strike * np.exp(
+            payoff.sign * min(depth + 0.5, 10) * np.linspace(0, 1, _SCANNED_SPOTS) ** 2
+        )
+        steps = np.flatnonzero(scene.chances[:-1])
+        steps = steps[steps >= (self.only_start is not None)][:: len(steps) // _SCANNED_DATES + 1]
+        farthest = 0.0 if payoff.sign < 0 else np.nan
+        edges = []
+        for step in steps:
+            position = self._position(spots[:, None], step)
+            margins = self.policy.stages[step].margins(self._features.layout, position)
+            changes = np.flatnonzero(np.diff((margins > 0) & (position.reward > 0), prepend=False))
+            edges.append([*spots[changes], farthest][:2] if len(changes) else [np.nan, np.nan])
+        near, far = np.array([*edges, [payoff.strike, farthest]]).T
+        lower, upper = (far, near) if payoff.sign < 0 else (near, far)
+        return ExerciseBoundary(times=scene.times[[*steps, -1]], lower=lower, upper=upper)
+
+    def _locate(self, time: float) -> tuple[int, bool]:
+        """Return the date whose fit to use, and whether the holder may exercise."""
+        times, last = self.scene.times, len(self.scene.times) - 1
+        if time >= times[last] - SAME_TIME:
+            return last, True
+        is_usable = np.arange(last) >= min(self.only_start is not None and time > 0, last - 1)
+        if self.opens is not None and time >= self.opens:
+            is_usable &= self.scene.chances[:-1] > 0
+        step = int(np.where(is_usable, np.abs(times[:-1] - time), np.inf).argmin())
+        if self.opens is None:
+            return step, bool(self.scene.chances[step] and abs(times[step] - time) <= SAME_TIME)
+        return step, time >= self.opens
+
+    def _check_possible(self, rows: FloatArray, time: float) -> None:
+        if self.scene.model != "given":
+            for index in np.flatnonzero((rows < 0).any(axis=1)):
+                raise InputError("Should not be negative", f"/states/{index}")
+        if self.only_start is not None and time == 0:
+            for index in np.flatnonzero(~np.isclose(rows, self.only_start, rtol=1e-6, atol=0).all(axis=1)):
+                raise InputError(
+                    "Every path that this rule was fitted on began in today's state, so at time 0 it knows "
+                    "no other. Ask about a later time.",
+                    f"/states/{index}",
+                )
+
+    def _position(self, rows: FloatArray, step: int) -> Position:
+        scene, states = self.scene, rows.T.copy()
+        states[: scene.asset_count] -= scene.escrows[step]
+        is_price = np.array(self._names) != "variance"
+        least = -PRICE_RANGE if scene.model == "given" else 1 / PRICE_RANGE
+        states[is_price] = (states[is_price] / scene.price_unit).clip(least, PRICE_RANGE)
+        return Position.at_rest(self._reward, self._features, step, states.astype(np.float32))
+
+    @cached_property
+    def _names(self) -> list[str]:
+        scene = self.scene
+        spots = (
+            [f"spot {asset + 1}" for asset in range(scene.asset_count)] if scene.asset_count > 1 else ["spot"]
+        )
+        return (
+            spots + ["variance"] * (scene.model == "heston") + ["average"] * (scene.average_since is not None)
+        )
+
+    @cached_property
+    def _reward(self) -> Reward:
+        return reward_of(self.scene)
+
+    @cached_property
+    def _features(self) -> Features:
+        return features_of(self.scene)

@@ -1,0 +1,123 @@
+"""A deal laid on a grid, in the scaled units of the simulation: all that a stored rule needs to know of it."""
+
+import math
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import FloatArray, Floats, FloatTable, Ints
+from solvers.core.result import Record
+from solvers.options.contracts import Call, FormulaPayoff, Put
+from solvers.options.deal import Deal
+from solvers.options.markets import Heston
+from solvers.options.payoffs import exercise_values, underlying
+from solvers.options.simulation.grid import Grid, expected_variances
+
+Model = Literal["lognormal", "heston", "given"]
+
+
+class Scene(Record):
+    """A state holds the prices, then Heston's variance, then an Asian's average. Escrow is not in it."""
+
+    payoff: Put | Call | FormulaPayoff = Field(discriminator="type", description="What exercise pays.")
+    model: Model = Field(description="Where the paths come from.")
+    price_unit: float = Field(description="The price, in money, that is 1 in a state.")
+    money_unit: float = Field(description="The money that is 1 in a reward.")
+    times: Floats = Field(description="The grid, in years from now.")
+    chances: Ints = Field(description="1 at the times when the holder may exercise, and otherwise 0.")
+    discounts: Floats = Field(description="The value at the first time of 1 paid at each time.")
+    escrows: Floats = Field(description="The escrowed dividends still to come at each time, in money.")
+    volatilities: Floats = Field(description="By asset, a year: typical ones unless the model is lognormal.")
+    yields: Floats = Field(description="By asset, a year.")
+    correlation: FloatTable = Field(
+        description="Among the assets; for Heston, of the price and its variance."
+    )
+    average_since: float | None = Field(description="When an Asian's averaging begins, in years from now.")
+    nets_european: bool = Field(description="Whether rewards are net of the European option's value.")
+
+    @classmethod
+    def of(cls, deal: Deal, grid: Grid, controlled: bool) -> Self:
+        market, times = deal.market, grid.times
+        model: Model = "lognormal" if deal.path_values is None else "given"
+        volatilities, correlation = deal.volatilities, deal.correlation
+        if isinstance(market, Heston):
+            model = "heston"
+            volatilities = np.sqrt(
+                expected_variances(market, np.linspace(0, deal.expiry, 9)).mean(keepdims=True)
+            )
+            correlation = np.array([[1.0, market.correlation], [market.correlation, 1.0]])
+        price_unit, money_unit = _units(deal, volatilities)
+        return cls(
+            payoff=deal.payoff,
+            model=model,
+            price_unit=price_unit,
+            money_unit=money_unit,
+            times=times,
+            chances=grid.can_stop.astype(np.int64),
+            discounts=np.exp(deal.curve.interest(times[0]) - deal.curve.interest(times)),
+            escrows=deal.pending_dividends(times) * deal.dividends.is_escrowed,
+            volatilities=volatilities,
+            yields=deal.yields,
+            correlation=correlation,
+            average_since=deal.average_since if deal.is_asian else None,
+            nets_european=controlled and model == "lognormal" and _has_closed_form(deal),
+        )
+
+    @property
+    def asset_count(self) -> int:
+        return len(self.yields)
+
+    @cached_property
+    def remaining(self) -> FloatArray:
+        return np.asarray(self.times[-1] - self.times)
+
+    @cached_property
+    def factor(self) -> FloatArray:
+        """Return F with rows of unit length and FFᵀ = correlation, singular or not.
+
+        Principal components come first, where quasi-random points are at their best.
+        """
+        if np.array_equal(self.correlation, np.eye(len(self.correlation))):
+            return self.correlation
+        variances, axes = np.linalg.eigh(self.correlation)
+        factor = (axes * np.sqrt(np.maximum(variances, 0)))[:, variances > 1e-12][:, ::-1]
+        return np.asarray(factor / np.linalg.norm(factor, axis=1, keepdims=True))
+
+    @cached_property
+    def geometric_law(self) -> tuple[float, float]:
+        """Return the volatility and the yield of the assets' geometric mean, which is lognormal too."""
+        variance = float(np.square(self.volatilities @ self.factor / self.asset_count).sum())
+        return math.sqrt(variance), float(np.mean(self.yields + self.volatilities**2 / 2)) - variance / 2
+
+
+def _has_closed_form(deal: Deal) -> bool:
+    payoff = deal.payoff
+    if isinstance(payoff, FormulaPayoff) or payoff.on in ("weighted_sum", "running_average"):
+        return False
+    is_lognormal = deal.dividends.is_escrowed or not len(deal.dividends)
+    return is_lognormal and (deal.asset_count == 1 or payoff.on == "geometric_mean")
+
+
+def _units(deal: Deal, volatilities: FloatArray) -> tuple[float, float]:
+    """Choose units in which prices and rewards are about 1, well within single precision's range."""
+    payoff = deal.payoff
+    sizes = np.abs(deal.spots if deal.path_values is None else deal.path_values[:256]).reshape(
+        -1, deal.asset_count
+    )
+    typical = sizes.mean(axis=0)
+    largest = float(typical.max()) or 1.0
+    if isinstance(payoff, FormulaPayoff):
+        if deal.path_values is None:
+            prices = deal.spots * np.exp(
+                np.outer(np.linspace(-1, 1, 33), volatilities * math.sqrt(deal.expiry))
+            )
+        else:
+            prices = deal.path_values[:256, -1]
+        paid = max(exercise_values(payoff, prices, time).max() for time in deal.exercise_times[[0, -1]])
+        return largest, max(float(paid), 1e-6 * largest)
+    if payoff.weights is not None:
+        return largest, max(abs(payoff.strike), float(np.abs(payoff.weights) @ typical)) or 1.0
+    unit = max(payoff.strike, float(underlying(payoff, typical)), deal.average_value) or 1.0
+    return unit, unit

@@ -1,0 +1,156 @@
+"""Both bounds on a stopping problem's optimum, with the work sized to the width that is asked for."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from solvers.core import progress
+from solvers.core.estimates import Estimate
+from solvers.core.limits import check_size
+from solvers.core.random_normals import Stream
+from solvers.stopping import duals, effort
+from solvers.stopping.policy import Policy
+from solvers.stopping.problem import StoppingProblem
+from solvers.stopping.sampling import PILOT_PATHS, Measure, Tally, measure_to, policy_value
+from solvers.stopping.training import Recipe, train
+
+Martingale = Literal["policy", "value_function", "none"]
+
+# The shares of the width that the first fit aims to lose, and that a gap may take before all is refined.
+_AIMED_LOSS = 0.15
+_TOLERATED_GAP = 0.45
+# The gap's standard error, as a share of the lower bound's.
+_GAP_NOISE = 0.6
+# However wide the gap, sampling error is given this share of it, and this share of the width.
+_NOISE_PER_GAP = 0.03
+_LEAST_NOISE = 0.3
+# Inner and outer paths, for each unit of a path's noise over the width, and their limits.
+_INNER_PATHS, _INNER_BITS = 4, (6, 12)
+_OUTER_PATHS, _OUTER_LIMITS = 4, (256, 8192)
+
+
+class Bracket(NamedTuple):
+    lower: Tally
+    upper: Estimate
+    gap: Estimate
+    policy: Policy
+    outer_paths: int
+
+
+def bracket(
+    problem: StoppingProblem,
+    recipe: Recipe,
+    martingale: Martingale,
+    stream: Stream,
+    policy: Policy,
+    width: float,
+    reach: float,
+) -> Bracket:
+    """Refine the policy and bound the optimum, so that with `reach` standard errors at each end the interval
+    is about `width` wide. The two bounds and the fit all use independent paths.
+    """
+    with progress.portion(0, 0.4):
+        policy, dual = _fitted_dual(problem, recipe, martingale, stream.child(0), policy, width)
+    is_anchored = martingale == "policy"
+    lower_measure, most = (
+        policy_value(problem, policy),
+        effort.most_paths(problem, effort.regressor_cost(recipe)),
+    )
+    lower_pilot = lower_measure(stream.child(1), PILOT_PATHS)
+    gap = dual.pilot.estimate.value - (0.0 if is_anchored else lower_pilot.estimate.value)
+
+    with progress.portion(0.4, 0.65):
+        error = (
+            _room(width, gap, reach) / (1 + math.hypot(1, _GAP_NOISE)) * (_GAP_NOISE if is_anchored else 1)
+        )
+        above = measure_to(error, dual.measure, stream.child(2), dual.pilot, dual.most_paths)
+    measured = above.estimate
+    with progress.portion(0.65, 1):
+        room = max(_room(width, measured.value if is_anchored else gap, reach), 1.5 * measured.std_error)
+        # The errors at the two ends are s and √(s² + g²) if the upper bound is the lower plus the gap.
+        error = (room**2 - measured.std_error**2) / (2 * room) if is_anchored else min(error, room / 3)
+        lower = measure_to(error, lower_measure, stream.child(3), lower_pilot, most)
+    if is_anchored:
+        return Bracket(lower, plus(lower.estimate, measured), measured, policy, above.paths)
+    return Bracket(lower, measured, plus(measured, -lower.estimate), policy, above.paths)
+
+
+def plus(first: Estimate, second: Estimate) -> Estimate:
+    """Add independent estimates."""
+    return Estimate(value=first.value + second.value, std_error=math.hypot(first.std_error, second.std_error))
+
+
+def _room(width: float, gap: float, reach: float) -> float:
+    """Return what the two standard errors may add up to."""
+    return max(width - gap, _LEAST_NOISE * width, _NOISE_PER_GAP * gap) / reach
+
+
+class _Dual(NamedTuple):
+    """Measures the gap, under the policy's martingale, or else the upper bound itself."""
+
+    measure: Measure
+    pilot: Tally
+    most_paths: int
+
+
+def _fitted_dual(
+    problem: StoppingProblem,
+    recipe: Recipe,
+    martingale: Martingale,
+    stream: Stream,
+    policy: Policy,
+    width: float,
+) -> tuple[Policy, _Dual]:
+    """Give the fit and the inner samples more paths, for as long as that narrows a gap that is too wide."""
+    if martingale == "none":
+        measure = duals.foresight(problem)
+        return policy, _Dual(measure, measure(stream.child(0), PILOT_PATHS), effort.most_paths(problem))
+    policy = effort.refined(problem, recipe, stream.child(0), policy, _AIMED_LOSS * width)
+    roughness = effort.noise_of(policy) / width
+    bits = int(np.clip(math.ceil(math.log2(_INNER_PATHS * roughness + 1)), *_INNER_BITS))
+    outer_paths = int(np.clip(_OUTER_PATHS * roughness, *_OUTER_LIMITS))
+    gap = math.inf
+    for attempt in range(1, 5):
+        dual = _dual(problem, recipe, martingale, stream.child(attempt, 0), policy, bits, outer_paths)
+        last_gap, gap = gap, dual.pilot.estimate.value
+        paths = min(4 * policy.paths, effort.most_fitted_paths(problem, recipe))
+        is_spent = paths < 2 * policy.paths or dual.most_paths < 8 * outer_paths or attempt == 4
+        if martingale != "policy" or gap <= _TOLERATED_GAP * width or gap > 0.8 * last_gap or is_spent:
+            break
+        policy = train(problem, recipe, stream.child(attempt, 1), paths)[0]
+        bits = min(bits + 1, _INNER_BITS[1])
+    return policy, dual
+
+
+def _dual(
+    problem: StoppingProblem,
+    recipe: Recipe,
+    martingale: Martingale,
+    stream: Stream,
+    policy: Policy,
+    bits: int,
+    outer_paths: int,
+) -> _Dual:
+    is_nested = martingale == "policy"
+    # In plain runs. Most nested samples are small, and last for a fraction of the remaining dates.
+    cost = 1 + (problem.can_stop[1:-1].sum() * (4 + 2**bits / 16) / 4 if is_nested else 2**bits)
+    most = max(effort.most_paths(problem, cost * effort.regressor_cost(recipe)), _OUTER_LIMITS[0])
+    outer_paths = min(outer_paths, most // 2)
+    check_size("path_dates", cost * outer_paths * problem.last * problem.source.width)
+    excess = duals.excess(problem, policy, bits, is_nested=is_nested)
+    first_value = policy_value(problem, policy, end=problem.next_chance(0))
+
+    def upper_bound(stream: Stream, paths: int) -> Tally:
+        above = excess(stream.child(0), paths)
+        anchor = first_value(stream.child(1), min(paths << bits, effort.most_paths(problem))).samples
+        # Q₀ has more paths, and so may have more groups: each sample of the excess takes an equal number.
+        count = min(len(anchor), len(above.samples))
+        samples = sum(
+            part[: len(part) // count * count].reshape(count, -1).mean(axis=1)
+            for part in (anchor, above.samples)
+        )
+        return above._replace(samples=np.asarray(samples))
+
+    measure = excess if is_nested else upper_bound
+    return _Dual(measure, measure(stream, outer_paths), most)

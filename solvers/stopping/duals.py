@@ -1,0 +1,148 @@
+"""Upper bounds by duality: for any martingale M from 0, the optimum is at most E max over k of (h_k − M_k).
+
+Take any values L_k, with L = h at the last date, and let Q_k be an unbiased estimate of E_k L_k₊₁ from
+inner paths. Then M has the increments L_k₊₁ − Q_k, and
+
+    h_k − M_k = Q₀ + (h_k − L_k) + Σ over 0 < j < k of (Q_j − L_j).
+
+The mean of the greatest of these, less Q₀, is the excess measured here. Noise in Q only raises it, since
+each inner sample has its size fixed before it is drawn. Dates at which stopping pays nothing are left
+out of the maximum, which loses nothing: an optimal policy never needs them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.core import progress
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.random_normals import PathIds, Singles, Stream, path_ids
+from solvers.core.threads import blocks, parallel_map
+from solvers.stopping.policy import Departures, Outcome, Policy, follow
+from solvers.stopping.problem import Position, StoppingProblem
+from solvers.stopping.sampling import Measure, Tally, grouped_for, tally
+
+_LEAST_INNER_BITS = 2
+# Inner paths are enough for the fitted margin to stand this many of their standard errors from 0.
+_CLEARANCE = 3.0
+# Outer paths are taken in batches that hold about so many numbers, and whose inner paths can be numbered.
+_BATCH_NUMBERS = 2**23
+_BATCH_PATHS = 2**16
+
+
+class _Branching(NamedTuple):
+    """The outer paths that branch at one date: each into 2^`bits` inner paths."""
+
+    step: int
+    paths: IntArray
+    states: Singles
+    bits: IntArray
+    reward: Singles
+    # L where it is known, and NaN where it is the inner mean itself.
+    values: Singles
+
+
+def foresight(problem: StoppingProblem) -> Measure:
+    """Measure E max h, the bound with no martingale."""
+
+    def run(stream: Stream, ids: PathIds) -> Outcome:
+        states, best = problem.source.start(ids), np.zeros(len(ids), np.float32)
+        for step in range(problem.last):
+            states = problem.source.advance(step, states, problem.source.draw(step, stream, ids))
+            if problem.can_stop[step + 1]:
+                best = np.maximum(best, problem.reward(step + 1, states))
+        return Outcome(best, np.zeros(problem.last + 1, np.int64))
+
+    return lambda stream, paths: tally(problem, run, stream, paths)
+
+
+def excess(problem: StoppingProblem, policy: Policy, inner_bits: int, *, is_nested: bool) -> Measure:
+    """Measure the dual bound less Q₀, with at most 2^`inner_bits` inner paths from a state.
+
+    If `is_nested`, L is the policy's own value (Andersen-Broadie): Q₀ is then the lower bound, and inner
+    paths run until the policy stops them. Otherwise L is the fitted value, and they run to the next chance.
+    """
+
+    def measure(stream: Stream, paths: int) -> Tally:
+        outer = grouped_for(stream.child(0), paths)
+        size = min(max(_BATCH_NUMBERS // (problem.last * (problem.source.width + 6)), 1), _BATCH_PATHS)
+        excesses = []
+        for rows in blocks(paths, size):
+            branchings = _branchings(problem, policy, outer, path_ids(rows), inner_bits, is_nested)
+            inner = stream.child(1, rows.start).grouped(inner_bits)
+            with progress.portion(rows.start / paths, rows.stop / paths):
+                means = _inner_means(problem, policy, inner, branchings, is_nested)
+            excesses.append(_greatest(branchings, means, rows.stop - rows.start))
+        return Tally.of(Outcome(np.concatenate(excesses), np.zeros(0, np.int64)), outer)
+
+    return measure
+
+
+def _branchings(
+    problem: StoppingProblem, policy: Policy, stream: Stream, ids: PathIds, most_bits: int, is_nested: bool
+) -> list[_Branching]:
+    source, layout = problem.source, problem.features.layout
+    states, branchings = source.start(ids), []
+    for step in range(1, problem.last):
+        states = source.advance(step - 1, states, source.draw(step - 1, stream, ids))
+        if not problem.can_stop[step]:
+            continue
+        stage, position = (
+            policy.stages[step],
+            Position.at_rest(problem.reward, problem.features, step, states),
+        )
+        stops, values = stage.decide(layout, position, can_stop=True)
+        if is_nested:
+            paths, values = position.paying, np.where(stops, values, np.float32("nan"))
+            noise = _CLEARANCE * stage.noise * position.description.scale
+            clearance = np.abs(stage.margins(layout, position), dtype=np.float64) + 1e-30
+            bits = np.ceil(2 * np.log2(noise / clearance + 1)).clip(_LEAST_INNER_BITS, most_bits).astype(int)
+        else:
+            paths, bits = np.arange(len(ids)), np.full(len(ids), most_bits)
+        states_there = states.take(paths, axis=1)
+        branchings.append(
+            _Branching(step, paths, states_there, bits[paths], position.reward[paths], values[paths])
+        )
+    return branchings
+
+
+def _inner_means(
+    problem: StoppingProblem, policy: Policy, stream: Stream, branchings: list[_Branching], is_nested: bool
+) -> list[FloatArray]:
+    """Return Q for each branching. A state's inner paths are one group of the stream, or its first part."""
+    if not branchings:
+        return []
+    lengths = [len(branching.paths) for branching in branchings]
+    origins = np.repeat([branching.step for branching in branchings], lengths)
+    first_ids = np.concatenate([branching.paths for branching in branchings]) << stream.group_bits
+    states = np.hstack([branching.states for branching in branchings])
+    counts = 2 ** np.concatenate([branching.bits for branching in branchings])
+    # Blocks of inner paths may span several dates, unless each date has an end of its own.
+    numbers = (np.cumsum(counts) - counts) // problem.block_size + (0 if is_nested else origins)
+    edges = [*np.flatnonzero(np.diff(numbers, prepend=-1)), len(counts)]
+
+    def run(number: int) -> FloatArray:
+        progress.report(number / len(edges), "branching paths for the upper bound")
+        rows = slice(edges[number], edges[number + 1])
+        sizes = counts[rows]
+        firsts = np.cumsum(sizes) - sizes
+        ids = (np.repeat(first_ids[rows] - firsts, sizes) + np.arange(sizes.sum())).astype(np.uint32)
+        departures = Departures(
+            ids, np.repeat(states[:, rows], sizes, axis=1), np.repeat(origins[rows], sizes)
+        )
+        end = None if is_nested else problem.next_chance(origins[rows.start])
+        returns, _ = follow(problem, policy, stream.child(number), departures, end)
+        return np.asarray(np.add.reduceat(returns, firsts, dtype=np.float64) / sizes)
+
+    means = np.concatenate([np.empty(0), *parallel_map(run, range(len(edges) - 1))])
+    return np.split(means, np.cumsum(lengths)[:-1])
+
+
+def _greatest(branchings: list[_Branching], means: list[FloatArray], count: int) -> Singles:
+    best, drift = np.full(count, -np.inf), np.zeros(count)
+    for branching, mean in zip(branchings, means, strict=True):
+        paths, reward = branching.paths, branching.reward
+        values = np.where(np.isnan(branching.values), mean, branching.values)
+        best[paths] = np.maximum(best[paths], np.where(reward > 0, reward - values + drift[paths], -np.inf))
+        drift[paths] += mean - values
+    return np.maximum(best, drift).astype(np.float32)

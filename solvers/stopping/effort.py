@@ -1,0 +1,63 @@
+"""How many paths a fit needs, and how many any one run may take. Tolerances are in units of reward."""
+
+from solvers.core.random_normals import Stream
+from solvers.regression import LinearRegressor, NeuralRegressor
+from solvers.stopping.policy import Policy
+from solvers.stopping.problem import StoppingProblem
+from solvers.stopping.training import Recipe, train
+
+# A step of one path costs about its state's width, and so much for the policy; a run costs at most so much.
+_STEP_COST = 3
+_MOST_WORK = 1e10
+_MOST_PATHS = 2**30
+# A fitted step costs about so many times more, and the states of a fit's paths must fit in memory.
+_FITTING_COST = 16
+_MOST_FITTED_NUMBERS = 2**24
+_MOST_FITTED_PATHS = 2**21
+_LEAST_FITTED_PATHS = 2**12
+# A policy that is fitted on n paths loses about this times noise × coordinates / n.
+_LOSS = 24
+
+
+def regressor_cost(recipe: Recipe) -> int:
+    """Return how many times more a step costs under the recipe's regressor than under the default."""
+    if recipe.regressor is None or isinstance(recipe.regressor, LinearRegressor):
+        return 1
+    return 8 if isinstance(recipe.regressor, NeuralRegressor) else 32
+
+
+def most_paths(problem: StoppingProblem, cost: float = 1.0) -> int:
+    """Return the most paths in a run that costs so many times a plain one."""
+    return int(min(_MOST_WORK / (cost * problem.last * (problem.source.width + _STEP_COST)), _MOST_PATHS))
+
+
+def most_fitted_paths(problem: StoppingProblem, recipe: Recipe) -> int:
+    needs_rows = recipe.classifies or getattr(recipe.regressor, "needs_rows", False)
+    by_work = most_paths(problem, _FITTING_COST * regressor_cost(recipe) * (8 if needs_rows else 1))
+    return max(min(by_work, _MOST_FITTED_NUMBERS // problem.source.width, _MOST_FITTED_PATHS), 2**10)
+
+
+def first_fitted_paths(problem: StoppingProblem, recipe: Recipe) -> int:
+    """Return the paths of a first fit: enough to size the real one, and often all that is needed."""
+    doublings = 3 if recipe.regressor or recipe.classifies else min(len(problem.features.layout.costs) - 1, 2)
+    return min(_LEAST_FITTED_PATHS << doublings, most_fitted_paths(problem, recipe))
+
+
+def refined(
+    problem: StoppingProblem,
+    recipe: Recipe,
+    stream: Stream,
+    policy: Policy,
+    tolerance: float,
+    most: int | None = None,
+) -> Policy:
+    """Fit again on more paths, if the policy is likely to lose more than `tolerance` for want of them."""
+    needed = _LOSS * noise_of(policy) * len(problem.features.layout.costs) / tolerance
+    paths = int(min(needed, most_fitted_paths(problem, recipe), most or needed))
+    if paths < 2 * policy.paths or regressor_cost(recipe) > 1:
+        return policy
+    return train(problem, recipe, stream, paths)[0]
+
+
+def noise_of(policy: Policy) -> float:
+    return policy.stages[0].noise

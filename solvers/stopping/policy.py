@@ -1,0 +1,174 @@
+"""A fitted stopping policy, and what it earns along paths."""
+
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import BoolArray, IntArray
+from solvers.core.kernels import kernel
+from solvers.core.random_normals import PathIds, Singles, Stream
+from solvers.core.result import Record
+from solvers.regression import Fitted
+from solvers.stopping.expansion import Expansion
+from solvers.stopping.problem import Layout, Position, StoppingProblem
+
+# Stopped paths are carried along until fewer than this share are alive: dropping them has a cost too.
+_LIVE_SHARE = 0.75
+
+
+class Stage(Record):
+    """The policy at one date. It stops where the reward is positive and its margin is."""
+
+    surface: Expansion = Field(description="The value of continuing, and the martingale of the next step.")
+    has_martingale: bool = Field(description="Whether `surface` has terms in the shocks.")
+    noise: float = Field(description="Standard deviation of a path's return from here, per unit of scale.")
+    margin: Expansion | None = Field(default=None, description="Reward less continuation, where it matters.")
+    continuation: Fitted | None = Field(default=None, description="A chosen regressor's continuation value.")
+    log_odds: Fitted | None = Field(
+        default=None, description="A classifier's log-odds that stopping is best."
+    )
+
+    def outlook(self, layout: Layout, position: Position) -> tuple[Singles, Singles]:
+        """Return the rough value of continuing, and the martingale's increment."""
+        return self.surface.evaluate(layout if self.has_martingale else plain(layout), position.description)
+
+    def increments(self, layout: Layout, position: Position) -> Singles:
+        if self.has_martingale:
+            return self.outlook(layout, position)[1]
+        return np.zeros(position.states.shape[1], np.float32)
+
+    def margins(self, layout: Layout, position: Position) -> Singles:
+        """Return what stopping gains over continuing. Of a classifier's, only the sign has that meaning."""
+        if self.margin is not None:
+            return self.margin.evaluate(plain(layout), position.description)[0]
+        chosen = self.log_odds or self.continuation
+        if chosen is None:
+            return position.reward - self.outlook(layout, position)[0]
+        predicted = np.zeros_like(position.reward)
+        predicted[position.paying] = chosen.predict(position.paying_inputs.T.astype(np.float64))
+        return predicted if self.log_odds else position.reward - predicted
+
+    def decide(self, layout: Layout, position: Position, can_stop: bool) -> tuple[BoolArray, Singles]:
+        """Return where the policy stops, and the fitted value of doing as it does."""
+        rough = np.maximum(self.outlook(layout, position)[0], 0)
+        if not can_stop:
+            return np.zeros(len(rough), bool), rough
+        reward, margins = position.reward, self.margins(layout, position)
+        stops = (reward > 0) & (margins > 0)
+        held = np.maximum(rough, reward) if self.log_odds else np.where(reward > 0, reward - margins, rough)
+        return stops, np.where(stops, reward, held)
+
+
+class Policy(Record):
+    stages: list[Stage] = Field(description="One for each date but the last.")
+    paths: int = Field(description="How many paths it was fitted on.")
+
+
+def plain(layout: Layout) -> Layout:
+    return Layout(layout.costs, ())
+
+
+class Outcome(NamedTuple):
+    """Each path's reward less the martingale up to its stop, and how many paths stopped at each date."""
+
+    returns: Singles
+    stops: IntArray
+
+
+class Departures(NamedTuple):
+    """Paths that set out from `states` at the rising dates `origins`, having chosen to continue there."""
+
+    ids: PathIds
+    states: Singles
+    origins: IntArray
+
+
+def follow(
+    problem: StoppingProblem, policy: Policy, stream: Stream, departures: Departures, end: int | None = None
+) -> Outcome:
+    """Return unbiased samples of the policy's value. Paths that reach an `end` get the fitted value there."""
+    source, layout = problem.source, problem.features.layout
+    first, end = int(departures.origins[0]), problem.last if end is None else end
+    stops = np.zeros(problem.last + 1, np.int64)
+    convoy = _Convoy(departures)
+    for step, due in enumerate(np.searchsorted(departures.origins, range(first, end), side="right"), first):
+        travelled = convoy.admit(due)
+        if convoy.live_count == 0:
+            continue
+        stage = policy.stages[step]
+        position = Position.of(problem, step, convoy.states, source.draw(step, stream, convoy.ids, first))
+        increments = stage.increments(layout, position)
+        may_stop = travelled if problem.can_stop[step] else 0
+        reward, margins = (
+            (position.reward, stage.margins(layout, position)) if may_stop else (increments,) * 2
+        )
+        stops[step] = _settle(reward, margins, increments, may_stop, convoy.earned, convoy.is_live)
+        convoy.states = source.advance(step, convoy.states, position.noise)
+        convoy.release(stops[step])
+    if convoy.live_count:
+        final = fitted_values(problem, policy, end, convoy.states) * convoy.is_live
+        stops[end] = np.count_nonzero(final > 0)
+        convoy.earned += final
+    return Outcome(convoy.returns(), stops)
+
+
+class _Convoy:
+    """The paths under way, packed together, and the returns of those that have left."""
+
+    def __init__(self, departures: Departures) -> None:
+        self._departures, self._admitted = departures, 0
+        self._returns, self._slots = np.empty(len(departures.ids), np.float32), np.empty(0, np.int64)
+        self.ids, self.states = departures.ids[:0], departures.states[:, :0]
+        self.earned, self.is_live, self.live_count = np.empty(0, np.float32), np.empty(0, bool), 0
+
+    def admit(self, due: int) -> int:
+        """Append the departures before the index `due`, and return how many paths are ahead of them."""
+        ahead, new = len(self.ids), slice(self._admitted, due)
+        if count := due - self._admitted:
+            self._slots = np.append(self._slots, np.arange(self._admitted, due))
+            self.ids = np.append(self.ids, self._departures.ids[new])
+            self.states = np.hstack([self.states, self._departures.states[:, new]])
+            self.earned = np.append(self.earned, np.zeros(count, np.float32))
+            self.is_live = np.append(self.is_live, np.ones(count, bool))
+            self.live_count += count
+            self._admitted = due
+        return ahead
+
+    def release(self, stopped: int) -> None:
+        self.live_count -= stopped
+        if self.live_count < _LIVE_SHARE * len(self.ids):
+            self.returns()
+            kept = np.flatnonzero(self.is_live)
+            self._slots, self.ids, self.earned = self._slots[kept], self.ids[kept], self.earned[kept]
+            self.states, self.is_live = self.states.take(kept, axis=1), np.ones(len(kept), bool)
+
+    def returns(self) -> Singles:
+        self._returns[self._slots] = self.earned
+        return self._returns
+
+
+def fitted_values(problem: StoppingProblem, policy: Policy, step: int, states: Singles) -> Singles:
+    if step == problem.last:
+        return problem.final_reward(states)
+    position = Position.at_rest(problem.reward, problem.features, step, states)
+    return policy.stages[step].decide(problem.features.layout, position, problem.can_stop[step])[1]
+
+
+@kernel()
+def _settle(
+    reward: Singles, margins: Singles, increments: Singles, may_stop: int, earned: Singles, is_live: BoolArray
+) -> int:
+    """Pay and count the live paths that stop, of the first `may_stop`. Charge the others the increment."""
+    zero = np.float32(0)
+    count = np.int32(0)
+    for path in range(len(earned)):
+        paid = reward[path]
+        charged = -increments[path]
+        was_live = is_live[path]
+        stops = was_live & (path < may_stop) & (paid > zero) & (margins[path] > zero)
+        change = paid if stops else charged
+        earned[path] += change if was_live else zero
+        is_live[path] = was_live ^ stops
+        count = np.int32(count + np.int32(stops))
+    return int(count)

@@ -1,0 +1,146 @@
+"""What the engine needs to know of an optimal stopping problem.
+
+It works on blocks of paths in single precision, with paths along the last axis of every array, so
+rewards and states should be scaled to about 1. Sums over paths are taken in double precision.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from solvers.core.arrays import BoolArray, IntArray
+from solvers.core.random_normals import PathIds, Singles, Stream
+from solvers.core.threads import blocks
+
+# Blocks hold about this many numbers in each array, within these counts of paths.
+_BLOCK_NUMBERS = 2**18
+_BLOCK_PATHS = (2**12, 2**14)
+
+
+class PathSource(Protocol):
+    """Steps states `[component, path]` forward. Step k leads from date k to date k + 1."""
+
+    @property
+    def width(self) -> int:
+        """How many components a state has."""
+
+    def start(self, ids: PathIds) -> Singles: ...
+
+    def scatter(self, stream: Stream, ids: PathIds) -> Singles:
+        """Return states around the start, so that a fit also learns what paths rarely reach."""
+
+    def draw(self, step: int, stream: Stream, ids: PathIds, origin: int = 0) -> Singles:
+        """Return a step's noise, in at most `width` rows, for paths that began at date `origin`."""
+
+    def advance(self, step: int, states: Singles, noise: Singles) -> Singles: ...
+
+
+class Shock(NamedTuple):
+    """How to expand a shock: in Hermite polynomials up to `order`, with coefficients of lower degree
+    by `cost`. Order 1 needs only a mean of zero given the state; higher ones need a standard normal.
+    """
+
+    order: int
+    cost: int
+
+
+class Layout(NamedTuple):
+    """What a power of each coordinate adds to the degree of a basis function, and the shocks' expansions."""
+
+    costs: tuple[int, ...]
+    shocks: tuple[Shock, ...]
+
+
+class Description(NamedTuple):
+    """States as a fit sees them: value/`scale` is a smooth, bounded function of `coordinates`."""
+
+    coordinates: Singles
+    scale: Singles
+    shocks: Singles
+
+
+class Features(Protocol):
+    @property
+    def layout(self) -> Layout: ...
+
+    def describe(self, step: int, states: Singles, noise: Singles) -> Description:
+        """Describe states, and the noise that will move them. Only the shocks may depend on the noise."""
+
+    def inputs(self, position: "Position") -> Singles:
+        """Return what a regressor of the user's choice is given."""
+
+
+class Reward(Protocol):
+    def __call__(self, step: int, states: Singles) -> Singles:
+        """Return what stopping pays, discounted to date 0. Nobody stops for 0 or less: lapsing pays 0."""
+
+
+@dataclass(frozen=True, eq=False)
+class StoppingProblem:
+    """Find the greatest mean reward over stopping times after date 0.
+
+    Every path ends at the last date; `can_stop` says at which others it may.
+    """
+
+    source: PathSource
+    reward: Reward
+    features: Features
+    can_stop: BoolArray
+
+    @property
+    def last(self) -> int:
+        return len(self.can_stop) - 1
+
+    def next_chance(self, step: int) -> int:
+        """Return the first date after `step` at which a path may stop."""
+        return step + 1 + int(self.can_stop[step + 1 :].argmax())
+
+    def final_reward(self, states: Singles) -> Singles:
+        return np.maximum(self.reward(self.last, states), 0)
+
+    @property
+    def block_size(self) -> int:
+        fitting = 1 << ((_BLOCK_NUMBERS // self.source.width).bit_length() - 1)
+        return min(max(fitting, _BLOCK_PATHS[0]), _BLOCK_PATHS[1])
+
+    def blocks(self, paths: int) -> list[slice]:
+        return blocks(paths, self.block_size)
+
+
+class Position:
+    """A block of paths at one date, about to take a step. What is asked of it is computed once."""
+
+    def __init__(self, reward: Reward, features: Features, step: int, states: Singles, noise: Singles):
+        self._reward, self._features = reward, features
+        self.step, self.states, self.noise = step, states, noise
+
+    @classmethod
+    def of(cls, problem: StoppingProblem, step: int, states: Singles, noise: Singles) -> "Position":
+        return cls(problem.reward, problem.features, step, states, noise)
+
+    @classmethod
+    def at_rest(cls, reward: Reward, features: Features, step: int, states: Singles) -> "Position":
+        """For states that are only to be valued."""
+        return cls(reward, features, step, states, np.zeros_like(states))
+
+    @cached_property
+    def reward(self) -> Singles:
+        return self._reward(self.step, self.states)
+
+    @cached_property
+    def description(self) -> Description:
+        return self._features.describe(self.step, self.states, self.noise)
+
+    @cached_property
+    def inputs(self) -> Singles:
+        return self._features.inputs(self)
+
+    @cached_property
+    def paying(self) -> IntArray:
+        return np.flatnonzero(self.reward > 0)
+
+    @cached_property
+    def paying_inputs(self) -> Singles:
+        return self.inputs.take(self.paying, axis=1)

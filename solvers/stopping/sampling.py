@@ -1,0 +1,110 @@
+"""Means over fresh paths, with honest standard errors.
+
+Paths come in independent groups, and a group counts as one sample. A run's size is fixed by a pilot
+before it is drawn, and the pilot is thrown away: stopping when the error looks small would bias both.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from solvers.core import progress
+from solvers.core.arrays import FloatArray
+from solvers.core.estimates import Estimate
+from solvers.core.random_normals import PathIds, Stream, path_ids
+from solvers.core.threads import parallel_map
+from solvers.stopping.policy import Departures, Outcome, Policy, follow
+from solvers.stopping.problem import StoppingProblem
+
+# A run has at least so many groups, unless it has fewer paths.
+GROUPS = 64
+PILOT_PATHS = 2**12
+# A pilot sizes a run of up to this many times its own paths; beyond that a larger pilot pays for itself.
+_PILOT_REACH = 48
+# The variances of the pilot and of the run are both estimates.
+_SAFETY = 1.4
+
+
+class Tally(NamedTuple):
+    """Independent `samples` of a mean, and the share of the paths that stopped at each date."""
+
+    samples: FloatArray
+    stops: FloatArray
+    paths: int
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate.of(self.samples)
+
+    @classmethod
+    def of(cls, outcome: Outcome, stream: Stream) -> Self:
+        paths = len(outcome.returns)
+        return cls._of_sums(_group_sums(outcome, stream), outcome.stops / paths, paths, stream)
+
+    @classmethod
+    def _of_sums(cls, sums: FloatArray, stops: FloatArray, paths: int, stream: Stream) -> Self:
+        """The last group may be short, so restate the sums as samples with the ratio's mean and variance."""
+        sizes = np.diff([*range(0, paths, 2**stream.group_bits), paths])
+        mean = sums.sum() / paths
+        return cls(mean + (sums - sizes * mean) * len(sums) / paths, stops, paths)
+
+
+Measure = Callable[[Stream, int], Tally]
+
+
+def grouped_for(stream: Stream, paths: int) -> Stream:
+    return stream.grouped((paths // GROUPS).bit_length() - 1)
+
+
+def tally(
+    problem: StoppingProblem, run: Callable[[Stream, PathIds], Outcome], stream: Stream, paths: int
+) -> Tally:
+    """Average what `run` returns for each block of paths."""
+    stream = grouped_for(stream, paths)
+
+    def add_up(rows: slice) -> tuple[FloatArray, FloatArray]:
+        progress.report(rows.start / paths, "following fresh paths")
+        outcome = run(stream, path_ids(rows))
+        return _group_sums(outcome, stream), outcome.stops / paths
+
+    blocks = problem.blocks(paths)
+    sums, stops = np.zeros(math.ceil(paths / 2**stream.group_bits)), np.zeros(problem.last + 1)
+    for rows, (block_sums, block_stops) in zip(blocks, parallel_map(add_up, blocks), strict=True):
+        sums[rows.start >> stream.group_bits :][: len(block_sums)] += block_sums
+        stops += block_stops
+    return Tally._of_sums(sums, stops, paths, stream)
+
+
+def policy_value(problem: StoppingProblem, policy: Policy, end: int | None = None) -> Measure:
+    """Measure what the policy earns from the start: on fresh paths, a lower bound on the optimum."""
+
+    def run(stream: Stream, ids: PathIds) -> Outcome:
+        departures = Departures(ids, problem.source.start(ids), np.zeros(len(ids), np.int64))
+        return follow(problem, policy, stream, departures, end)
+
+    return lambda stream, paths: tally(problem, run, stream, paths)
+
+
+def paths_needed(pilot: Tally, target: float) -> float:
+    return _SAFETY * pilot.paths * min(pilot.estimate.std_error / target, 1e9) ** 2
+
+
+def measure_to(target: float, measure: Measure, stream: Stream, pilot: Tally, most_paths: int) -> Tally:
+    """Measure afresh, with enough paths for a standard error of `target`, or else with the most allowed."""
+    least_paths = 2 * pilot.paths
+    for attempt in range(4):
+        paths = math.ceil(min(max(paths_needed(pilot, target), least_paths), most_paths))
+        if paths > _PILOT_REACH * pilot.paths:
+            pilot = measure(stream.child(attempt, 0), min(paths // 16, _PILOT_REACH * pilot.paths))
+            paths = math.ceil(min(max(paths_needed(pilot, target), 2 * pilot.paths), most_paths))
+        pilot = measure(stream.child(attempt, 1), paths)
+        if pilot.estimate.std_error <= target or paths == most_paths:
+            break
+    return pilot
+
+
+def _group_sums(outcome: Outcome, stream: Stream) -> FloatArray:
+    firsts = np.arange(0, len(outcome.returns), 2**stream.group_bits)
+    return np.add.reduceat(outcome.returns, firsts, dtype=np.float64)
