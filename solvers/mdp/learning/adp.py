@@ -32,8 +32,6 @@ from solvers.mdp.staging import Staged
 from solvers.regression import Predictor, Regressor
 
 _ROUNDS = 25
-# Returns along a path have little noise, so their step may fall as if the horizon were this much longer.
-_DOUBLE_PASS_SLOWING = 10
 # With a regressor there are fewer rounds, if these many fits would not be enough for them.
 _MOST_FITS = 150
 # The default run visits each state so many times for each step of the horizon, within a budget of
@@ -68,10 +66,8 @@ class ForwardAdp(Spec):
         description="What every state is first taken to be worth, in reward or cost. By default 0, or the "
         "nearest value that the rewards allow.",
     )
-    step_size: StepSize | None = Field(
-        default=None,
-        description="A schedule, or a constant. By default 1 for the single pass, whose backups have no "
-        "noise, and a slowly falling step for the double pass.",
+    step_size: StepSize = Field(
+        default=1.0, description="A schedule, or a constant. Backups have no noise to average away."
     )
 
     def is_quick(self, transitions: float) -> bool:
@@ -95,7 +91,7 @@ def forward_adp(
     episodes.refuse_overflow(steps, problem.staging.model.rewards, values)
     simulator = layout.simulator(starts, method.episode_length)
     is_double = method.passes == "double"
-    decay = decay_of(method.step_size or (None if is_double else 1.0), _DOUBLE_PASS_SLOWING * horizon)
+    decay = decay_of(method.step_size, horizon)
     rule = method.exploration.rule(problem.model.rewards)
 
     generator, history, done = np.random.default_rng(seed), [], 0

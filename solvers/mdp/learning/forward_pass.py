@@ -1,11 +1,9 @@
 """The walk of forward ADP. At each state it computes the backup u, and moves V a step α toward a target.
 
-The single pass aims at u, at once. The double pass walks first, and then goes back over its path with
-
-    G = u + γ (G′ − V(s′)),
-
-which is the realised return r + γG′ less the luck of the draw of s′: it has the same mean, and no noise
-once V is right. After an exploratory move G = u, since the return would value the exploring policy.
+The single pass aims at u, at once. The double pass walks first, and then goes back over its path with the
+returns G = r + γG′ that it realised. Where a move had several outcomes, G′ counts by the probability of the
+one that came up, and V stands for the others: so G is a backup too, which adds no noise and cannot diverge.
+After an exploratory move G = u, since the return would value the exploring policy.
 """
 
 from typing import NamedTuple
@@ -31,10 +29,8 @@ from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.robust.nature import Nature
 from solvers.mdp.rows import Rows
 
-_MOVE = np.dtype(
-    [("period", np.int64), ("state", np.int64), ("backup", float), ("expected", float), ("is_greedy", bool)],
-    align=True,
-)
+# The pair is -1 for an exploratory move.
+_MOVE = np.dtype([("period", np.int64), ("state", np.int64), ("pair", np.int64), ("backup", np.float64)])
 
 
 class ValueTable(NamedTuple):
@@ -89,21 +85,21 @@ def walk(
         table.visits[period, state] += 1
         visits = table.visits[period, state]
         action = choose(rule, scores, backup, visits, draws[step, FOR_ACTION], table.scratch[1])
-        successor = simulator.successors[sample_outcome(simulator, first + action, draws[step, FOR_OUTCOME])]
+        pair = first + action
+        successor = simulator.successors[sample_outcome(simulator, pair, draws[step, FOR_OUTCOME])]
 
         move = table.path[length]
         move.period = period
         move.state = state
         move.backup = backup
-        move.expected = following[successor]
-        move.is_greedy = scores[action] == backup
+        move.pair = pair if scores[action] == backup else -1
         length += 1
 
         period += simulator.tick
         state = successor
         age = 0 if is_over(simulator, period, state, age + 1) else age + 1
         if not is_double or age == 0 or step == len(draws) - 1:
-            _update_backward(table, length, decay, simulator.discount)
+            _update_backward(rows, rewards, nature, simulator.discount, decay, table, length)
             length = 0
     table.position[0] = period
     table.position[1] = state
@@ -111,11 +107,27 @@ def walk(
 
 
 @inline
-def _update_backward(table: ValueTable, length: int, decay: Decay, discount: float) -> None:
-    target = table.path[length - 1].expected
+def _update_backward(
+    rows: Rows,
+    rewards: FloatArray,
+    nature: Nature | None,
+    discount: float,
+    decay: Decay,
+    table: ValueTable,
+    length: int,
+) -> None:
+    target = 0.0
     for index in range(length - 1, -1, -1):
         move = table.path[index]
-        target = move.backup + discount * (target - move.expected) if move.is_greedy else move.backup
+        if move.pair < 0 or index == length - 1:
+            target = move.backup
+        else:
+            arrival = table.path[index + 1]
+            following = table.values[arrival.period]
+            estimate = following[arrival.state]
+            following[arrival.state] = target
+            target = pair_value(rows, rewards, nature, move.pair, following, discount)
+            following[arrival.state] = estimate
         table.updates[move.period, move.state] += 1
         size = step_at(decay, table.updates[move.period, move.state])
         value = table.values[move.period, move.state]

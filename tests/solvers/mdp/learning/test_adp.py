@@ -64,10 +64,16 @@ def test_a_greedy_walk_gets_stuck_and_the_default_does_not(passes):
     assert run(fields, passes=passes, start="a")[0].values == pytest.approx([18, 20])
 
 
+@pytest.mark.parametrize("states", [3, 30])
+def test_the_double_pass_is_stable_on_long_greedy_episodes(states):
+    fields = {"model": random_model(0, states, actions=1), "criterion": discounted(0.995)}
+    assert run(fields, passes="double", episode_length=1000, exploration={"type": "greedy"})[2] < 1e-6
+
+
 def test_the_double_pass_carries_a_reward_back_along_one_path():
     fields = {"model": table(*[(i, "go", i + 1, 1, int(i == 3)) for i in range(4)], terminal_states=[4])}
     fields["criterion"] = discounted(0.5)
-    # The last of the run's rounds holds a whole episode.
+    # With so small a step, the reward gets back to the start only within one episode's returns.
     method = {"start": 0, "steps": 100, "step_size": 1e-9}
     single, double = (run(fields, passes=passes, **method)[0].values[0] for passes in ("single", "double"))
     assert single < 1e-20 and double > 1e-9 * 0.5**3
