@@ -9,14 +9,14 @@ from scipy.linalg import lapack
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import kernel
-from solvers.mdp.bellman import gather
-from solvers.mdp.rows import LONG_ROW, Rows, in_blocks, mean_value, unsigned
+from solvers.mdp.rows import LONG_ROW, ROW_COST, Rows, gather, in_blocks, mean_value, unsigned
 
 # Without a discount the matrix may be singular. One this near 1 only leaves a residual for the next solve.
 _AVERAGING_DISCOUNT = 1 - 1e-9
 _LARGEST_DISCOUNT = 1 - 1e-13
 # A dense factorisation does this many operations in the time that a sweep takes over one outcome.
 _DENSE_ADVANTAGE = 40
+_CALL_COST = 6000
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +55,15 @@ class Chain:
         """The work of a dense solve, in outcomes swept."""
         return len(self.pairs) ** 3 / _DENSE_ADVANTAGE + 4 * len(self.pairs) ** 2
 
+    @property
+    def has_long_rows(self) -> bool:
+        return self.outcome_count >= LONG_ROW * len(self.pairs)
+
+    @property
+    def sweep_cost(self) -> float:
+        is_vectorised = self.has_long_rows and self.rows.is_sorted
+        return self.outcome_count / (3 if is_vectorised else 1) + ROW_COST * len(self.pairs) + _CALL_COST
+
     def width(self, low: float, high: float) -> float:
         """Measure a residual by its least and greatest entries."""
         return max(high, -low) if self.is_anchored else high - low
@@ -62,7 +71,7 @@ class Chain:
     def packed(self) -> "Chain":
         """Return the chain with its short rows end to end, where a sweep reads no line of cache in vain."""
         is_packed = len(self.rows.first_outcome) - 1 <= len(self.pairs)
-        if is_packed or self.outcome_count >= 2 * LONG_ROW * len(self.pairs):
+        if is_packed or self.has_long_rows:
             return self
         return Chain.by_state(gather(self.rows, self.pairs), self.pairs < 0, self.discount, self.is_anchored)
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
-from solvers.mdp.bellman import OVERFLOW, Bellman, Step
+from solvers.mdp.bellman import OVERFLOW, Bellman
 from solvers.mdp.exact.iteration import iterate
 from solvers.mdp.exact.linear_program import solve_program
-from solvers.mdp.exact.methods import LinearProgram, Method
+from solvers.mdp.exact.methods import Auto, LinearProgram, Method
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.finite import EPSILON
 
@@ -22,6 +22,9 @@ from solvers.mdp.models.finite import EPSILON
 def solve_discounted(bellman: Bellman, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
     if isinstance(method, LinearProgram):
         start = solve_program(bellman)
+    elif start is None and bellman.nature is not None and isinstance(method, Auto):
+        # The nominal optimum costs little beside the robust one, and is usually near it.
+        start = solve_discounted(Bellman(bellman.model, bellman.discount), method, tolerance, None).values
     values, pairs = bellman.myopic() if start is None else (start, None)
     optimum, is_at_rounding = _solve(bellman, method, tolerance, values, pairs)
     if optimum.error_bound <= tolerance or not is_at_rounding or bellman.nature is not None:
@@ -34,9 +37,9 @@ def _solve(
 ) -> tuple[Optimum, bool]:
     discount = bellman.discount
 
-    def goal(step: Step) -> float:
+    def goal(rounding: float, size: float) -> float:
         # The spare rounding covers that of adding the midpoint.
-        return 2 * (0.999 * tolerance * (1 - discount) - 1.01 * step.rounding - 4 * EPSILON * abs(step.high))
+        return 2 * (0.999 * tolerance * (1 - discount) - 2 * rounding)
 
     run = iterate(bellman, method, goal, values, pairs, ranks=True)
     step = run.step

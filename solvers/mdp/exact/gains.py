@@ -28,7 +28,7 @@ def solve_one_gain(model: FiniteMdp, method: Method, tolerance: float, start: Fl
     if isinstance(method, LinearProgram) and not model.is_terminal.any():
         start = solve_average_program(model)
     values, pairs = bellman.myopic() if start is None else (start, None)
-    run = iterate(bellman, method, lambda step: tolerance - 2 * step.rounding, values, pairs, ranks=True)
+    run = iterate(bellman, method, lambda rounding, _: tolerance - 2 * rounding, values, pairs, ranks=True)
     step, (gain, bound) = run.step, gain_bounds(run.step)
     values = step.values - step.values[model.is_terminal.argmax()]
     return Optimum(

@@ -14,6 +14,9 @@ from solvers.core.kernels import kernel
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.rows import Rows, unsigned
 
+# This share of the dropped fill goes to the diagonal, which suits the smooth errors of a chain on a lattice.
+_LUMPING = 0.6
+
 
 class Factors(NamedTuple):
     """The matrix I − γP in elimination order, and its factors on the same pattern.
@@ -42,7 +45,7 @@ class Preconditioned:
         _arrange(chain.rows, chain.pairs, chain.safe_discount, chain.is_anchored, order, places, self.factors)
         places.fill(-1)
         # The probability that the factors misplace, per state: 0 when they are exact.
-        self.dropped = _factorise(self.factors, places) / size
+        self.dropped = _factorise(self.factors, places, 0.0 if chain.has_long_rows else _LUMPING) / size
         self.product_count = 0
 
     def solve(self, right_side: FloatArray, target: float, most_products: int) -> tuple[FloatArray, float]:
@@ -116,8 +119,14 @@ def _arrange(
         pair, start, middle = pairs[unsigned(order[row])], end, end
         diagonal = 1.0 if pair >= 0 or is_anchored else 1 - discount
         outcome_count = rows.first_outcome[pair + 1] - rows.first_outcome[pair] if pair >= 0 else 0
+        lowest = rows.first_outcome[max(pair, 0)]
+        highest = lowest + outcome_count - 1
+        # Insertion takes linear time if the columns rise, so a row whose columns fall is read backwards.
+        falls = (
+            outcome_count > 4 and places[rows.successors[lowest + 1]] > places[rows.successors[highest - 1]]
+        )
         for step in range(outcome_count):
-            outcome = unsigned(rows.first_outcome[pair] + step)
+            outcome = unsigned(highest - step if falls else lowest + step)
             column, entry = (
                 places[unsigned(rows.successors[outcome])],
                 -discount * rows.probabilities[outcome],
@@ -141,7 +150,7 @@ def _arrange(
 
 
 @kernel()
-def _factorise(factors: Factors, slots: IntArray) -> float:
+def _factorise(factors: Factors, slots: IntArray, lumping: float) -> float:
     """Eliminate row by row, dropping what falls outside the pattern. Return the sum of what is dropped."""
     first, middle, columns, factored = factors.first, factors.middle, factors.columns, factors.factored
     dropped = 0.0
@@ -162,6 +171,7 @@ def _factorise(factors: Factors, slots: IntArray) -> float:
                     factored[unsigned(slots[unsigned(column)])] -= fill
                 else:
                     dropped += fill
+                    pivot -= lumping * fill
         factors.inverse_pivots[row] = 1 / pivot
     return dropped
 

@@ -1,17 +1,15 @@
 """Evaluates one policy after another, by the cheapest means that has been converging."""
 
 import math
+from typing import Literal
 
 import numpy as np
 from scipy.sparse import csgraph
 
-from solvers.core.arrays import FloatArray
+from solvers.core.arrays import FloatArray, IntArray
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.exact.krylov import Preconditioned, following_order
 
-# Costs are in outcomes swept. A sweep also pays for each state, and for the call.
-_STATE_COST = 3
-_CALL_COST = 4000
 # A dense solve that costs no more than this many sweeps is taken at once.
 _DENSE_SWEEPS = 20
 # Ordering, factorising and a few products cost about this many sweeps, and more for long rows.
@@ -20,6 +18,7 @@ _KRYLOV_SWEEPS = 40
 _WINDOW = 4
 _SLOW_RATE = 0.88
 _MOST_PRODUCTS = 400
+_EXACT = 0.01
 # A sparse factorisation is a last resort, if states × bandwidth² is at most this.
 _AFFORDABLE_BAND = 1e11
 
@@ -27,43 +26,58 @@ _AFFORDABLE_BAND = 1e11
 class LinearSolver:
     """Starts with plain sweeps, which win on a chain that mixes fast. Once they are slow, it factorises."""
 
-    def __init__(self, may_be_direct: bool = True) -> None:
-        self.may_be_direct = may_be_direct
+    def __init__(self, means: Literal["any", "direct", "iterative"] = "any") -> None:
+        self.means = means
         self.has_factorised = False
-        self._is_slow = False
-        self._needs_direct = False
+        self.is_slow = False
+        self._order: IntArray | None = None
+        self.is_inexact = False
+        self.pauses = False
 
-    def solve(self, chain: Chain, right_side: FloatArray, target: float) -> FloatArray:
-        """Solve (I − γP)·x = b, until the width of the residual is at most `target`."""
-        size = len(right_side)
-        sweep_cost = chain.outcome_count + _STATE_COST * size + _CALL_COST
-        krylov_sweeps = _KRYLOV_SWEEPS + chain.outcome_count / size
-        affordable_sweeps = 2 * krylov_sweeps if self._is_slow else _DENSE_SWEEPS
-        if self.may_be_direct and (self._needs_direct or chain.dense_cost <= affordable_sweeps * sweep_cost):
+    def solve(
+        self, chain: Chain, right_side: FloatArray, target: float, values: FloatArray | None = None
+    ) -> FloatArray:
+        """Solve (I − γP)·x = b, until the width of the residual is at most `target`.
+
+        A good policy moves towards higher `values`, so they suggest an order of elimination.
+        """
+        krylov_sweeps = _KRYLOV_SWEEPS + chain.outcome_count / len(right_side)
+        is_cheap = chain.dense_cost <= (krylov_sweeps if self.is_slow else _DENSE_SWEEPS) * chain.sweep_cost
+        if self.means == "direct" or (self.means == "any" and is_cheap):
             self.has_factorised = True
             return chain.solve_directly(right_side)
-        if self._is_slow:
+        if self.is_slow:
             self.has_factorised = True
-            return self._by_krylov(chain, right_side, target)
+            return self._by_krylov(chain, right_side, target, values)
         solution, residual = by_sweeps(chain, right_side, target, patience=krylov_sweeps)
         if residual is None:
             return solution
-        self._is_slow = True
-        return solution + self.solve(chain, residual, target)
+        self.is_slow = True
+        if self.pauses:
+            return solution
+        return solution + self.solve(chain, residual, target, None if values is None else values + solution)
 
-    def _by_krylov(self, chain: Chain, right_side: FloatArray, target: float) -> FloatArray:
-        solution, width = Preconditioned(chain, following_order(chain)).solve(
-            right_side, target, _MOST_PRODUCTS
-        )
-        if (
-            width <= max(target, chain.width(right_side.min(), right_side.max()) / 10)
-            and np.isfinite(solution).all()
-        ):
+    def _by_krylov(
+        self, chain: Chain, right_side: FloatArray, target: float, values: FloatArray | None
+    ) -> FloatArray:
+        solution, width = self._preconditioned(chain, values).solve(right_side, target, _MOST_PRODUCTS)
+        enough = max(target, chain.width(right_side.min(), right_side.max()) / 10)
+        if width <= enough and np.isfinite(solution).all():
             return solution
         if _is_narrow(chain):
-            self._needs_direct = True
             return chain.solve_directly(right_side)
         return by_sweeps(chain, right_side, target, most=_MOST_PRODUCTS, damping=0.9)[0]
+
+    def _preconditioned(self, chain: Chain, values: FloatArray | None) -> Preconditioned:
+        """Keep to an order that follows the chain for as long as one makes the factors all but exact."""
+        if self._order is not None and (system := Preconditioned(chain, self._order)).dropped <= _EXACT:
+            return system
+        if not self.is_inexact or values is None:
+            self._order = following_order(chain)
+            if (system := Preconditioned(chain, self._order)).dropped <= _EXACT or values is None:
+                return system
+        self._order, self.is_inexact = None, True
+        return Preconditioned(chain.packed(), np.argsort(-values).astype(np.int32))
 
 
 def by_sweeps(

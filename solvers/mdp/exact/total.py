@@ -43,19 +43,17 @@ def solve_total(model: FiniteMdp, method: Method, tolerance: float, start: Float
         start = untangled.to_core(start)
     least_cost = -float(core.rewards.max(initial=-math.inf))
 
-    def goal(step: Step) -> float:
+    def goal(rounding: float, size: float) -> float:
         if not isinstance(method, ValueIteration | ModifiedPolicyIteration):
             return 0.0
-        return tolerance * (
-            least_cost / (3 * step.size + 3 * tolerance) if least_cost > 0 else _SWEPT_RESIDUAL
-        )
+        return tolerance * (least_cost / (3 * size + 3 * tolerance) if least_cost > 0 else _SWEPT_RESIDUAL)
 
     run = iterate(
         bellman, method, goal, *_ending_start(bellman, untangled.ending_pairs, start), is_anchored=True
     )
     values, pairs, bound = run.step.values, run.step.pairs, _scaling_bound(run.step, least_cost)
     if bound > tolerance or math.isinf(bound):
-        step = iterate(bellman, Auto(), lambda step: 0.0, values, pairs, is_anchored=True).step
+        step = iterate(bellman, Auto(), lambda *_: 0.0, values, pairs, is_anchored=True).step
         values, pairs, bound = _enclose(bellman, step)
     values, pairs = untangled.values(values), untangled.pairs(pairs)
     bound += EPSILON * float(np.abs(values[untangled.is_finite]).max(initial=0))
@@ -121,7 +119,7 @@ def _enclose(bellman: Bellman, step: Step) -> tuple[FloatArray, IntArray, float]
     def side(direction: int, push: float) -> Step | None:
         pushed = Bellman(replace(shaped, rewards=shaped.rewards + direction * (errors + push)), 1.0)
         found = iterate(
-            pushed, Auto(), lambda _: push / 4, 0 * step.values, step.pairs, is_anchored=True
+            pushed, Auto(), lambda *_: push / 4, 0 * step.values, step.pairs, is_anchored=True
         ).step
         return found if (found.high if direction > 0 else -found.low) + 2 * found.rounding < push else None
 
