@@ -110,7 +110,7 @@ class Dual:
             weights = np.hstack([np.ones((len(x), 1)), -mean.weights]) if came else 0 * mean.weights
             nodes = Nodes(noise, model.discount**t * weights)
             slopes.append(
-                self._objectives.penalty_slopes(t, x, a, nodes, self._objectives.continuation(t, blank))
+                self._objectives.lookahead(t, x, a, nodes, self._objectives.continuation(t, blank))[1:]
             )
         stacked = [np.array(each) for each in zip(*slopes, strict=True)]
         if not all(np.isfinite(each).all() for each in stacked):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from solvers.control.charts import Chart
-from solvers.control.simulation import Rule
+from solvers.control.policy import Policy
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 
@@ -12,12 +12,13 @@ _WIDENING = 1.2
 _HEAD_STARTS = np.array([0.5, 0.3, 0.1, 0.1])
 # Under a first guess a state may grow by this many times its first move, or its own size, in each period.
 _GROWTH = 3.0
+_NUDGE = 0.05
 
 
 def explore(
-    chart: Chart, raw: Rule, jitter: FloatArray, count: int, rng: np.random.Generator, is_guess: bool
+    chart: Chart, guide: Policy | FloatArray, jitter: FloatArray, count: int, rng: np.random.Generator
 ) -> list[FloatArray]:
-    """Return each period's features under the raw outputs of a policy, with wider noise and erratic actions.
+    """Return each period's features under a policy or constant raw outputs, with wider noise and erratic actions.
 
     Only feasible actions are taken, so the states are ones that the problem can reach.
     """
@@ -25,7 +26,8 @@ def explore(
     boldness = rng.random((count, 1)) ** 2
 
     def advance(t: int, x: FloatArray) -> FloatArray:
-        erratic = chart.clip(t, x, raw(t, x)) + boldness * jitter * rng.standard_normal((count, len(jitter)))
+        raw = guide.searched(t, x, guide.raw(t, x)) if isinstance(guide, Policy) else guide
+        erratic = chart.clip(t, x, raw) + boldness * jitter * rng.standard_normal((count, len(jitter)))
         noise = model.noise.from_normals(_WIDENING * rng.standard_normal((count, model.noise.dimension)))
         following = np.clip(
             model.step(t, x, chart.act(t, x, erratic), noise)[1], model.states.low, model.states.high
@@ -42,9 +44,17 @@ def explore(
     reach = _GROWTH * (np.abs(early[0][0]) + np.abs(np.array(early) - early[0]).max(axis=(0, 1)))
     for t in range(model.horizon - 1):
         following = advance(t, states[-1])
-        limit = np.where(is_guess & (reach > 0), (t + 1) * reach, np.inf)
+        limit = np.where((reach > 0) & (not isinstance(guide, Policy)), (t + 1) * reach, np.inf)
         states.append(np.clip(following, early[0] - limit, early[0] + limit))
-    return [chart.features(x) for x in states]
+    if not model.has_corners:
+        return [chart.features(x) for x in states]
+    # Corners put many states exactly on kinks of the value, where a gradient could be that of either side.
+    pull = _NUDGE * rng.random((count, 1)) * (model.is_controlled & model.has_gradient)
+    middle = np.mean(states, axis=(0, 1))
+    return [
+        chart.features(x + pull * (x[rng.permutation(count)] - x) + 1e-3 * pull * (middle - x))
+        for x in states
+    ]
 
 
 def usable_rows(is_usable: np.ndarray, t: int, pointer: str) -> np.ndarray:

@@ -16,6 +16,7 @@ from solvers.formulas import Formula, FormulaProblem, Variable
 from solvers.formulas.nodes import Node, fold
 from solvers.regression.network import Array, Backend
 
+_KINKS = {"abs", "maximum", "minimum"}
 _STEPS = {"floor", "ceil", "mod", "floor_divide"}
 
 
@@ -97,18 +98,28 @@ class Model:
         return self._jumps_with(self.controlled)
 
     @cached_property
+    def has_corners(self) -> bool:
+        """Whether the best action may often be a limit, or the point of a kink such as that of abs(a)."""
+        if self.system.constraints or np.isfinite([self.actions.low, self.actions.high]).any():
+            return True
+        moved = _uses(self.system.payoff, self.system.actions)
+        return any(moved[node] and node.operation in _KINKS for node in moved)
+
+    @cached_property
     def is_continuous(self) -> bool:
         """Whether nothing jumps with any state, action or noise."""
         return not self._jumps_with({*self.system.state, *self.system.actions, *self.noise.variables})
 
     @cached_property
+    def is_controlled(self) -> BoolArray:
+        """For each entry of the state, whether the actions move it."""
+        state = self.system.state
+        return np.repeat([name in self.controlled for name in state], [each.size for each in state.values()])
+
+    @cached_property
     def has_gradient(self) -> BoolArray:
         """For each entry of the state, whether derivatives along paths give the slope of the value."""
-        is_known = {
-            name: self.is_continuous or (name in self.controlled and not self.has_jumps)
-            for name in self.system.state
-        }
-        return np.repeat(list(is_known.values()), [each.size for each in self.system.state.values()])
+        return (self.is_controlled & (not self.has_jumps)) | self.is_continuous
 
     @cached_property
     def scales_noise(self) -> bool:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from solvers.control.policy import Policy, QuadraticNetwork
+from solvers.control.policy import Policy, QuadraticNetwork, fenced
 from solvers.control.quadrature import Nodes
 from solvers.core.arrays import FloatArray
 from solvers.regression.network import Activation, Array, Weights, last_hidden
@@ -18,6 +18,7 @@ ACTIVATION: Activation = "silu"
 _DIFFERENCE = 0.1
 # Where payoffs jump, the network keeps this many units off a limit; the search then tries the limit itself.
 _MARGIN = 1e-6
+_BLOCK_NODES = 1024
 
 
 class Continuation(NamedTuple):
@@ -44,11 +45,11 @@ def quadratic_network(hessian: Array, weights: Weights, z: Array) -> Array:
     return 0.5 * (z @ hessian * z).sum(axis=-1) + network(weights, z)[..., 0]
 
 
-def value_loss(parameters: tuple[Array, Weights], sample: Any, has_gradient: Array) -> Array:
+def value_loss(parameters: tuple[Array, Weights], sample: Any, slope_weights: Array) -> Array:
     """The weighted squared error of a value function's levels and slopes."""
     z, values, gradients, importance = sample
     fitted, pull = jax.vjp(partial(quadratic_network, *parameters), z)
-    slope_errors = has_gradient * (pull(jnp.ones_like(fitted))[0] - gradients)
+    slope_errors = slope_weights * (pull(jnp.ones_like(fitted))[0] - gradients)
     return jnp.mean(importance * ((fitted - values) ** 2 + (slope_errors**2).sum(axis=1)))
 
 
@@ -57,24 +58,19 @@ class Objectives:
         """`policy` may still be growing: a regressor's value is looked up in it when needed."""
         self._policy, self._chart, self._model = policy, policy.chart, policy.model
         self._targets = jax.jit(self._value_and_gradient)
-        self._slopes = jax.jit(self._penalty_slopes)
+        self._compiled_lookahead = jax.jit(self._lookahead)
 
-    def continuation(self, t: int, blank: Weights | None, fence: FloatArray | None = None) -> Continuation:
+    def continuation(self, t: int, blank: Weights | None, is_fenced: bool = False) -> Continuation:
         """Return the value at t + 1. `blank` has the shape of a value network, or is None for a regressor."""
-        size = self._chart.features(self._model.initial).size
-        low, high = np.full((2, size), [[-np.inf], [np.inf]]) if fence is None else fence
+        zeros = np.zeros(self._chart.features(self._model.initial).size)
         if t + 1 == self._model.horizon:
-            zeros = np.zeros(size)
-            return Continuation(zeros, zeros + 1, zeros[:1], zeros[:1], np.diag(zeros), blank, low, high)
+            return Continuation(zeros, zeros + 1, zeros[:1], zeros[:1], np.diag(zeros), blank, zeros, zeros)
         stage = self._policy.stages[t + 1]
-        value = stage.value
-        fit = (
-            (value.hessian, value.network.weights)
-            if isinstance(value, QuadraticNetwork)
-            else (np.eye(size), None)
-        )
         scalings = (stage.inputs.center, stage.inputs.spread, stage.output.center, stage.output.spread)
-        return Continuation(*scalings, *fit, low, high)
+        low, high = (stage.low, stage.high) if is_fenced else (zeros - np.inf, zeros + np.inf)
+        if isinstance(stage.value, QuadraticNetwork):
+            return Continuation(*scalings, stage.value.hessian, stage.value.network.weights, low, high)
+        return Continuation(*scalings, np.diag(zeros), None, low, high)
 
     def policy_loss(
         self, weights: Weights, sample: Any, t: Array, after: Continuation, units: Array, depth: Array
@@ -94,8 +90,8 @@ class Objectives:
         margin = _MARGIN * units * self._model.has_jumps
         clipped = jnp.clip(fixed, low + margin, high - margin)
         (a, overshoot), pull = jax.vjp(lambda outputs: self._chart.action(t, x, outputs, jnp), clipped)
-        total, slopes = jax.value_and_grad(lambda a: -self._lookahead(t, x, a, nodes, after).sum())(a)
-        slopes = _finite(slopes)
+        values, _, gains = self._lookahead(t, x, a, nodes, after)
+        total, slopes = -values.sum(), -_finite(gains)
         regret = (slopes * overshoot).sum(axis=1, keepdims=True)
         slopes = _finite(pull((slopes, jnp.where(regret > 0, slopes, 0)))[0])
         slopes = jnp.where(slopes * (fixed - clipped) >= 0, slopes, 0)
@@ -121,57 +117,70 @@ class Objectives:
         return -rewards.sum() - model.discount**model.horizon * model.terminal(final, jnp).mean()
 
     def targets(
-        self, t: int, features: FloatArray, policy: Any, nodes: Nodes, after: Continuation
-    ) -> tuple[FloatArray, FloatArray]:
-        """Return Ê[r + βW(x′)] under `policy`, its centre, spread and weights, and the gradient of that."""
-        with jax.enable_x64(True):
-            values, gradients = self._targets(float(t), features, policy, nodes, after)
-        return np.asarray(values), np.asarray(gradients)
+        self, t: int, features: FloatArray, raw: FloatArray, nodes: Nodes, after: Continuation
+    ) -> list[FloatArray]:
+        """Return Ê[r + βW(x′)] and its gradient in the features.
 
-    def penalty_slopes(
-        self, t: int, x: FloatArray, a: FloatArray, nodes: Nodes, after: Continuation
-    ) -> tuple[FloatArray, FloatArray]:
-        """Return the gradients in x and in a of Σ weight · (r + βW(x′)) over the nodes."""
+        The raw outputs are held fixed: at the best action their own change adds nothing (the envelope theorem).
+        """
         with jax.enable_x64(True):
-            in_state, in_action = self._slopes(float(t), x, a, nodes, after)
-        return np.asarray(in_state), np.asarray(in_action)
+            return list(map(np.asarray, self._targets(float(t), features, raw, nodes, after)))
+
+    def lookahead(
+        self, t: int, x: FloatArray, a: FloatArray, nodes: Nodes, after: Continuation
+    ) -> list[FloatArray]:
+        """Return Σ weight · (r + βW(x′)) over the nodes, and its gradients in x and in a."""
+        with jax.enable_x64(True):
+            return list(map(np.asarray, self._compiled_lookahead(float(t), x, a, nodes, after)))
 
     def _value_and_gradient(
-        self, t: Array, features: Array, policy: Any, nodes: Nodes, after: Continuation
+        self, t: Array, features: Array, raw: Array, nodes: Nodes, after: Continuation
     ) -> Any:
-        center, spread, weights = policy
-
-        def worth(features: Array) -> Array:
+        def decide(features: Array) -> tuple[Array, Array]:
             x = self._chart.states(features, jnp)
-            a = self._chart.act(t, x, network(weights, (features - center) / spread), jnp)
-            return self._lookahead(t, x, a, nodes, after)
+            return x, self._chart.act(t, x, raw, jnp)
 
-        values, pull = jax.vjp(worth, features)
-        return values, pull(jnp.ones_like(values))[0]
+        (x, a), pull = jax.vjp(decide, features)
+        values, in_state, in_action = self._lookahead(t, x, a, nodes, after)
+        return values, pull((in_state, in_action))[0]
 
-    def _penalty_slopes(self, t: Array, x: Array, a: Array, nodes: Nodes, after: Continuation) -> Any:
-        return jax.grad(lambda x, a: self._lookahead(t, x, a, nodes, after).sum(), argnums=(0, 1))(x, a)
+    def _lookahead(self, t: Array, x: Array, a: Array, nodes: Nodes, after: Continuation) -> Any:
+        def standardised(z: Array) -> Array:
+            if after.weights is None:
+                return _regressed(self._predict, t + 1, z.astype(jnp.float32))
+            return quadratic_network(after.hessian, after.weights, z)
 
-    def _lookahead(self, t: Array, x: Array, a: Array, nodes: Nodes, after: Continuation) -> Array:
         def fitted(following: Array) -> Array:
             z = (self._chart.features(following, jnp) - after.center) / after.spread
-            if after.weights is None:
-                value = _regressed(self._predict, t + 1, z.astype(jnp.float32))
-            else:
-                value = quadratic_network(after.hessian, after.weights, z)
-            # A fit that bends the wrong way beyond its sample would lure the policy there.
-            value -= ((z - jnp.clip(z, after.low, after.high)) ** 2).sum(axis=-1)
+            value = fenced(standardised, z, after.low, after.high, jnp)
             return self._chart.value(t + 1, following, after.level + after.scale * value, jnp)
 
-        def worth(following: Array) -> Array:
-            terminal = partial(self._model.terminal, xp=jnp)
-            return jax.lax.cond(t + 1 == self._model.horizon, terminal, fitted, following)
+        def differentiated(worth: Callable[[Array], Array], rows: Any) -> Any:
+            x, a, nodes = rows
+            values, pull = jax.vjp(lambda x, a: self._model.lookahead(t, x, a, nodes, worth, jnp), x, a)
+            return values, *pull(jnp.ones_like(values))
 
-        return self._model.lookahead(t, x, a, nodes, worth, jnp)
+        # A regressor is called back on the host, which is better done once.
+        size = len(x) if after.weights is None else _BLOCK_NODES // nodes.weights.shape[1]
+        last, earlier = (
+            partial(_in_blocks, partial(differentiated, worth), size)
+            for worth in (partial(self._model.terminal, xp=jnp), fitted)
+        )
+        return jax.lax.cond(t + 1 == self._model.horizon, last, earlier, (x, a, nodes))
 
     def _predict(self, t: Array, z: Array) -> Array:
         points = np.nan_to_num(np.asarray(z, dtype=np.float64), posinf=0, neginf=0).reshape(-1, z.shape[-1])
         return self._policy.stages[int(t)].value.predict(points).reshape(z.shape[:-1]).astype(np.float32)
+
+
+def _in_blocks(function: Callable[[Any], Any], most: int, rows: Any) -> Any:
+    """Apply a function of rows a block at a time, so that on a CPU its arrays stay in cache."""
+    count = len(rows[0])
+    size = next(size for size in range(max(min(most, count), 1), 0, -1) if count % size == 0)
+    if size == count or jax.default_backend() != "cpu":
+        return function(rows)
+    parts = jax.tree.map(lambda array: array.reshape(-1, size, *array.shape[1:]), rows)
+    return jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), jax.lax.map(function, parts))
 
 
 def _finite(array: Array) -> Array:

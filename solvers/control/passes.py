@@ -23,12 +23,15 @@ from solvers.regression.scaling import Scaling
 
 # Steps in each fit, as shares of the optimiser's usual number. Each period starts from the next one's.
 _POLICY_SHARE, _LINEAR_SHARE, _TRAJECTORY_SHARE = 0.25, 0.1, 0.5
-_VALUE_STEPS = 100
+# Steps in a value fit, by pass: the first samples are too far from the final ones to deserve many.
+_VALUE_STEPS = (60, 200, 400)
 # Beyond this many periods, warm starts do more of the work and each fit takes fewer steps.
 _SHORT_HORIZON = 10
 # Up to this many entries of noise, a rule that is exact for cubics is cheap enough to train with.
 _FEW_NORMALS = 16
 _TARGET_NODES = 16
+# Decisions turn on the value's slope in the states that they move, and on nothing else.
+_SLOPE_WEIGHTS = (3.0, 0.3)
 # How far, in standard deviations, a policy may lead beyond the states on which the value was fitted.
 _FENCE, _QUADRATIC_FENCE = 1.0, 1e6
 _RUNAWAY = 1e6
@@ -48,9 +51,10 @@ class Trainer:
         self._guess = blank._replace(biases=[*blank.biases[:-1], guess])
         is_regression = isinstance(method, ControlRegression)
         self._blank_value = None if is_regression else Weights.initial([size, *method.layers, 1], rng)
-        self._has_gradient = self._model.has_gradient[-size:]
+        slope_weights = np.where(self._model.is_controlled, *_SLOPE_WEIGHTS) * self._model.has_gradient
+        self._slope_weights = slope_weights[-size:]
         self._effort = max(0.3, min(1.0, math.sqrt(_SHORT_HORIZON / self._model.horizon)))
-        self.restarts = 0
+        self._passes = self.restarts = 0
 
     def run(self, samples: list[FloatArray], units: FloatArray) -> Policy:
         horizon = self._model.horizon
@@ -59,20 +63,29 @@ class Trainer:
         networks = self._fit_trajectories(samples[0], inputs, units) if is_joint else []
         for t in reversed(range(horizon)):
             progress.report(1 - (t + 1) / horizon, "training")
-            weights = networks[t] if is_joint else self._fit_policy(t, samples, inputs[t], units)
+            weights = networks[t] if is_joint else self._fit_policy(t, samples[t], inputs[t], units)
             self.policy.stages[t] = self._fit_stage(t, samples[t], inputs[t], weights)
+        self._passes += 1
         return Policy(self._chart, [self.policy.stages[t] for t in range(horizon)])
+
+    @property
+    def is_refined(self) -> bool:
+        """Whether the last pass fitted the values as closely as any pass would."""
+        values = (stage.value for stage in self.policy.stages.values())
+        has_network = any(isinstance(value, QuadraticNetwork) and not value.is_quadratic for value in values)
+        return not has_network or self._passes >= len(_VALUE_STEPS)
 
     def _neighbours(self, t: int) -> list[Stage]:
         """Return the next period of this pass and the same period of the last one, where there are such."""
         return [self.policy.stages[each] for each in (t + 1, t) if each in self.policy.stages]
 
-    def _fit_policy(self, t: int, samples: list[FloatArray], inputs: Scaling, units: FloatArray) -> Weights:
-        x, z = self._chart.states(samples[t]), inputs.apply(samples[t])
+    def _fit_policy(self, t: int, features: FloatArray, inputs: Scaling, units: FloatArray) -> Weights:
+        x, z = self._chart.states(features), inputs.apply(features)
         nodes = self._policy_nodes(len(x))
 
         def outcomes(weights: Weights) -> FloatArray:
-            return self.policy.lookahead(t, x, self._chart.act(t, x, forward(weights, z, ACTIVATION)), nodes)
+            a = self._chart.act(t, x, forward(weights, z, ACTIVATION))
+            return self.policy.lookahead(t, x, a, nodes, is_fenced=True)
 
         def merit(pair: tuple[Weights, FloatArray]) -> tuple[int, float]:
             return int(np.isfinite(pair[1]).sum()), float(pair[1][np.isfinite(pair[1])].sum())
@@ -81,7 +94,7 @@ class Trainer:
         weights, first = max(((each, outcomes(each)) for each in [*guesses, self._guess]), key=merit)
         rows = usable_rows(np.isfinite(first), t, self._model.system.payoff.pointer)
         sample = jax.tree.map(lambda column: column[rows], (x, z, nodes))
-        after = self._objectives.continuation(t, self._blank_value, self._fence(t + 1, samples))
+        after = self._objectives.continuation(t, self._blank_value, is_fenced=True)
         weights = scaled(weights, 1 / units)
         # The linear term alone is quick to fit, and leaves the hidden layers only what it cannot do.
         is_quasi_newton = isinstance(self._method.optimizer, SampleAverage)
@@ -140,27 +153,31 @@ class Trainer:
                 if isinstance(stage.value, QuadraticNetwork)
             ]
             slopes = gradients[rows] * inputs.spread / output.spread
-            steps = round(_VALUE_STEPS * self._effort)
-            value = fit_value(z, levels, slopes, self._has_gradient, self._blank_value, guesses, steps)
-        return Stage(inputs=inputs, policy=Network.of(weights, ACTIVATION), output=output, value=value)
+            steps = round(_VALUE_STEPS[min(self._passes, len(_VALUE_STEPS) - 1)] * self._effort)
+            value = fit_value(z, levels, slopes, self._slope_weights, self._blank_value, guesses, steps)
+        is_concave = (
+            isinstance(value, QuadraticNetwork) and value.is_quadratic and value.hessian.trace() < -1e-9
+        )
+        margin = _QUADRATIC_FENCE if is_concave else _FENCE
+        trusted = {"low": z.min(axis=0) - margin, "high": z.max(axis=0) + margin}
+        return Stage(
+            inputs=inputs, policy=Network.of(weights, ACTIVATION), output=output, value=value, **trusted
+        )
 
-    def _targets(
-        self, t: int, features: FloatArray, inputs: Scaling, weights: Weights
-    ) -> tuple[FloatArray, FloatArray]:
+    def _targets(self, t: int, features: FloatArray, inputs: Scaling, weights: Weights) -> list[FloatArray]:
         """Return the value of each state under a period's new policy, and its gradient where that is known."""
         noise, count = self._model.noise, len(features)
         if noise.dimension <= _FEW_NORMALS or self._blank_value is None:
             nodes = unbiased_nodes(noise, count, _TARGET_NODES, self._rng, self._model.is_continuous)
         else:
             nodes = self._policy_nodes(count)
-        if self._blank_value is not None and self._has_gradient.any():
-            after = self._objectives.continuation(t, self._blank_value)
-            return self._objectives.targets(
-                t, features, (inputs.center, inputs.spread, weights), nodes, after
-            )
         x = self._chart.states(features)
         raw = self.policy.searched(t, x, forward(weights, inputs.apply(features), ACTIVATION))
-        return self.policy.lookahead(t, x, self._chart.act(t, x, raw), nodes), np.zeros_like(features)
+        if self._blank_value is None or not self._slope_weights.any():
+            return [self.policy.lookahead(t, x, self._chart.act(t, x, raw), nodes), np.zeros_like(features)]
+        return self._objectives.targets(
+            t, features, raw, nodes, self._objectives.continuation(t, self._blank_value)
+        )
 
     def _policy_nodes(self, count: int) -> Nodes:
         model, dimension = self._model, self._model.noise.dimension
@@ -169,17 +186,6 @@ class Trainer:
         return training_nodes(
             model.noise, count, 8 if dimension <= 2 else 4 if dimension <= _FEW_NORMALS else 2, self._rng
         )
-
-    def _fence(self, t: int, samples: list[FloatArray]) -> FloatArray | None:
-        if t == self._model.horizon:
-            return None
-        stage = self.policy.stages[t]
-        z, value = stage.inputs.apply(samples[t]), stage.value
-        is_concave_quadratic = (
-            isinstance(value, QuadraticNetwork) and value.is_quadratic and value.hessian.trace() < -1e-9
-        )
-        margin = _QUADRATIC_FENCE if is_concave_quadratic else _FENCE
-        return np.array([z.min(axis=0) - margin, z.max(axis=0) + margin])
 
     def _minimize(
         self, loss: object, start: Weights, sample: object, share: float, *context: object

@@ -1,6 +1,6 @@
 """A fitted policy and its value function: stored as arrays, and evaluated in NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
@@ -11,19 +11,19 @@ from solvers.control.charts import Chart, ChartSettings, FormulaChart
 from solvers.control.model import Model
 from solvers.control.portfolio import InvestmentProblem, PortfolioChart
 from solvers.control.quadrature import Nodes, training_nodes
-from solvers.core.arrays import FloatArray, FloatTable
+from solvers.core.arrays import FloatArray, Floats, FloatTable
 from solvers.core.result import Record
 from solvers.formulas import FormulaProblem
 from solvers.regression import Fitted, Predictor
-from solvers.regression.network import Network
+from solvers.regression.network import Array, Backend, Network
 from solvers.regression.scaling import Scaling
 
 Problem: TypeAlias = Annotated[FormulaProblem | InvestmentProblem, Field(discriminator="type")]
 
-# Where payoffs jump, each action is tried at its limits, at 0, and these many units to either side.
+# A search tries each action at its limits and at 0; where payoffs jump, also these many units to either side.
 _SEARCH_STEPS = (0.5, 0.2, 0.07, 0.025)
-_SEARCH_NODES = 32
-_MOST_SEARCHED_ACTIONS = 8
+_CORNER_NODES, _JUMP_NODES = 8, 32
+_MOST_SEARCHED_ACTIONS = 6
 
 
 class QuadraticNetwork(Predictor):
@@ -52,6 +52,14 @@ class Stage(Record):
     policy: Network = Field(description="Gives the raw outputs.")
     output: Scaling = Field(description="Standardises the value.")
     value: QuadraticNetwork | Fitted = Field(description="Gives the standardised value.")
+    low: Floats = Field(description="The least z at which the value is trusted.")
+    high: Floats = Field(description="The greatest z at which the value is trusted.")
+
+
+def fenced(value: Callable[[Array], Array], z: Array, low: Array, high: Array, xp: Backend = np) -> Array:
+    """Return a value that falls off outside the trusted range, where a fit's fancies would lure a policy."""
+    inside = xp.clip(z, low, high)
+    return value(inside) - ((z - inside) ** 2).sum(axis=-1)
 
 
 class Policy:
@@ -65,44 +73,59 @@ class Policy:
         stage = self.stages[t]
         return stage.policy(stage.inputs.apply(self.chart.features(x)))
 
-    def worth(self, t: int, x: FloatArray) -> FloatArray:
+    def worth(self, t: int, x: FloatArray, is_fenced: bool = False) -> FloatArray:
         """Return the fitted value of states, as a reward."""
         if t == self.model.horizon:
             return np.asarray(self.model.terminal(x))
         stage = self.stages[t]
         z = stage.inputs.apply(self.chart.features(x))
         is_finite = np.isfinite(z).all(axis=-1)
-        fitted = stage.value.predict(np.where(is_finite[..., None], z, 0).reshape(-1, z.shape[-1]))
-        fitted = np.where(is_finite, stage.output.undo(fitted).reshape(is_finite.shape), np.nan)
-        return np.asarray(self.chart.value(t, x, fitted))
+        points = np.where(is_finite[..., None], z, 0).reshape(-1, z.shape[-1])
+        fitted = (
+            fenced(stage.value.predict, points, stage.low, stage.high)
+            if is_fenced
+            else stage.value.predict(points)
+        )
+        fitted = np.where(is_finite, fitted.reshape(is_finite.shape), np.nan)
+        return np.asarray(self.chart.value(t, x, stage.output.undo(fitted)))
 
-    def lookahead(self, t: int, x: FloatArray, a: FloatArray, nodes: Nodes) -> FloatArray:
-        return np.asarray(self.model.lookahead(t, x, a, nodes, partial(self.worth, t + 1)))
+    def lookahead(
+        self, t: int, x: FloatArray, a: FloatArray, nodes: Nodes, is_fenced: bool = False
+    ) -> FloatArray:
+        return np.asarray(
+            self.model.lookahead(t, x, a, nodes, partial(self.worth, t + 1, is_fenced=is_fenced))
+        )
 
     def act(self, t: int, x: FloatArray) -> FloatArray:
         return np.asarray(self.chart.act(t, x, self.searched(t, x, self.raw(t, x))))
 
     def searched(self, t: int, x: FloatArray, raw: FloatArray) -> FloatArray:
-        """Where payoffs jump, improve on raw outputs by trying others: a fixed cost has no gradient."""
+        """Improve on raw outputs by trying others, one at a time.
+
+        A smooth network only comes near a corner, such as doing nothing, and sees no fixed cost at all.
+        """
         if not self.search_cost:
             return raw
         low, high = self.chart.limits(t, x)
-        raw = np.clip(raw, low, high)
-        best = np.nan_to_num(self._score(t, x, raw), nan=-np.inf)
+        raw = raw.copy()
+        best = np.nan_to_num(self._score(t, x, np.clip(raw, low, high)), nan=-np.inf)
 
         def attempt(column: int, entries: FloatArray) -> None:
+            if not np.isfinite(entries).any():
+                return
             trial = raw.copy()
             trial[:, column] = np.where(np.isfinite(entries), entries, raw[:, column])
-            trial = np.clip(trial, low, high)
-            score = self._score(t, x, trial)
+            score = self._score(t, x, np.clip(trial, low, high))
             is_better = score > best
             raw[is_better], best[is_better] = trial[is_better], score[is_better]
 
         for column, unit in enumerate(self.chart.units):
-            for step in _SEARCH_STEPS:
-                attempt(column, raw[:, column] + step * unit)
-                attempt(column, raw[:, column] - step * unit)
-            for entries in (low[:, column], high[:, column], np.zeros(len(x))):
+            least, most = low[:, column], high[:, column]
+            for step in _SEARCH_STEPS if self.model.has_jumps else ():
+                attempt(column, np.clip(raw[:, column], least, most) + step * unit)
+                attempt(column, np.clip(raw[:, column], least, most) - step * unit)
+            # An output beyond a limit follows it when the state moves, as the value's gradient must.
+            for entries in (least - unit, most + unit, np.zeros(len(x))):
                 attempt(column, entries)
         return raw
 
@@ -110,16 +133,20 @@ class Policy:
     def search_cost(self) -> int:
         """How many values one decision looks up."""
         size = len(self.chart.units)
-        if not self.model.has_jumps or size > _MOST_SEARCHED_ACTIONS:
+        has_corners = self.chart.is_direct and self.model.has_corners
+        if not (self.model.has_jumps or has_corners) or size > _MOST_SEARCHED_ACTIONS:
             return 0
-        return int(self._search_nodes.weights.size * size * (2 * len(_SEARCH_STEPS) + 3))
+        return int(
+            self._search_nodes.weights.size * size * (3 + 2 * len(_SEARCH_STEPS) * self.model.has_jumps)
+        )
 
     def _score(self, t: int, x: FloatArray, clipped: FloatArray) -> FloatArray:
-        return self.lookahead(t, x, self.chart.action(t, x, clipped)[0], self._search_nodes)
+        return self.lookahead(t, x, self.chart.action(t, x, clipped)[0], self._search_nodes, is_fenced=True)
 
     @cached_property
     def _search_nodes(self) -> Nodes:
-        return training_nodes(self.model.noise, 1, _SEARCH_NODES, np.random.default_rng(0))
+        count = _JUMP_NODES if self.model.has_jumps else _CORNER_NODES
+        return training_nodes(self.model.noise, 1, count, np.random.default_rng(0))
 
 
 class StoredPolicy(Record):

@@ -31,7 +31,7 @@ _FEWEST_PATHS, _PILOT_PATHS, _MOST_PATHS = 256, 128, 200_000
 # Numbers in one period's nodes, for one block of paths.
 _BLOCK = 100_000
 _SLOW_REGRESSOR = 10
-_ROUNDING = 1e-9
+_ROUNDING, _SUM_ROUNDING = 1e-9, 1e-12
 
 
 class Paths(NamedTuple):
@@ -162,7 +162,10 @@ def measure(
     check_size("path_dates", count * model.horizon * model.states.size, "/paths")
     totals = corrected_totals(policy, rule, count, seed)
     # A poor W adds noise instead of removing it.
-    return Estimate.of(totals[int(plain.std() < corrected.std())]), count
+    estimate = Estimate.of(totals[int(plain.std() < corrected.std())])
+    # An exact W leaves no sampling error, and then rounding must keep an interval honest.
+    rounding = _SUM_ROUNDING * float(np.abs(totals[1]).mean())
+    return Estimate(value=estimate.value, std_error=max(estimate.std_error, rounding)), count
 
 
 def _node_count(model: Model) -> int:

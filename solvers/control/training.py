@@ -8,7 +8,7 @@ from solvers.control.charts import Chart
 from solvers.control.exploration import explore
 from solvers.control.methods import ControlMethod, PolicyGradient
 from solvers.control.policy import Policy
-from solvers.control.simulation import Rule, affordable_paths, corrected_totals, fresh_paths
+from solvers.control.simulation import affordable_paths, corrected_totals, fresh_paths
 from solvers.control.survey import first_guess
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
@@ -51,46 +51,48 @@ def train(
         return corrected_totals(policy, policy.act, max(paths, 32), validation_seed)[0]
 
     best: tuple[Policy, FloatArray] | None = None
-    guide, units, history, converged = start, chart.units, [], False
+    # The policies under which to draw the next sample. A worse one joins the best, to learn where it erred.
+    guides = [start]
+    history: list[Estimate | None] = []
+    units, converged = chart.units, False
     if start is not None:
         trainer.policy.stages.update(start.stages)
     for number in range(method.passes):
         # The usual number of passes is three, so each takes a share of what is left.
         with progress.portion(1 - 0.6**number, 1 - 0.6 ** (number + 1)):
-            if guide is not None and chart.is_direct:
-                actions = fresh_paths(model, guide.act, 64, rng).actions
+            if guides[0] is not None and chart.is_direct:
+                actions = fresh_paths(model, guides[0].act, 64, rng).actions
                 units = np.fmax(actions.std(axis=(0, 1)), _SMALLEST_SHRINK * units)
             jitter = chart.exploration * max(_COOLING**number, _COOLEST) * units
-            samples = explore(chart, _raw_rule(guide, guess), jitter, count, rng, is_guess=guide is None)
-            policy = trainer.run(samples, units)
+            counts = [count] if len(guides) == 1 else [count - count // 4, count // 4]
+            parts = [
+                explore(chart, guide or guess, jitter, n, rng)
+                for guide, n in zip(guides, counts, strict=True)
+            ]
+            policy = trainer.run([np.vstack(period) for period in zip(*parts, strict=True)], units)
+        guides = [best[0], policy] if best else [policy]
         try:
             totals = validate(policy)
         except InputError:
             if best is None and number >= min(2, method.passes - 1):
                 raise
             history.append(None)
-            guide = best[0] if best else policy
             continue
         history.append(Estimate.of(totals))
-        guide = policy
-        gain = Estimate.of(totals - best[1]) if best else None
-        if gain is None or gain.value > 0:
-            best = policy, totals
-        if gain and abs(gain.value) <= _SETTLED * abs(totals.mean()) + 2 * gain.std_error:
-            converged = True
+        gain = Estimate.of(totals - best[1]) if best else Estimate(value=np.inf, std_error=0)
+        noise, settled = 2 * gain.std_error, _SETTLED * abs(totals.mean())
+        # Of two policies that are as good, the later has the better value function.
+        if gain.value >= -noise - 0.1 * settled:
+            best, guides = (policy, totals), [policy]
+        converged = abs(gain.value) <= noise + settled
+        if converged and trainer.is_refined:
             break
     assert best is not None
     return Training(best[0], history, converged, trainer.restarts)
 
 
-def _raw_rule(policy: Policy | None, guess: FloatArray) -> Rule:
-    if policy is None:
-        return lambda t, x: guess
-    return lambda t, x: policy.searched(t, x, policy.raw(t, x))
-
-
 def _state_count(chart: Chart, method: ControlMethod) -> int:
     size = chart.features(chart.model.initial).size
-    count = max(1024 if size <= 3 else 2048, 8 * size)
+    count = max(1024 if size <= 3 or chart.model.scales_noise else 2048, 8 * size)
     # A trajectory is one draw, where a state has several nodes.
     return 4096 if isinstance(method, PolicyGradient) else count

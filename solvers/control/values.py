@@ -5,7 +5,7 @@ import numpy as np
 
 from solvers.control.objectives import ACTIVATION, value_loss
 from solvers.control.policy import QuadraticNetwork
-from solvers.core.arrays import BoolArray, FloatArray
+from solvers.core.arrays import FloatArray
 from solvers.optimize import SampleAverage, minimize
 from solvers.regression.network import Network, Weights
 
@@ -17,14 +17,18 @@ def fit_value(
     z: FloatArray,
     values: FloatArray,
     gradients: FloatArray,
-    has_gradient: BoolArray,
+    slope_weights: FloatArray,
     blank: Weights,
     guesses: list[QuadraticNetwork],
     steps: int,
 ) -> QuadraticNetwork:
-    """Fit standardised values. `blank` is an untrained network, and `guesses` are right up to a constant."""
-    is_used = has_gradient & (np.ptp(z, axis=0) > 1e-3)
-    gradients = gradients * is_used
+    """Fit standardised values. `blank` is an untrained network, and `guesses` are right up to a constant.
+
+    `slope_weights` say how much the gradient in each feature counts, beside the level.
+    """
+    is_known = slope_weights.all()
+    slope_weights = slope_weights * (np.ptp(z, axis=0) > 1e-3)
+    gradients = gradients * (slope_weights > 0)
     # Errors count relative to the slope where it is steep, so that a heavy tail does not take over the fit.
     steepness = (gradients**2).sum(axis=1)
     importance = 1 / (1 + steepness / (4 * np.quantile(steepness, 0.75) or np.inf))
@@ -48,11 +52,12 @@ def fit_value(
         return error, QuadraticNetwork(hessian=value.hessian, network=Network.of(weights, ACTIVATION))
 
     unexplained = np.square(gradients - z @ hessian - slope).sum(axis=1).mean()
-    if has_gradient.all() and unexplained <= _QUADRATIC_ENOUGH**2 * gradients.var(axis=0).sum() + 1e-20:
+    if is_known and unexplained <= _QUADRATIC_ENOUGH**2 * gradients.var(axis=0).sum() + 1e-20:
         return levelled(quadratic)[1]
     start = min(map(levelled, [quadratic, *guesses]), key=lambda pair: pair[0])[1]
     parameters, sample, mask = jax.tree.map(
-        np.float32, ((start.hessian, start.network.weights), (z, values, gradients, importance), is_used)
+        np.float32,
+        ((start.hessian, start.network.weights), (z, values, gradients, importance), slope_weights),
     )
     found = minimize(value_loss, parameters, sample, SampleAverage(steps=steps), context=(mask,))
     hessian, weights = found.parameters
