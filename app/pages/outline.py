@@ -18,18 +18,20 @@ Entry = tuple[str, str | SummaryTable]
 
 
 def outline(request: dict[str, Any]) -> dict[str, list[Entry]]:
-    """Return, for each of the request's fields, its settings by dotted path."""
-    return {name: list(_entries("", value)) for name, value in request.items()}
+    """Return, for each of the request's fields, its settings by dotted path. Empty ones are left out."""
+    return {name: entries for name, value in request.items() if (entries := list(_entries("", value)))}
 
 
 def _entries(path: str, value: Any) -> Iterator[Entry]:
-    if not isinstance(value, dict) or not value:
+    if value in (None, [], {}):
+        return
+    if not isinstance(value, dict):
         yield path, printable(value if isinstance(value, str) else _abridged(value), _LONGEST_TEXT)
     elif _is_table(value):
         yield path, SummaryTable.of(path, value)
     else:
-        for name, member in islice(value.items(), _MOST_MEMBERS):
-            yield from _entries(f"{path}.{printable(name, _LONGEST_NAME)}".lstrip("."), member)
+        for name in sorted(islice(value, _MOST_MEMBERS), key=lambda name: name != "type"):
+            yield from _entries(f"{path}.{printable(name, _LONGEST_NAME)}".lstrip("."), value[name])
         if len(value) > _MOST_MEMBERS:
             yield path, f"… {len(value) - _MOST_MEMBERS:,} more"
 

@@ -17,7 +17,7 @@ from solvers.core.result import Columns
 _MOST_ROWS = 20
 _ROWS_OF_LONG_TABLE = 10
 _MOST_COLUMNS = 12
-_LONGEST_CELL = 120
+_LONGEST_CELL = 240
 _MOST_LISTED = 5
 _MISSING = "–"
 # A difference below this share of a number is rounding, and is not worth its digits.
@@ -101,7 +101,7 @@ def counted(count: int, noun: str) -> str:
 
 def spoken(name: str) -> str:
     """Turn a field's or a method's name into words."""
-    return name.replace("_", " ")
+    return " ".join(word.upper() if word in ("lp", "adp") else word for word in name.split("_"))
 
 
 def listed(labels: Sequence[Any] | np.ndarray) -> str:

@@ -27,4 +27,7 @@ _ONE_AT_A_TIME = threading.Lock()  # Matplotlib is not safe across threads.
 
 def draw(kind: str, result: Result, request: Any) -> list[Plot]:
     with _ONE_AT_A_TIME, np.errstate(all="ignore"):
-        return [chart.plot() for chart in _CHARTS[kind](result, request)] if kind in _CHARTS else []
+        charts = list(_CHARTS[kind](result, request)) if kind in _CHARTS else []
+        if sum(not chart.is_wide for chart in charts) % 2 and charts[-1].axes.get_aspect() == "auto":
+            charts[-1].widen()  # It would stand alone in its row.
+        return [chart.plot() for chart in charts]

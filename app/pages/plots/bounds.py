@@ -13,7 +13,8 @@ def bracket(result: Bounds, unit: str, own: str = "the policy", optimum: float |
     """`unit` is `cost` where the policy's own value is the upper bound."""
     confidence = percent(result.confidence)
     caption = f"Bars are each estimate's {confidence} interval. The optimum is within the shaded band."
-    chart = Chart("The bounds", caption, x=unit, is_wide=True, height=1.7)
+    chart = Chart("The bounds", caption, x=unit, height=1.7)
+    chart.widen()
     axes, sources = chart.axes, [own, "foresight"][:: -1 if unit == "cost" else 1]
     axes.axvspan(*result.interval, color=GREEN, alpha=0.13, linewidth=0)
     for height, (side, color) in enumerate([(result.lower, BLUE), (result.upper, ORANGE)]):

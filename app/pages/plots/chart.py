@@ -16,7 +16,8 @@ from solvers.core.arrays import IntArray
 COLORS = ["#1f63b5", "#d9730d", "#1f8a5f", "#9b4dca", "#c43d4b", "#0e9aa7", "#8c6d31", "#d86fb0"]
 BLUE, ORANGE, GREEN = COLORS[:3]
 INK, GREY = "#1c2430", "#7b8594"
-_LONGEST_LABEL = 24
+_HALF_WIDTH, _FULL_WIDTH = 4.8, 9.9  # Inches.
+_LONGEST_LABEL, _KEY_LETTERS = 24, 90
 
 # Set once: a temporary setting would be seen by other threads, and only reports draw in this process.
 matplotlib.rcdefaults()
@@ -34,6 +35,7 @@ matplotlib.rcParams.update(
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.formatter.useoffset": False,
+        "axes.formatter.limits": (-5, 8),
         "grid.color": "#e9ecf0",
         "legend.frameon": False,
         "legend.columnspacing": 1.2,
@@ -54,25 +56,22 @@ class Plot(NamedTuple):
 
 
 class Chart:
-    def __init__(
-        self,
-        title: str,
-        caption: str = "",
-        x: str = "",
-        y: str = "",
-        is_wide: bool = False,
-        height: float = 3,
-    ) -> None:
-        self._title, self.caption, self._is_wide = title, caption, is_wide
-        self.figure = Figure(figsize=(9.9 if is_wide else 4.8, height), layout="constrained")
+    def __init__(self, title: str, caption: str = "", x: str = "", y: str = "", height: float = 3) -> None:
+        self._title, self.caption, self.is_wide = title, caption, False
+        self.figure = Figure(figsize=(_HALF_WIDTH, height), layout="constrained")
         self.axes = self.figure.add_subplot(xlabel=x, ylabel=y)
+
+    def widen(self) -> None:
+        """Take a whole row of the page, in place of half."""
+        self.is_wide = True
+        self.figure.set_figwidth(_FULL_WIDTH)
 
     def legend(self, handles: Iterable[Any] | None = None, labels: Iterable[str] = ()) -> None:
         """Put a key below the chart, where it hides nothing. By default it names what has a label."""
         if handles is None:
             handles, labels = self.axes.get_legend_handles_labels()
         names = list(labels)
-        per_row = max((140 if self._is_wide else 72) // (max(map(len, names), default=0) + 7), 1)
+        per_row = max(_KEY_LETTERS // (max(map(len, names), default=0) + 7), 1)
         if names:
             self.figure.legend(handles, names, loc="outside lower center", ncols=per_row)
 
@@ -82,7 +81,7 @@ class Chart:
             output, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
         )
         document = output.getvalue()
-        return Plot(self._title, self.caption, document[document.index("<svg") :], self._is_wide)
+        return Plot(self._title, self.caption, document[document.index("<svg") :], self.is_wide)
 
 
 def label(text: object) -> str:

@@ -1,12 +1,14 @@
 """A control policy: what it does in a state, how its paths run, and how it was trained."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from app.pages.plots.bounds import bracket
-from app.pages.plots.chart import BLUE, GREY, ORANGE, Chart, count_on, label, spaced
+from app.pages.plots.chart import BLUE, GREY, INK, ORANGE, Chart, count_on, label, spaced
+from app.pages.summaries.control import objective
 from solvers.control import ControlBounds, ControlSolution
 from solvers.control.results import PathSummary
 from solvers.core.errors import InputError
@@ -21,7 +23,7 @@ def solution(result: ControlSolution, request: Any) -> Iterator[Chart]:
     passes = {number: value for number, value in enumerate(result.history, 1) if value is not None}
     if len(passes) > 1:
         caption = "On common paths, with bars of one standard error. The best pass is kept."
-        chart = Chart("Training", caption, x="pass", y=f"expected {result.objective}")
+        chart = Chart("Training", caption, x="pass", y=f"expected {objective(result)}")
         values, errors = zip(*((value.value, value.std_error) for value in passes.values()), strict=True)
         chart.axes.errorbar(list(passes), values, errors, marker="o", capsize=2)
         count_on(chart.axes.xaxis)
@@ -29,7 +31,7 @@ def solution(result: ControlSolution, request: Any) -> Iterator[Chart]:
 
 
 def bounds(result: ControlBounds, request: Any) -> Iterator[Chart]:
-    yield bracket(result, result.objective)
+    yield bracket(result, objective(result))
     if "formulas" not in (request["policy"] or {}):  # `act` would show the solved policy, not the user's.
         yield from _policy(result)
     yield from _paths(result)
@@ -60,24 +62,21 @@ def _paths(result: ControlSolution | ControlBounds) -> Iterator[Chart]:
 def _policy(result: ControlSolution | ControlBounds) -> Iterator[Chart]:
     """Plot the first action against the first state that varies, over the range that the paths cover."""
     states, action = _runs(result, "state"), _runs(result, "action")[0]
-    entry = next((index for index, run in enumerate(states) if run.high.max() > run.low.min()), None)
-    if entry is None:
-        return
-    varied = states[entry]
-    others = " The other states are at their means." if len(states) > 1 else ""
-    chart = Chart(
-        "The policy", f"What to do in each state.{others}", x=label(varied.name), y=label(action.name)
-    )
-    points = np.linspace(varied.low.min(), varied.high.max(), _SLICE_POINTS)
-    for period in spaced(len(action.mean), _SLICE_PERIODS).tolist():
-        asked = np.tile([run.mean[period] for run in states], (len(points), 1))
-        asked[:, entry] = points
-        try:
+    spreads = np.array([(run.high - run.low)[: len(action.mean)] for run in states]) > 0
+    entry = spreads.any(axis=1).argmax()
+    varied, periods = states[entry], np.flatnonzero(spreads[entry])
+    caption = "What to do in the states that are likely in each period."
+    if len(states) > 1:
+        caption += " The other state variables are at their means."
+    chart = Chart("The policy", caption, x=label(varied.name), y=label(action.name))
+    for period in periods[spaced(len(periods), _SLICE_PERIODS)].tolist():
+        asked = np.tile([run.mean[period] for run in states], (_SLICE_POINTS, 1))
+        asked[:, entry] = np.linspace(varied.low[period], varied.high[period], _SLICE_POINTS)
+        with suppress(InputError):  # The means together need not make a feasible state.
             decisions = result.act(asked.tolist(), period).actions
-        except InputError:  # The means together need not make a feasible state.
-            continue
-        amounts = [np.ravel(next(iter(decision.values())))[0] for decision in decisions]
-        chart.axes.plot(points, amounts, label=f"period {period}")
+            amounts = [np.ravel(next(iter(decision.values())))[0] for decision in decisions]
+            chart.axes.plot(asked[:, entry], amounts, label=f"period {period}")
     if chart.axes.lines:
+        chart.axes.plot(varied.mean[0], action.mean[0], "o", color=INK, label="now")
         chart.legend()
         yield chart

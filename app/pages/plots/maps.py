@@ -15,7 +15,7 @@ from app.pages.plots.scales import Scale
 from solvers.core.arrays import FloatArray, IntArray, LabelArray
 from solvers.mdp.models.grid import MOVES, cell_positions
 
-_MOST_PIXELS, _MOST_ARROWS, _MOST_EXITS = 256, 32, 500
+_MOST_PIXELS, _MOST_ARROWS, _MOST_NUMBERED, _MOST_EXITS = 256, 32, 20, 500
 _TWO_VARIABLES = re.compile(r"([^=,]+)=-?\d+,([^=,]+)=-?\d+")
 _NO_STATE = "#c9ced6"
 # The darkest blues would hide the arrows.
@@ -61,9 +61,14 @@ class Plane:
 
     def groups(self, title: str, by_state: IntArray) -> Chart:
         shades = ListedColormap(_PALETTE).with_extremes(bad=_NO_STATE)
-        return self._shaded(
-            title, by_state % len(_PALETTE), cmap=shades, vmin=-0.5, vmax=len(_PALETTE) - 0.5
-        )[0]
+        colors = len(_PALETTE)
+        chart, _ = self._shaded(title, by_state % colors, cmap=shades, vmin=-0.5, vmax=colors - 0.5)
+        if max(self.cells.shape) <= _MOST_NUMBERED:
+            for place in np.argwhere(self.cells >= 0):
+                row, column = self.corner + place
+                group = by_state[self.cells[tuple(place)]]
+                chart.axes.text(column, row, group, size=6, ha="center", va="center", in_layout=False)
+        return chart
 
     def actions(self, title: str, policy: LabelArray) -> Chart:
         chart = self._chart(title)
@@ -135,11 +140,13 @@ def shade_actions(chart: Chart, policy: LabelArray, placement: dict[str, Any]) -
     """Colour a table of actions: each in its own colour if they are few, or else along a colour bar."""
     scale, positions = Scale.of_actions(policy)
     chart.axes.grid(False)
-    if len(scale.labels) > len(COLORS):
+    if np.isnan(positions).any():
+        chart.caption += "Grey states take no action. "
+    if len(scale.labels) > (2 if scale.is_numeric else len(COLORS)):
         image = chart.axes.imshow(positions, cmap=_SHADES, **placement)
-        scale.mark(chart.figure.colorbar(image).long_axis)
+        scale.mark(chart.figure.colorbar(image).ax.yaxis)
         return
-    order = np.argsort(scale.positions)
+    order = scale.order
     ranks = np.where(np.isnan(positions), np.nan, np.searchsorted(scale.positions[order], positions))
     shades = ListedColormap(COLORS).with_extremes(bad=_NO_STATE)
     chart.axes.imshow(ranks, cmap=shades, vmin=-0.5, vmax=len(COLORS) - 0.5, alpha=0.75, **placement)

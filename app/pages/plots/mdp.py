@@ -48,7 +48,7 @@ def evaluation(result: Evaluation, request: Any) -> Iterator[Chart]:
     if result.gain is None:
         loss = np.abs(at_start(result.values) - at_start(result.optimal_values))
         yield model.amounts("Loss against the best policy", result.objective, loss)
-    if request["criterion"]["type"] != "total":  # There, all the time is spent at the end.
+    if result.reach < 1:  # Or else all of it is spent in terminal states.
         yield model.amounts(
             "Where the policy spends its time", "long-run share", result.long_run_distribution
         )
@@ -84,6 +84,8 @@ def learning(result: Learned, request: Any) -> Iterator[Chart]:
     yield chart
     visits = model.amounts("Visited states", "visits", result.visits, is_count=True)
     visits.caption += f"{result.states_visited:,} of {len(result.states):,} states were reached."
+    if isinstance(model.layout, Plane):
+        visits.caption += " No step was taken from a grey cell."
     yield visits
     if result.policy_values is not None:
         values["truly, under the policy"] = result.policy_values
@@ -104,9 +106,12 @@ class _Model:
         )
 
     def amounts(self, title: str, unit: str, numbers: FloatArray, is_count: bool = False) -> Chart:
+        """Draw numbers that are never negative."""
         if isinstance(self.layout, Plane):
             return self.layout.amounts(title, unit, numbers, is_count)
-        return by_state.amounts(title, unit, self.layout, {unit: numbers})
+        chart = by_state.amounts(title, unit, self.layout, {unit: numbers})
+        chart.axes.set_ylim(bottom=0)
+        return chart
 
     def overview(
         self, values: Mapping[str, FloatArray], policies: Mapping[str, LabelArray]
@@ -131,9 +136,7 @@ class _Model:
     def _city(self, city: Plane) -> Chart:
         result = self._result
         chart = city.amounts(f"The city{self._when}", self._unit, at_start(result.values))
-        chart.caption += (
-            "Arrows are the policy and stars the exits. Grey cells are walls, or have no way out."
-        )
+        chart.caption += "Arrows are the policy and stars the exits. Grey is a wall, or has no way out."
         is_wrong = None
         if isinstance(result, Evaluation):
             is_wrong = np.isin(
@@ -147,7 +150,7 @@ class _Model:
 def _clusters(result: Approximation, layout: Plane | Scale) -> Chart:
     if isinstance(layout, Plane):
         chart = layout.groups(f"The {counted(result.cluster_count, 'cluster')}", result.clusters)
-        chart.caption += "A cluster's states share a colour. Colours repeat."
+        chart.caption += "States in one cluster share a colour and a number. Colours repeat."
         return chart
     sizes = np.sort(np.bincount(result.clusters))[::-1]
     shown = spaced(len(sizes), _MOST_CLUSTERS)
@@ -169,6 +172,9 @@ def _convergence(result: Solution) -> Iterator[Chart]:
         chart.axes.semilogy(
             iterations[is_shown], residuals[is_shown], marker="o" if len(residuals) < 40 else ""
         )
+        chart.axes.set_ylim(
+            residuals[is_shown].min() / 10, residuals[is_shown].max() * 10
+        )  # Two ticks at least.
         chart.axes.yaxis.set_major_formatter("{x:g}")
         chart.axes.yaxis.set_minor_formatter(NullFormatter())
         count_on(chart.axes.xaxis)

@@ -5,13 +5,17 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from app.pages.plots.bounds import bracket
-from app.pages.plots.chart import BLUE, COLORS, GREY, INK, ORANGE, Chart, spaced
+from app.pages.plots.chart import BLUE, COLORS, GREY, INK, ORANGE, Chart, label, spaced
 from app.pages.summary import number, spoken
-from solvers.core.arrays import FloatArray
+from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
+from solvers.core.labels import encode
 from solvers.options.chains.result import ChainColumns, ChainPrices
 from solvers.options.payoffs import payoff_formula
 from solvers.options.pricing import OptionPrice
@@ -40,32 +44,47 @@ def bounds(result: OptionBounds, request: Any) -> Iterator[Chart]:
 
 
 def chain(result: ChainPrices, request: Any) -> Iterator[Chart]:
+    """Plot the underlying that has the most rows, since the strikes of two are not comparable."""
     rows = result.rows
-    for title, name in (("The smile", "implied_volatility"), ("Prices", "price"), ("Deltas", "delta")):
-        figures = getattr(rows, name)
-        known = np.flatnonzero(~np.isnan(figures + rows.strike + rows.expiry))
-        if len(known) and (name != "delta" or np.isnan(rows.implied_volatility).all()):
-            yield _by_strike(Chart(title, x="strike", y=spoken(name)), rows, figures, known)
+    underlyings = encode(rows.underlying)
+    commonest = np.bincount(underlyings.codes).argmax()
+    name = underlyings.labels[commonest]
+    suffix = "" if name is None else f": {label(name)}"
+    for title, column in (("The smile", "implied_volatility"), ("Prices", "price")):
+        figures = getattr(rows, column)
+        known = np.flatnonzero(~np.isnan(figures) & (underlyings.codes == commonest))
+        if len(known):
+            shown = known[spaced(len(known), _MOST_ROWS)]
+            caption = "Puts point down and calls up."
+            if len(shown) < len(rows):
+                caption += f" {len(shown):,} of the {len(rows):,} rows are shown."
+            chart = Chart(title + suffix, caption, x="strike", y=spoken(column))
+            _by_strike(chart, rows, figures, shown[np.argsort(rows.strike[shown])])
+            if column == "implied_volatility":
+                chart.axes.yaxis.set_major_formatter(PercentFormatter(1))
+            yield chart
 
 
-def _by_strike(chart: Chart, rows: ChainColumns, figures: FloatArray, known: np.ndarray) -> Chart:
-    shown = known[spaced(len(known), _MOST_ROWS)]
-    shown = shown[np.argsort(rows.strike[shown], kind="stable")]
-    expiries = np.unique(rows.expiry[shown])
-    chart.caption = "A point for each row." if len(shown) == len(known) else f"{len(shown):,} of the rows."
+def _by_strike(chart: Chart, rows: ChainColumns, figures: FloatArray, shown: IntArray) -> None:
+    expiries, axes = np.unique(rows.expiry[shown]), chart.axes
+    shades = ScalarMappable(Normalize(expiries[0], expiries[-1]))
+    for side, marker in (("put", "v"), ("call", "^")):
+        of_side = shown[rows.type[shown] == side]
+        if len(expiries) > len(COLORS):
+            colors = shades.to_rgba(rows.expiry[of_side])
+            axes.scatter(rows.strike[of_side], figures[of_side], 14, colors, marker=marker, linewidths=0)
+            continue
+        for expiry, color in zip(expiries, COLORS, strict=False):
+            group = of_side[rows.expiry[of_side] == expiry]
+            is_curve = np.diff(rows.strike[group]).all()
+            axes.plot(
+                rows.strike[group], figures[group], marker, color=color, ls="-" if is_curve else "", lw=1
+            )
     if len(expiries) > len(COLORS):
-        points = chart.axes.scatter(
-            rows.strike[shown], figures[shown], c=rows.expiry[shown], s=6, linewidths=0
-        )
-        chart.figure.colorbar(points, label="years to expiry")
+        chart.figure.colorbar(shades, ax=axes, label="years to expiry")
     else:
-        for expiry in expiries:
-            group = shown[rows.expiry[shown] == expiry]
-            chart.axes.plot(rows.strike[group], figures[group], "o", label=f"{number(expiry, 3)} years")
-        chart.legend()
-    if figures is rows.implied_volatility:
-        chart.axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return chart
+        names = [f"{number(expiry, 3)} years" for expiry in expiries]
+        chart.legend([Line2D([], [], color=color) for color in COLORS[: len(names)]], names)
 
 
 def _spot(request: Any) -> float | None:

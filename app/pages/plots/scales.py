@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from app.pages.plots.chart import count_on, label
-from solvers.core.arrays import FloatArray, LabelArray
+from solvers.core.arrays import FloatArray, IntArray, LabelArray
 from solvers.core.labels import encode
 
 _MOST_NAMED = 24
@@ -32,6 +33,10 @@ class Scale:
         names = {part[1] if part else None for part in parts}
         if len(names) == 1 and None not in names:
             return cls(label(names.pop()), labels, np.array([float(part[2]) for part in parts if part]), True)
+        return cls.as_listed(labels, name)
+
+    @classmethod
+    def as_listed(cls, labels: LabelArray, name: str) -> Self:
         return cls(name, labels, np.arange(len(labels), dtype=float), False)
 
     @classmethod
@@ -42,6 +47,11 @@ class Scale:
         scale, positions = cls.of(taken.labels, "action"), np.full(policy.shape, np.nan)
         positions[acts] = scale.positions[taken.codes]
         return scale, positions
+
+    @cached_property
+    def order(self) -> IntArray:
+        """The labels' indices, from the axis's start to its end."""
+        return np.argsort(self.positions, kind="stable")
 
     @property
     def is_named(self) -> bool:

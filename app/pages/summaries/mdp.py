@@ -15,7 +15,7 @@ from solvers.mdp.results import PolicyResult
 def solution(result: Solution, request: Any) -> Summary:
     how = f"Solved by {spoken(result.method)} in {counted(result.iterations, 'iteration')}."
     return Summary(
-        answer=_worth(result, request, "the best policy" if result.converged else "the policy found"),
+        answer=_worth(result, request, "The best" if result.converged else "The approximate"),
         warnings=_shortfalls(result, request),
         certificate=[_proof(result), how, *_setting(result, request)],
         tables=[_by_state(result)],
@@ -30,7 +30,7 @@ def evaluation(result: Evaluation, request: Any) -> Summary:
         answer = f"The policy is worse than the best by up to {number(result.loss)} in {measure}."
     else:
         answer = "The policy is optimal."
-    remarks = [_worth(result, request, "it"), _proof(result)]
+    remarks = [_worth(result, request, "Its"), _proof(result)]
     if len(result.differing_states):
         remarks.append(
             f"Its action is optimal in {percent(result.accuracy)} of the states, "
@@ -45,8 +45,9 @@ def evaluation(result: Evaluation, request: Any) -> Summary:
 
 
 def bounds(result: MdpBounds, request: Any) -> Summary:
-    check = f"For comparison, backward induction gives {number(result.optimal_value)}."
-    return policy_bracket(result, result.objective, request["penalty"], [check])
+    summary = policy_bracket(result, result.objective, request["penalty"])
+    summary.certificate.append(f"For comparison, backward induction gives {number(result.optimal_value)}.")
+    return summary
 
 
 def approximation(result: Approximation, request: Any) -> Summary:
@@ -61,9 +62,8 @@ def approximation(result: Approximation, request: Any) -> Summary:
         remarks.append(f"The policy is optimal in {share} of the states, and {_loss(result.loss)}.")
     if result.time_ratio is not None:
         remarks.append(f"It took {number(result.time_ratio, 2)} times as long as the exact solver.")
-    policy = "the best policy" if result.converged else "this approximation"
     return Summary(
-        answer=_worth(result, request, policy),
+        answer=_worth(result, request, "The best" if result.converged else "The approximate"),
         warnings=_shortfalls(result, request) + _stranded(result.reach, request),
         certificate=remarks + _setting(result, request),
         tables=[_by_state(result)],
@@ -71,24 +71,23 @@ def approximation(result: Approximation, request: Any) -> Summary:
 
 
 def learning(result: Learned, request: Any) -> Summary:
-    reached = f"In {counted(result.steps, 'step')} it reached {result.states_visited:,} of {counted(len(result.states), 'state')}."
-    answer, warnings = f"A policy for {counted(len(result.states), 'state')} was learned.", []
+    states, warnings = counted(len(result.states), "state"), []
     if result.accuracy is None:
-        proof = "Without a model, nothing proves how good it is: its values are estimates from the log."
+        answer = f"A policy for {states} was learned from the log."
+        remarks = ["Without a model, nothing proves how good it is: its values are estimates."]
     else:
         answer = f"The learned policy is optimal in {percent(result.accuracy)} of the states."
-        proof = f"Valued exactly on the model, {_loss(result.loss)}."
+        remarks = [f"Valued exactly on the model, {_loss(result.loss)}."]
     if result.error_bound is not None:
-        proof += (
-            f" Each learned value is proven to be within {ceiling(result.error_bound)} of the optimal one."
+        remarks.append(
+            f"Every learned value is proven to be within {ceiling(result.error_bound)} of the best."
         )
+    remarks.append(f"In {counted(result.steps, 'step')} it reached {result.states_visited:,} of {states}.")
     if result.untried_count:
         warnings.append(f"Never tried: {counted(result.untried_count, 'pair')} of a state and an action.")
     if len(result.assumed_terminal):
-        warnings.append(
-            f"Taken to be terminal, since the log never leaves them: {listed(result.assumed_terminal)}."
-        )
-    return Summary(answer=answer, warnings=warnings, certificate=[proof, reached], tables=[_by_state(result)])
+        warnings.append(f"The log never leaves {listed(result.assumed_terminal)}: taken to be terminal.")
+    return Summary(answer=answer, warnings=warnings, certificate=remarks, tables=[_by_state(result)])
 
 
 def at_start(by_state: np.ndarray) -> np.ndarray:
@@ -96,37 +95,34 @@ def at_start(by_state: np.ndarray) -> np.ndarray:
     return by_state[0] if by_state.ndim == 2 else by_state
 
 
-def _worth(result: Solution, request: Any, policy: str) -> str:
+def _worth(result: Solution, request: Any, opening: str) -> str:
     if result.gain is not None:
-        return (
-            f"Under {policy}, the long-run {result.objective} per step is {_spread(np.ravel(result.gain))}."
-        )
+        return f"{opening} long-run {result.objective} per step is {_spread(np.ravel(result.gain))}."
     values = at_start(result.values)
     acting = values[(at_start(result.policy) != None) & ~np.isnan(values)]  # noqa: E711
     if not len(acting):
         return "No state has a decision to make that leads to an end."
     stance = (request.get("uncertainty") or {}).get("stance")
     kind = f"{stance}-case" if stance else "expected"
-    return f"Under {policy}, the {kind} {result.objective} is {_spread(acting)}."
+    return f"{opening} {kind} {result.objective} is {_spread(acting)}."
 
 
 def _spread(values: np.ndarray) -> str:
     low, high = number(values.min()), number(values.max())
-    return low if low == high else f"{low} to {high}, by state"
+    return low if low == high else f"{low} to {high}, depending on the state"
 
 
 def _proof(result: Solution) -> str:
-    subject = "Each gain" if result.gain is not None else f"Each of the {result.values.size:,} values"
-    subject = "The value" if result.values.size == 1 and result.gain is None else subject
+    figure = "value" if result.gain is None else "gain"
     return (
-        f"{subject} is proven to be within {ceiling(result.error_bound)} of the exact one, rounding included."
+        f"Every {figure} in the result is proven to be within {ceiling(result.error_bound)} of the exact one."
     )
 
 
 def _loss(loss: float | None) -> str:
     if loss is None:
         return "it never ends from some states that could"
-    return f"it loses at most {ceiling(loss)} against the best policy" if loss else "it loses nothing"
+    return f"its largest loss against the best policy is {number(loss, 3)}"
 
 
 def _shortfalls(result: Solution, request: Any) -> list[str]:

@@ -37,15 +37,15 @@ def price(result: OptionPrice, request: Any) -> Summary:
             f"That is the mean of {result.paths:,} paths by {method}, ± one standard error.",
             "That error covers sampling, but not the fit of the exercise rule: options.bounds covers both.",
         ]
-    elif result.error_estimate:
+    elif result.error_estimate or result.method == "finite_difference":
         certificate = [
             f"It comes from {method}, with no sampling.",
-            f"A coarser run puts its error near {ceiling(result.error_estimate)}: an estimate, not a bound.",
+            f"A coarser run puts its error near {ceiling(result.error_estimate or 0)}: an estimate, not a bound.",
         ]
     else:
         certificate = [f"It comes from {method}, and is exact for this model but for rounding."]
     return Summary(
-        answer=f"The {contract(request)} is worth {value}.",
+        answer=f"The {_contract(request)} is worth {value}.",
         warnings=[] if result.converged else ["The standard error is above its target."],
         certificate=certificate,
         tables=[_greeks(result.greeks)] if result.greeks else [],
@@ -54,14 +54,11 @@ def price(result: OptionPrice, request: Any) -> Summary:
 
 def bounds(result: OptionBounds, request: Any) -> Summary:
     own = f"what a fitted exercise rule earns on {result.paths:,} fresh paths"
-    charge = "" if result.martingale == "none" else " and is charged for it"
-    dual = f"what a holder who sees the future{charge} earns: no real rule does better"
-    remarks = []
+    summary = bracket(result, f"The price of the {_contract(request)}", own, result.martingale != "none")
     if result.allowance:
-        remarks.append(
-            f"Of that, {number(result.allowance, 2)} allows for exercise between the simulated dates."
-        )
-    return bracket(result, f"The price of the {contract(request)}", own, dual, remarks=remarks)
+        allowance = number(result.allowance, 2)
+        summary.certificate.append(f"The gap includes {allowance} for exercise between the simulated dates.")
+    return summary
 
 
 def chain(result: ChainPrices, request: Any) -> Summary:
@@ -70,7 +67,7 @@ def chain(result: ChainPrices, request: Any) -> Summary:
         np.count_nonzero(~np.isnan(column)) for column in (rows.price, rows.implied_volatility)
     )
     answer = f"{priced:,} of {counted(len(rows), 'option')} priced"
-    columns = {spoken(name): cells for name, cells in rows if name != "error" and (cells == cells).any()}
+    columns = {spoken(name): cells for name, cells in rows if name != "error" and _has_any(cells)}
     tables, warnings = [SummaryTable.of("Options", columns)], []
     if result.error_count:
         is_faulty = rows.error.astype(bool)
@@ -86,7 +83,11 @@ def chain(result: ChainPrices, request: Any) -> Summary:
     )
 
 
-def contract(request: Any) -> str:
+def _has_any(cells: np.ndarray) -> bool:
+    return bool(np.any((cells == cells) & (cells != None)))  # noqa: E711
+
+
+def _contract(request: Any) -> str:
     """Name an option as a trader would: `Bermudan call on the max`."""
     payoff, style = request["option"]["payoff"], request["option"]["exercise"]["type"].title()
     if payoff["type"] == "formula":
@@ -96,14 +97,15 @@ def contract(request: Any) -> str:
 
 
 def _greeks(greeks: Greeks) -> SummaryTable:
-    rows: list[tuple[str, Estimate, str]] = []
+    named: dict[str, Estimate] = {}
     for name, greek in greeks:
         if isinstance(greek, list):
-            rows += [(f"{name}[{asset}]", estimate, _GREEKS[name]) for asset, estimate in enumerate(greek)]
+            named |= {f"{name} {asset}": estimate for asset, estimate in enumerate(greek, 1)}
         elif greek is not None:
-            rows.append((name, greek, _GREEKS[name]))
-    names, estimates, meanings = zip(*rows, strict=True)
-    columns = {"": names, "value": [estimate.value for estimate in estimates]}
-    if any(estimate.std_error for estimate in estimates):
-        columns["standard error"] = [estimate.std_error for estimate in estimates]
-    return SummaryTable.of("Greeks", columns | {"change in": meanings})
+            named[name] = greek
+    columns = {
+        "name": list(named),
+        "value": list(map(estimate_text, named.values())),
+        "the change in": [_GREEKS[name.split()[0]] for name in named],
+    }
+    return SummaryTable.of("Greeks", columns)
