@@ -12,7 +12,7 @@ from solvers.formulas.operations import compute
 
 LONGEST_VECTOR = 1_000
 # Numbers that one evaluation of a formula may compute.
-MOST_WORK = 20_000_000
+MOST_WORK = 10_000_000
 # A product of matrices does about this many multiplications in the time of one elementwise operation.
 _PRODUCT_SPEED = 50
 

@@ -18,7 +18,7 @@ from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located
 from solvers.formulas.building import Builder, fault_at
 from solvers.formulas.formula import Formula
-from solvers.formulas.nodes import Node, Shape, walk
+from solvers.formulas.nodes import Node, Shape, fold, walk
 from solvers.formulas.operations import batch_of, compute
 from solvers.formulas.rewriting import Rewriter, signed_terms
 
@@ -26,6 +26,8 @@ Limits = Mapping[str, tuple[FloatArray, FloatArray]]
 
 # A power whose exponent has a larger denominator takes a power cone in place of second-order ones.
 _LARGEST_DENOMINATOR = 16
+# Reading a tree takes several of Python's 1,000 stack frames for each level.
+_DEEPEST_TREE = 130
 _ELEMENTWISE = {
     "add": lambda left, right: left + right,
     "subtract": lambda left, right: left - right,
@@ -58,6 +60,8 @@ def express(
     facts = [slack.root for each in constraints if each.names <= shapes.keys() for slack in each.slacks()]
     with located(formula.pointer), np.errstate(all="ignore"):
         root = rewriter.rewrite(formula.root)
+        if fold(root, lambda node, depths: 1 + max(depths, default=0))[root] > _DEEPEST_TREE:
+            raise InputError("This is nested too deeply for CVXPY. Use vectors and sum to shorten it.")
         signs = _Signs(rewriter, {name: values[name] for name in shapes}, batch, shapes, limits, facts)
         reading = _Reading(rewriter, values, batch, signs, _droppable(root))
         return cp.reshape(reading.operand(root, formula.shape), batch + formula.shape, order="C")
@@ -190,7 +194,9 @@ class _Reading:
                 )
             bases, sign = -bases, (-1.0) ** exponent
         is_simple = Fraction(exponent).limit_denominator(_LARGEST_DENOMINATOR) == exponent
-        return sign * cp.power(bases, exponent, approx=is_simple and abs(exponent) <= _LARGEST_DENOMINATOR)
+        is_simple &= abs(exponent) <= _LARGEST_DENOMINATOR
+        # CVXPY knows a square to be defined everywhere only by a whole exponent.
+        return sign * cp.power(bases, 2 if exponent == 2 else exponent, approx=is_simple)
 
     def _in_domain(self, node: Node, operand: Node) -> Any:
         if node in self._droppable and not self._has_sign(operand, 1):

@@ -10,9 +10,10 @@ from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError, quote
 from solvers.core.limits import check_size
 from solvers.core.threads import blocks, parallel_map
+from solvers.formulas.formula import Formula
 from solvers.formulas.system import System, Variable
 
-# Outcomes, or pairs, in one evaluation of a formula: few enough that its temporaries stay in the cache.
+# Numbers in one step of an evaluation: few enough that its temporaries stay in the cache.
 _BLOCK = 2**16
 _MOST_ROWS = 2**31 - 1
 _MOST_ENTRIES = 64
@@ -24,6 +25,11 @@ def check_rows(count: float, pointer: str) -> None:
     check_size("transitions", count, pointer)
     if count > _MOST_ROWS:
         raise InputError(f"The model would have over {_MOST_ROWS:,} rows. Narrow its ranges.", pointer)
+
+
+def _block_size(cases: int, formulas: list[Formula]) -> int:
+    """How many states or pairs to evaluate at once, when each has so many actions or outcomes."""
+    return max(_BLOCK // (cases * max((formula.width for formula in formulas), default=1)), 1)
 
 
 class Combinations:
@@ -105,7 +111,9 @@ class Expansion:
             rows, actions = np.nonzero(is_feasible)
             return np.array([live[block][rows], actions], dtype=np.int32)
 
-        found = parallel_map(find, blocks(len(live), max(_BLOCK // self._actions.count, 1)))
+        found = parallel_map(
+            find, blocks(len(live), _block_size(self._actions.count, self._system.constraints))
+        )
         owners, actions = np.hstack([np.empty((2, 0), dtype=np.int32), *found])
         return owners, actions
 
@@ -124,7 +132,7 @@ class Expansion:
             successors[block], payoffs[block] = numbers.T, amounts[: payoffs.shape[1]].T
             return None
 
-        pairs_in_block = max(_BLOCK // len(self.chances), 1)
+        pairs_in_block = _block_size(len(self.chances), [self._system.payoff, *self._system.next.values()])
         for fault in filter(None, parallel_map(expand, blocks(len(owners), pairs_in_block))):
             raise fault
         return successors, payoffs

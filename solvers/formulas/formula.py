@@ -1,5 +1,6 @@
 """A formula: parsed once, then evaluated on NumPy or JAX as often as needed."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -55,6 +56,11 @@ class Formula:
     def names(self) -> frozenset[str]:
         """The names that the value depends on. Parameters are constants by now."""
         return frozenset(node.detail for node in walk(self.root) if node.operation == "name")
+
+    @cached_property
+    def width(self) -> int:
+        """The most numbers that one step of an evaluation holds for each member of a batch."""
+        return max(1 if node.is_constant else math.prod(node.shape) for node in walk(self.root))
 
     def evaluate(self, values: Mapping[str, Any], xp: ModuleType = np) -> Any:
         """Return the value, with `xp` as `numpy` or `jax.numpy`. It is NaN where it is undefined.

@@ -1,6 +1,7 @@
 """A decision problem, stated in formulas."""
 
 import keyword
+import math
 import unicodedata
 from collections.abc import Mapping
 from typing import Literal, Self
@@ -20,6 +21,7 @@ from solvers.formulas.system import System, Variable
 MOST_VARIABLES = 50
 MOST_PARAMETERS = 200
 MOST_CONSTRAINTS = 100
+MOST_NOISE_ENTRIES = 2_000
 LONGEST_HORIZON = 10_000
 _LONGEST_NAME = 60
 
@@ -85,6 +87,8 @@ class Dynamics(Spec):
         for name, noise_spec in self.noise.items():
             with located(f"/noise/{name}"):
                 noise[name] = noise_spec.resolve(parameters)
+                if sum(map(math.prod, _shapes(noise).values())) > MOST_NOISE_ENTRIES:
+                    raise InputError(f"All the noise together may have {MOST_NOISE_ENTRIES:,} entries.")
         chosen = known | _shapes(actions)
         drawn = chosen | _shapes(noise)
 

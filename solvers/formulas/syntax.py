@@ -5,7 +5,6 @@ import difflib
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -153,8 +152,13 @@ class _Reader:
         return self._build.elementwise(_OPERATORS[type(operator)], operands, position)
 
     def _chain(self, operation: str, operands: Iterable[Node], position: int) -> Node:
-        return reduce(
-            lambda left, right: self._build.elementwise(operation, [left, right], position), operands
+        """Combine operands by halves, so that a long chain makes a shallow tree."""
+        operands = list(operands)
+        if len(operands) == 1:
+            return operands[0]
+        halves = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+        return self._build.elementwise(
+            operation, [self._chain(operation, h, position) for h in halves], position
         )
 
     def _call(self, name: str, arguments: list[ast.expr], position: int) -> Node:

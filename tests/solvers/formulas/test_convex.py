@@ -1,3 +1,5 @@
+import random
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -22,12 +24,12 @@ def parse(text):
 
 
 def sample(seed):
-    random = np.random.default_rng(seed)
+    draw = np.random.default_rng(seed)
     unknown = {
-        "x": random.normal(size=(ROWS, 3)),
-        "a": random.normal(size=ROWS),
-        "c": random.uniform(0.1, 1.9, ROWS),
-        "n": -random.uniform(0.6, 2, ROWS),
+        "x": draw.normal(size=(ROWS, 3)),
+        "a": draw.normal(size=ROWS),
+        "c": draw.uniform(0.1, 1.9, ROWS),
+        "n": -draw.uniform(0.6, 2, ROWS),
     }
     known = np.random.default_rng(0)
     return unknown, {"w": known.uniform(1, 2, ROWS), "v": known.normal(size=(ROWS, 3)), "t": np.arange(ROWS)}
@@ -113,6 +115,14 @@ def test_what_cannot_be_proven_is_refused(text, reason):
         express(parse(text), variables(unknown) | known, LIMITS)
 
 
+def test_the_deepest_formulas_are_solved_or_refused():
+    a = cp.Variable()
+    for text in ("a**2" + " + a" * 110, "max(" + "a, -a, " * 500 + "1)"):
+        assert np.isfinite(cp.Problem(cp.Minimize(express(parse(text), {"a": a}, {}))).solve())
+    with pytest.raises(InputError, match="too deeply"):
+        express(parse("max(1, 2, a, " * 100 + "a" + ")" * 100), {"a": a}, {})
+
+
 def test_a_constraint_proves_a_domain():
     unknown, known = sample(1)
     formula, values = parse("(w + a - c - sum(x))**-2"), variables(unknown) | known
@@ -131,3 +141,31 @@ def test_one_decision_can_serve_every_row():
     a, targets = cp.Variable(), np.array([1.0, 2.0, 6.0])
     cp.Problem(cp.Minimize(cp.sum(express(parse("(a - w)**2"), {"a": a, "w": targets}, {})))).solve()
     assert a.value == pytest.approx(3)
+
+
+def random_text(choose, depth):
+    if not depth:
+        return choose.choice(["a", "c", "n", "w", "2", "-1", "x", "v", "x[1]"])
+    u, v = random_text(choose, depth - 1), random_text(choose, choose.randrange(depth))
+    forms = ["{u} + {v}", "{u} - {v}", "{u} * {v}", "{u} * {u}", "{u} * ({v} - {u})", "{v} / {u}", "-{u}"]
+    forms += ["{u}**3", "{u}**-2", "{u}**1.5", "{u}**4", "sqrt({u})", "log({u})", "abs({u})", "sum({u})"]
+    forms += ["max({u}, {v})", "min({u})", "where(t > 1, {u}, {v})"]
+    return f"({choose.choice(forms).format(u=u, v=v)})"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_is_accepted_keeps_its_value_and_its_whole_domain(seed):
+    choose, accepted = random.Random(seed), 0
+    for turn in range(250):
+        unknown, known = sample(turn)
+        try:
+            formula = parse(random_text(choose, 3))
+            expression = express(formula, variables(unknown) | known, LIMITS)
+        except InputError:
+            continue
+        expected = formula.evaluate(unknown | known)
+        if np.isfinite(expected).all():
+            accepted += 1
+            assert expression.value == pytest.approx(expected, abs=1e-9)
+            assert all(constraint.value() for constraint in expression.domain)
+    assert accepted > 20
