@@ -61,7 +61,8 @@ def aggregate(
     partition = partition.isolating(reducer.stands_alone)
     solver = LinearProgram() if method.solver == "linear_program" else Auto()
     width = _WIDTH_SHARE * tolerance / _steps(problem)
-    counts, residuals = [], []
+    counts: list[int] = []
+    residuals: list[float] = []
     while True:
         reduced, representatives = reducer.reduce(partition)
         if start is not None:

@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Discriminator, Field, Tag
-from threadpoolctl import threadpool_limits
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError, located, quote
 from solvers.core.labels import Label, encode
 from solvers.core.spec import Spec
 from solvers.core.tables import Table, TableField, loaded
-from solvers.mdp.approximation.partition import Partition, within_unit_cube
+from solvers.mdp.approximation.partition import Partition
+from solvers.mdp.approximation.points import distinct_rows, in_widths, normalized
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import read_states
 
@@ -24,8 +24,6 @@ _FEW_POINTS = 500
 _DEFAULT_WIDTH = 0.2
 # Past this many widths, the support vector machine's squared distances lose all their digits.
 _WIDEST_SPREAD = 1e7
-_POINTS_PER_MEAN, _FEWEST_FITTED_POINTS = 20, 20_000
-_MOST_LLOYD_STEPS = 50
 
 
 class SupportVectorClustering(Spec):
@@ -57,7 +55,7 @@ class SupportVectorClustering(Spec):
             return rows
         from solvers.mdp.approximation.support_vectors import support_vector_clusters
 
-        scaled = in_widths(points, points, self.gamma, _DEFAULT_WIDTH)
+        scaled = in_widths(points, np.arange(len(points)), self.gamma, _DEFAULT_WIDTH)
         if self.gamma and not np.abs(scaled).max() <= _WIDEST_SPREAD:
             raise InputError(
                 f"The attributes span over {_WIDEST_SPREAD:g} kernel widths. Lower this, or use `kmeans`.",
@@ -83,9 +81,11 @@ class KMeansClustering(Spec):
         is_live = ~model.is_terminal
         points, rows = distinct_rows(attributes_of(model)[is_live])
         keys = np.zeros(model.state_count, dtype=np.int64)
-        keys[is_live] = (
-            rows if len(points) <= count else _nearest_means(points, np.bincount(rows), count, seed)[rows]
-        )
+        if len(points) > count:
+            from solvers.mdp.approximation.k_means import k_means
+
+            rows = k_means(normalized(points), np.bincount(rows), count, seed)[rows]
+        keys[is_live] = rows
         return keys
 
 
@@ -167,37 +167,3 @@ def attributes_of(model: FiniteMdp) -> FloatArray:
             "/model/attributes",
         )
     return model.attributes
-
-
-def distinct_rows(points: FloatArray) -> tuple[FloatArray, IntArray]:
-    """Return the distinct points, and the position of each point among them."""
-    order = np.lexsort(points.T)
-    is_new = np.ones(len(points), dtype=bool)
-    is_new[1:] = (points[order[1:]] != points[order[:-1]]).any(axis=1)
-    rows = np.empty(len(points), dtype=np.int64)
-    rows[order] = np.cumsum(is_new) - 1
-    return points[order[is_new]], rows
-
-
-def in_widths(points: FloatArray, centers: FloatArray, gamma: float | None, spacings: float) -> FloatArray:
-    """Centre points, and measure them in kernel widths: by default, so many spacings of the centres."""
-    from scipy.spatial import KDTree
-
-    middle = points.min(axis=0) / 2 + points.max(axis=0) / 2
-    with np.errstate(over="ignore"):
-        if gamma is not None:
-            return np.asarray((points - middle) * math.sqrt(gamma))
-    points, centers = np.split(within_unit_cube(np.vstack([points, centers]) - middle), [len(points)])
-    spacing = np.median(KDTree(centers).query(centers, k=2)[0][:, 1]) if len(centers) > 1 else 1.0
-    return np.asarray(points / (spacings * max(float(spacing), 1e-100)))
-
-
-def _nearest_means(points: FloatArray, weights: IntArray, count: int, seed: int) -> IntArray:
-    from sklearn.cluster import KMeans
-
-    points, random = within_unit_cube(points), np.random.default_rng(seed)
-    fitted = random.permutation(len(points))[: max(_POINTS_PER_MEAN * count, _FEWEST_FITTED_POINTS)]
-    means = KMeans(count, max_iter=_MOST_LLOYD_STEPS, random_state=random.integers(2**31))
-    # The number of threads would change the rounding of the means, and so the clusters.
-    with threadpool_limits(1, user_api="openmp"):
-        return np.asarray(means.fit(points[fitted], sample_weight=weights[fitted]).predict(points))

@@ -15,9 +15,9 @@ from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.core.limits import check_size
 from solvers.core.spec import Spec
-from solvers.mdp.approximation.clustering import Clustering, attributes_of, distinct_rows, in_widths
-from solvers.mdp.approximation.partition import within_unit_cube
-from solvers.mdp.approximation.reduction import with_model
+from solvers.mdp.approximation.clustering import Clustering, attributes_of
+from solvers.mdp.approximation.points import distinct_rows, in_widths, normalized
+from solvers.mdp.approximation.reduction import with_idle_ends, with_model
 from solvers.mdp.criteria import Total
 from solvers.mdp.exact.loops import Untangled
 from solvers.mdp.exact.optimum import Optimum
@@ -30,9 +30,9 @@ from solvers.regression.similarity import Similarity
 
 MOST_FUNCTIONS = 1_000
 MOST_BASIS_ENTRIES = 50_000_000
-# The default kernel width, in median distances from a representative to the next.
-_DEFAULT_WIDTH = 1.5
-_FARTHEST_WIDTHS = 1e100
+# The default kernel width, in median distances from a representative to the next. Wide kernels fit more
+# closely, but swing between the representatives unless constraints hold them there too.
+_FULL_WIDTH, _REDUCED_WIDTH = 3.0, 1.5
 # Directions that are weaker than this, beside the strongest, are mostly rounding.
 _LEAST_SINGULAR_VALUE = 1e-10
 _RELATIVE_VIOLATION = 1e-9
@@ -45,9 +45,9 @@ class PolynomialValueBasis(Spec):
     type: Literal["polynomial"] = "polynomial"
     degree: int = Field(default=2, ge=0, le=20, description="The highest total degree.")
 
-    def functions(self, points: FloatArray, representatives: IntArray) -> FloatArray:
+    def functions(self, points: FloatArray, representatives: IntArray, is_reduced: bool) -> FloatArray:
         _check_basis(len(points), term_count(points.shape[1], self.degree), "/method/basis/degree")
-        points = within_unit_cube(points)
+        points = normalized(points)
         return PolynomialBasis(scaling=Scaling.of(points), degree=self.degree).design(points)
 
 
@@ -62,14 +62,11 @@ class KernelValueBasis(Spec):
         "neighbouring representatives.",
     )
 
-    def functions(self, points: FloatArray, representatives: IntArray) -> FloatArray:
-        centers, rows = distinct_rows(points[representatives])
+    def functions(self, points: FloatArray, representatives: IntArray, is_reduced: bool) -> FloatArray:
+        centers = representatives[np.unique(distinct_rows(points[representatives])[1], return_index=True)[1]]
         _check_basis(len(points), 1 + len(centers), "/method/clustering")
-        scaled = in_widths(points, centers, self.gamma, _DEFAULT_WIDTH).clip(
-            -_FARTHEST_WIDTHS, _FARTHEST_WIDTHS
-        )
-        scaled_centers = scaled[representatives[np.unique(rows, return_index=True)[1]]]
-        return np.column_stack([np.ones(len(points)), Similarity(width=1.0)(scaled, scaled_centers)])
+        points = in_widths(points, centers, self.gamma, _REDUCED_WIDTH if is_reduced else _FULL_WIDTH)
+        return np.column_stack([np.ones(len(points)), Similarity(width=1.0)(points, points[centers])])
 
 
 class ApproximateLp(Spec):
@@ -110,8 +107,8 @@ def solve_approximate_lp(
 ) -> tuple[Optimum, int]:
     """Return the values with their proof, and the number of independent functions."""
     model = problem.model
-    basis = _orthonormal(method.basis.functions(attributes_of(model), representatives))
-    finite, is_finite = _finite_part(problem)
+    basis = _orthonormal(method.basis.functions(attributes_of(model), representatives, method.reduced))
+    finite, is_finite = _finite_part(with_idle_ends(problem))
     is_constrained = np.zeros(model.state_count, dtype=bool)
     is_constrained[representatives] = True
     batch = _STATES_PER_FUNCTION * basis.shape[1]
@@ -131,7 +128,7 @@ def solve_approximate_lp(
         # The worst violations crowd together, so take some of every degree.
         violated = violated[np.argsort(-excess[violated], kind="stable")]
         is_constrained[violated[:: -(-len(violated) // max(batch, is_constrained.sum() // 4))]] = True
-    found, _ = problem.certify(np.where(is_finite, np.where(model.is_terminal, 0.0, values), np.nan))
+    found, _ = problem.certify(np.where(is_finite, np.where(finite.model.is_terminal, 0.0, values), np.nan))
     return replace(found, iterations=len(residuals) + 1, method=method.type, history=residuals), basis.shape[
         1
     ]

@@ -7,6 +7,7 @@ import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.labels import encode
+from solvers.mdp.approximation.points import normalized
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +64,6 @@ class Partition:
     def representatives(self, points: FloatArray | None) -> IntArray:
         """Return each cluster's member nearest to its mean or, with no points, its first."""
         sizes, squares = np.bincount(self.clusters), np.zeros(len(self.clusters))
-        for column in [] if points is None else within_unit_cube(points).T:
+        for column in [] if points is None else normalized(points).T:
             squares += (column - (np.bincount(self.clusters, column) / sizes)[self.clusters]) ** 2
         return self.least(squares)
-
-
-def within_unit_cube(points: FloatArray) -> FloatArray:
-    """Shrink or stretch points alike along every axis, so that no square overflows or underflows."""
-    return np.ldexp(points, -np.frexp(np.abs(points).max(initial=0))[1])

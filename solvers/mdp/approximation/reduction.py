@@ -19,7 +19,7 @@ from solvers.mdp.problem import Problem
 
 class Reducer:
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+        self._problem = with_idle_ends(problem)
 
     @cached_property
     def stands_alone(self) -> BoolArray:
@@ -89,6 +89,18 @@ def with_model(problem: Problem, model: FiniteMdp, pairs: IntArray) -> Problem:
     """Pose a problem on another model, whose pairs stand for these of its own."""
     scenarios = problem.scenarios and replace(problem.scenarios, rewards=problem.scenarios.rewards[:, pairs])
     return replace(problem, model=model, scenarios=scenarios)
+
+
+def with_idle_ends(problem: Problem) -> Problem:
+    """Under `total`, make terminal the states from which nothing more can be earned or paid."""
+    model = problem.model
+    pays = model.rewards != 0 if problem.scenarios is None else problem.scenarios.rewards.any(axis=0)
+    if not isinstance(problem.criterion, Total) or pays.all():
+        return problem
+    everything = np.ones(model.pair_count, dtype=bool)
+    steps_to_pay = Arrivals.of(model).search(np.unique(model.pair_states[pays]), everything)[1]
+    kept = np.flatnonzero(steps_to_pay[model.pair_states] >= 0)
+    return with_model(problem, model.with_pairs(kept), kept)
 
 
 def _without_gaining_loops(problem: Problem) -> Problem:

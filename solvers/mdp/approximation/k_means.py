@@ -1,0 +1,49 @@
+"""k-means by Lloyd's steps, from a farthest-first start.
+
+That start puts a mean in each well-separated group, however small, where a random one can miss some: and a
+cluster that holds two groups spoils the values of both.
+"""
+
+import numpy as np
+from scipy.cluster.vq import vq
+from scipy.spatial.distance import cdist
+
+from solvers.core import progress
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.threads import blocks, parallel_map
+
+_MOST_STEPS = 20
+# The means are fitted to a sample of this size, and then every point joins the nearest.
+_POINTS_PER_MEAN, _FEWEST_POINTS = 20, 20_000
+_BLOCK_ENTRIES = 2**20
+
+
+def k_means(points: FloatArray, weights: IntArray, count: int, seed: int) -> IntArray:
+    """Return the cluster of each of some distinct points."""
+    sample = np.random.default_rng(seed).permutation(len(points))[
+        : max(_POINTS_PER_MEAN * count, _FEWEST_POINTS)
+    ]
+    fitted, weights = points[sample], weights[sample]
+    means, clusters = _farthest_first(fitted, count), None
+    for step in range(_MOST_STEPS):
+        progress.report(step / _MOST_STEPS, "clustering")
+        before, clusters = clusters, _nearest(fitted, means)
+        if before is not None and np.array_equal(before, clusters):
+            break
+        sizes = np.bincount(clusters, weights, count)
+        sums = np.column_stack([np.bincount(clusters, weights * column, count) for column in fitted.T])
+        means[sizes > 0] = sums[sizes > 0] / sizes[sizes > 0, None]
+    return _nearest(points, means)
+
+
+def _farthest_first(points: FloatArray, count: int) -> FloatArray:
+    means, squares = np.empty((count, points.shape[1])), np.full(len(points), np.inf)
+    for mean in means:
+        mean[:] = points[squares.argmax()]
+        np.minimum(squares, cdist(mean[None], points, "sqeuclidean")[0], out=squares)
+    return means
+
+
+def _nearest(points: FloatArray, means: FloatArray) -> IntArray:
+    rows = blocks(len(points), max(_BLOCK_ENTRIES // len(means), 1))
+    return np.concatenate(parallel_map(lambda block: vq(points[block], means, check_finite=False)[0], rows))

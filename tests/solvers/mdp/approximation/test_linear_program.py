@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+
+from solvers.core.errors import InputError
+from solvers.mdp import TableModel, approximate, solve
+from tests.solvers.mdp.approximation.models import CITY, DISCOUNTED, random_table, scenarios_for
+
+BASES = [{"type": "polynomial", "degree": 2}, {"type": "kernel"}]
+SETTINGS = [
+    (DISCOUNTED, None, None),
+    ({"type": "total"}, None, "every_step"),
+    (DISCOUNTED, {"type": "interval"}, "on_move"),
+    (DISCOUNTED, {"type": "budget", "budget": 1, "stance": "best"}, None),
+    (DISCOUNTED, {"type": "l1", "radius": 0.2}, None),
+]
+
+
+def program(basis, **fields):
+    return {
+        "type": "approximate_lp",
+        "basis": basis,
+        "clustering": {"type": "kmeans", "clusters": 5},
+    } | fields
+
+
+@pytest.mark.parametrize("reduced", [False, True])
+@pytest.mark.parametrize("basis", BASES)
+@pytest.mark.parametrize(("criterion", "uncertainty", "redraw"), SETTINGS)
+def test_the_bound_holds_and_full_programs_stay_below_the_cost(
+    criterion, uncertainty, redraw, basis, reduced
+):
+    model = random_table(7, size=40)
+    problem = {"model": model, "criterion": criterion, "uncertainty": uncertainty}
+    problem["scenarios"] = redraw and scenarios_for(model, redraw)
+    exact, result = solve(**problem), approximate(**problem, method=program(basis, reduced=reduced), seed=1)
+    assert np.abs(result.values - exact.values).max() <= result.error_bound + exact.error_bound
+    assert reduced or (result.values <= exact.values + 1e-5).all()
+
+
+def test_generated_constraints_reach_the_optimum_of_the_whole_program():
+    spec = random_table(2, size=150, ends=False)
+    model = TableModel.parse(spec).build()
+    basis = np.column_stack([np.ones(150), model.attributes])
+    gaps = basis[model.pair_states] - 0.9 * model.matrix() @ basis
+    whole = linprog(-basis.mean(axis=0), A_ub=gaps, b_ub=-model.rewards, bounds=(None, None))
+    method = {"type": "approximate_lp", "basis": {"type": "polynomial", "degree": 1}}
+    result = approximate(model=spec, criterion=DISCOUNTED, method=method)
+    assert result.values.mean() == pytest.approx(-whole.fun)
+    assert (result.basis_size, result.cluster_count, result.iterations > 2) == (3, 150, True)
+
+
+@pytest.mark.parametrize("reduced", [False, True])
+def test_a_kernel_basis_finds_the_way_out_of_the_city(reduced):
+    method = program({"type": "kernel"}, clustering={"type": "support_vector", "gamma": 50}, reduced=reduced)
+    request = {"criterion": {"type": "discounted", "discount": 0.95}, "method": method, "compare": True}
+    result = approximate(model=CITY, **request)
+    assert (result.accuracy, result.reach, result.basis_size) == (1, 1, 72)
+    assert result.error_bound < 1e-4
+    assert approximate(model=CITY | {"blocked": [[7, 8]]}, **request, parent=result).repaired
+    assert not approximate(
+        model=CITY | {"exits": [[0, 0], [0, 3]], "rows": 9}, **request, parent=result
+    ).repaired
+
+
+def test_too_few_representatives_do_not_leave_the_program_unbounded():
+    method = program(
+        {"type": "polynomial", "degree": 3}, clustering={"type": "kmeans", "clusters": 1}, reduced=True
+    )
+    result = approximate(model=CITY, criterion=DISCOUNTED, method=method, compare=True, seed=1)
+    assert np.abs(result.values - result.optimal_values).max() <= result.error_bound < np.inf
+
+
+def test_walled_in_cells_are_unreachable():
+    city = CITY | {"blocked": [[0, 14], [1, 15]]}
+    result = approximate(
+        model=city, criterion={"type": "total"}, method=program(BASES[0]), compare=True, seed=1
+    )
+    assert result.unreachable.tolist() == ["0,15"]
+    assert np.nanmax(np.abs(result.values - result.optimal_values)) <= result.error_bound
+
+
+def test_what_has_no_program_is_refused():
+    with pytest.raises(InputError, match="/method/basis/degree: This basis has 1,771 functions"):
+        approximate(model=CITY, criterion=DISCOUNTED, method=program({"type": "polynomial", "degree": 20}))
+    with pytest.raises(InputError, match=r"/method/type: .*Use `aggregation`"):
+        approximate(model=CITY, criterion={"type": "average"}, method=program(BASES[0]))
