@@ -1,4 +1,7 @@
-"""Vanilla options beside QuantLib: `python -m benchmarks.vanilla [accuracy chain implied desk lattice] [toy]`."""
+"""Vanilla options beside QuantLib.
+
+python -m benchmarks.vanilla [accuracy] [chain] [implied] [desk] [lattice] [toy]
+"""
 
 import sys
 from typing import Any
@@ -70,10 +73,14 @@ def precise_price(row: Columns) -> float:
     try:
         return peer_price(peer_options([row], ql.QdFpAmericanEngine.highPrecisionScheme())[0][0])
     except RuntimeError:
+        if row["type"] == "call":
+            # Its grid is far more accurate on the equivalent put, whose payoff is bounded.
+            swapped = {"spot": "strike", "strike": "spot", "rate": "dividend_yield", "dividend_yield": "rate"}
+            row = row | {name: row[other] for name, other in swapped.items()} | {"type": "put"}
         option, process, _ = peer_market(row)
         values = []
-        for size in (800, 1600):
-            option.setPricingEngine(ql.FdBlackScholesVanillaEngine(process, size, 2 * size))
+        for size in (400, 800):
+            option.setPricingEngine(ql.FdBlackScholesVanillaEngine(process, size, 3 * size))
             values.append(option.NPV())
         return float(2 * values[1] - values[0])
 

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from solvers.core.errors import InputError
 from solvers.core.spec import Spec
+from solvers.formulas import FormulaText
 from solvers.options.dates import Time
 
 MOST_ASSETS = 100
@@ -76,9 +77,7 @@ class FormulaPayoff(Spec):
     """Pays the value of a formula. The holder may always let the option lapse for nothing."""
 
     type: Literal["formula"] = "formula"
-    formula: str = Field(
-        min_length=1,
-        max_length=2000,
+    formula: FormulaText = Field(
         description="Money paid on exercise, in terms of the time `t` in years and the price `s` "
         "(a vector when there are several assets): `max(s - 90, 0) - max(s - 110, 0)`.",
     )

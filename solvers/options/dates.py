@@ -52,19 +52,23 @@ def year_fractions(start: date, ends: DateArray, day_count: DayCount) -> FloatAr
     """Return the years from one date to others: `act_act` is ISDA's, and `30_360` the bond basis."""
     first = np.array(start, "datetime64[D]")
     if day_count in ("act_365", "act_360"):
-        return (ends - first).astype(np.float64) / (365 if day_count == "act_365" else 360)
+        return _count(ends - first) / (365 if day_count == "act_365" else 360)
     if day_count == "act_act":
         (first_year, first_share), (years, shares) = _year_and_share(first), _year_and_share(ends)
         return years - first_year + (shares - first_share)
     months = ends.astype("datetime64[M]")
-    days = (ends - months).astype(np.float64) + 1
+    days = _count(ends - months) + 1
     if day_count == "30e_360" or start.day >= 30:
         days = np.minimum(days, 30)
-    whole_months = (months - first.astype("datetime64[M]")).astype(np.float64)
+    whole_months = _count(months - first.astype("datetime64[M]"))
     return (30 * whole_months + days - min(start.day, 30)) / 360
 
 
 def _year_and_share(dates: DateArray) -> tuple[FloatArray, FloatArray]:
     years = dates.astype("datetime64[Y]")
     length = (years + 1).astype("datetime64[D]") - years.astype("datetime64[D]")
-    return years.astype(np.float64), (dates - years).astype(np.float64) / length.astype(np.float64)
+    return _count(years), _count(dates - years) / _count(length)
+
+
+def _count(spans: Any) -> FloatArray:
+    return np.asarray(spans).astype(np.float64)

@@ -13,6 +13,12 @@ from solvers.options.markets import Market
 SAME_TIME = 1e-9
 
 
+def distinct_times(times: FloatArray) -> FloatArray:
+    """Sort times, keeping the last of any that are the same."""
+    ordered = np.sort(times)
+    return np.delete(ordered, (ordered[1:] - ordered[:-1] < SAME_TIME).nonzero()[0])
+
+
 @dataclass(frozen=True, eq=False)
 class Curve:
     """Continuously compounded zero rates, linear between their times and flat outside them."""
@@ -110,9 +116,8 @@ class Deal:
     def dividend_values(self) -> FloatArray:
         """Return what each dividend takes from the spot now: discounted at the rate less the yield."""
         paid = self.dividends.times
-        return self.dividends.amounts * np.exp(
-            np.minimum(self.yields[0] * paid - self.curve.interest(paid), 600)
-        )
+        log_discounts: FloatArray = self.yields[0] * paid - self.curve.interest(paid)
+        return self.dividends.amounts * np.exp(log_discounts.clip(max=600))
 
     def pending_dividends(self, times: Any) -> Any:
         """Return the value at each time of the dividends still to come.

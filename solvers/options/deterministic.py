@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.estimates import Estimate
+from solvers.options.contracts import LEAST_PRICE
 from solvers.options.deal import Deal
 from solvers.options.grids.methods import (
     by_finite_differences,
@@ -56,23 +58,28 @@ def by_lattice(terms: OptionRequest, deal: Deal, steps: int, greeks: bool) -> tu
 
 
 def by_tree(terms: OptionRequest, tree: Tree, greeks: bool) -> tuple[Valuation, TreeRule]:
-    level, is_whole = tree.level_at(0, tree.deal.spots)
+    with progress.portion(0.0, 0.4):
+        level, is_whole = tree.level_at(0, tree.deal.spots)
     price = float(level.values[0])
-    by_scenario = None if tree.deal.is_european else tree.thresholds()
-    thresholds = None
-    if by_scenario is not None:
-        average = tree.averaged().thresholds() if len(tree.moves) > 1 else by_scenario
-        thresholds = ExerciseThresholds(
-            times=tree.times(), by_scenario=by_scenario, average_model=np.ravel(average)
-        )
+    with progress.portion(0.4, 0.6):
+        error = 0.0 if is_whole else abs(price - tree.price(coarsening=2))
+    with progress.portion(0.6, 0.8):
+        thresholds = _thresholds(tree)
+    with progress.portion(0.8, 0.8):
+        found = _greeks(tree.measures(price)) if greeks else None
     valuation = Valuation(
-        price=price,
-        error_estimate=0.0 if is_whole else abs(price - tree.price(coarsening=2)),
-        method="lattice",
-        greeks=_greeks(tree.measures(price)) if greeks else None,
-        thresholds=thresholds,
+        price=price, error_estimate=error, method="lattice", greeks=found, thresholds=thresholds
     )
     return valuation, TreeRule.model_construct(terms=terms)
+
+
+def _thresholds(tree: Tree) -> ExerciseThresholds | None:
+    payoff = plain_payoff(tree.deal)
+    if payoff is None or payoff.strike < LEAST_PRICE or tree.deal.is_european:
+        return None
+    by_scenario = tree.thresholds(payoff)
+    average = tree.averaged().thresholds(payoff) if len(tree.moves) > 1 else by_scenario
+    return ExerciseThresholds(times=tree.times(), by_scenario=by_scenario, average_model=average[:, 0])
 
 
 def _route(deal: Deal, options: Vanillas) -> int:

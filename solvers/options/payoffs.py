@@ -44,7 +44,7 @@ def plain_payoff(deal: Deal) -> Put | Call | None:
     return None if payoff.on in ("weighted_sum", "running_average") else payoff
 
 
-def underlying(payoff: Put | Call, prices: FloatArray) -> Any:
+def underlying(payoff: Put | Call, prices: FloatArray) -> FloatArray:
     """Return what is compared with the strike."""
     if payoff.weights is not None:
         return prices @ np.array(payoff.weights)
@@ -52,5 +52,6 @@ def underlying(payoff: Put | Call, prices: FloatArray) -> Any:
         return prices[..., 0]
     if payoff.on == "geometric_mean":
         with np.errstate(divide="ignore"):
-            return np.exp(np.log(np.maximum(prices, 0.0)).mean(axis=-1))
-    return {"max": np.max, "min": np.min, "mean": np.mean}[str(payoff.on)](prices, axis=-1)  # type: ignore[operator]
+            return np.asarray(np.exp(np.log(np.maximum(prices, 0.0)).mean(axis=-1)))
+    # The other names are those of NumPy's own reductions.
+    return np.asarray(getattr(prices, str(payoff.on))(axis=-1))

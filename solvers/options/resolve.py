@@ -12,7 +12,7 @@ from solvers.core.errors import InputError, located
 from solvers.core.spec import DatasetReference
 from solvers.options.contracts import American, Bermudan, FormulaPayoff, Option
 from solvers.options.dates import LONGEST_TIME, DatedRequest
-from solvers.options.deal import SAME_TIME, Curve, Deal, Dividends
+from solvers.options.deal import SAME_TIME, Curve, Deal, Dividends, distinct_times
 from solvers.options.markets import BlackScholes, Heston, Market, Paths, ZeroCurve
 from solvers.options.path_tables import read_paths
 from solvers.options.payoffs import payoff_formula
@@ -123,8 +123,7 @@ def _exercise_times(request: OptionRequest, expiry: float) -> FloatArray:
             times.append(max(years, 0.0))
     if isinstance(exercise, Bermudan) and exercise.count:
         times = list(expiry * np.arange(1, exercise.count) / exercise.count)
-    ordered = np.sort(np.minimum([*times, expiry], expiry))
-    return ordered[np.append(np.diff(ordered) >= SAME_TIME, True)]
+    return distinct_times(np.minimum([*times, expiry], expiry))
 
 
 def _among_path_times(exercise_times: FloatArray, path_times: FloatArray) -> FloatArray:
@@ -141,7 +140,7 @@ def _among_path_times(exercise_times: FloatArray, path_times: FloatArray) -> Flo
             "Add that time to the paths, or change the option's expiry or exercise times.",
             "/market/times",
         )
-    return path_times[np.unique(nearest)]
+    return distinct_times(path_times[nearest])
 
 
 def _dividends(request: OptionRequest, market: BlackScholes, expiry: float) -> Dividends:

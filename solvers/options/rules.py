@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
@@ -87,8 +87,10 @@ class PlainRule(_Rule):
         deviations = put.volatilities * np.sqrt(lags)
         heights = np.log(moneyness / boundary_at(put, self.series, time_left - lags))
         d_plus = (heights + (put.rates - put.yields) * lags) / deviations + deviations / 2
-        premiums = premium_rate(moneyness, put.rates, put.yields, lags, d_plus, deviations) @ weights
-        return np.where(options.signs > 0, options.spots, options.strikes) * time_left * premiums
+        rates = premium_rate(moneyness, put.rates, put.yields, lags, d_plus, deviations)
+        return np.asarray(
+            rates @ weights * time_left * np.where(options.signs > 0, options.spots, options.strikes)
+        )
 
 
 class GridRule(_Rule):
@@ -104,7 +106,7 @@ class GridRule(_Rule):
     holding: FloatTable
 
     @classmethod
-    def of(cls, terms: OptionRequest, solution: GridSolution) -> Self:
+    def of(cls, terms: OptionRequest, solution: GridSolution) -> "GridRule":
         line, mesh, points = solution.line, solution.mesh, solution.recorded
         stride = mesh.stride * -(-len(mesh.ratios) // (_MOST_STORED_NODES * mesh.stride))
         nodes = slice(solution.middle % stride, None, stride)
@@ -142,7 +144,7 @@ class GridRule(_Rule):
         first = (np.searchsorted(ratios, within) - 2).clip(0, len(ratios) - 4)
         slopes = np.diff(values) / np.diff(ratios)
         beyond = (wanted - within) * np.where(wanted < within, slopes[0], slopes[-1])
-        return np.maximum(cubic(ratios, values, first, within) + beyond, 0.0)
+        return np.asarray(cubic(ratios, values, first, within) + beyond).clip(min=0.0)
 
 
 class TreeRule(_Rule):

@@ -129,8 +129,8 @@ def read_states(states: Sequence[Any], names: Sequence[str]) -> FloatArray:
 def read_time(time: Any, calendar: DatedRequest, times: ResolvedTimes) -> float:
     """Return the time that `act` was asked about, in years from now. It may be years, a date or None."""
     with located("/time"):
-        time = read_date(0.0 if time is None else time)
-        if isinstance(time, bool) or not isinstance(time, int | float | np.number | date):
+        time = read_date(0.0 if time is None else time.item() if isinstance(time, np.number) else time)
+        if isinstance(time, bool) or not isinstance(time, int | float | date):
             raise InputError("Should be a number of years from now, or a date")
         years = calendar.years(time, "")
         near = _NEAR * min(times.expiry, 1.0)

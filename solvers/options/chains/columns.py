@@ -25,7 +25,7 @@ class Faults:
 
     def add(self, rows: BoolArray | IntArray, messages: str | LabelArray) -> None:
         """Give rows one message, or one each, unless they have one already."""
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows  # type: ignore[assignment]
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         is_new = self.is_clear[rows]
         self.messages[rows[is_new]] = messages if isinstance(messages, str) else messages[is_new]
         self.is_clear[rows] = False

@@ -57,10 +57,10 @@ def _invert(sheet: Sheet, rows: IntArray, floors: FloatArray) -> FloatArray:
     proxies = options._replace(escrows=np.minimum(sheet.dividend_values[rows], 0.99 * options.spots))
 
     def proxy(among: IntArray, volatilities: FloatArray, measure: int = PRICE) -> FloatArray:
-        return european(proxies.take(among)._replace(volatilities=volatilities), measure != PRICE)[measure]
+        return european(proxies.take(among)._replace(volatilities=volatilities), measure != PRICE)[measure, :]
 
     def model(among: IntArray, volatilities: FloatArray) -> FloatArray:
-        return sheet.measures(rows[among], volatilities)[PRICE]
+        return sheet.measures(rows[among], volatilities)[PRICE, :]
 
     every, usual = np.arange(len(rows)), np.full(len(rows), 0.3)
     rough = _solve(proxy, marks, proxy(every, 0 * usual), usual, proxy(every, usual, VEGA), 1e-3 + 0 * usual)

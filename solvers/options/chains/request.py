@@ -56,7 +56,9 @@ class ChainRequest(DatedRequest):
         description="One option a row: `id`, `underlying`, `type`, `spot`, `strike`, `expiry` (years or a "
         "date), `rate`, `dividend_yield`, `exercise`, and `volatility` to price or `price` to imply."
     )
-    defaults: ChainDefaults = Field(default=ChainDefaults(), description="For missing columns and cells.")
+    defaults: ChainDefaults = Field(
+        default_factory=lambda: ChainDefaults.parse({}), description="For missing columns and cells."
+    )
     dividends: TableField | None = Field(
         default=None,
         description="Cash dividends: `time` (ex-dividend, in years or as a date), `amount` (money) and "
@@ -83,8 +85,9 @@ class ChainRequest(DatedRequest):
 
     def is_quick(self) -> bool:
         needs_grids = self.dividend_table is not None or isinstance(self.defaults.rate, ZeroCurve)
-        is_inline = isinstance(self.rows, Table) and not isinstance(self.dividend_table, DatasetReference)
-        return is_inline and len(self.rows) <= (_QUICK_GRID_ROWS if needs_grids else _QUICK_ROWS)  # type: ignore[arg-type]
+        if isinstance(self.rows, DatasetReference) or isinstance(self.dividend_table, DatasetReference):
+            return False
+        return len(self.rows) <= (_QUICK_GRID_ROWS if needs_grids else _QUICK_ROWS)
 
 
 def renamed(table: Table, columns: dict[str, tuple[str, ...]]) -> Table:
@@ -103,10 +106,14 @@ def with_usual_names(table: Table, defaults: ChainDefaults) -> Table:
     check_size("rows", len(table))
     table = renamed(table, COLUMNS)
     absent = [name for name in COLUMNS if name not in table]
-    for name in table.columns.keys() - COLUMNS.keys():
+    spellings = {spelling: name for name in absent for spelling in (name, *COLUMNS[name])}
+    for name in (name for name in table.columns if name not in COLUMNS):
         # Passing over a misspelt column would silently price with a default in its place.
-        for meant in get_close_matches(name[:40].strip("_(%)"), absent, n=1, cutoff=0.85):
-            raise InputError(f"The column {quote(name)} looks like {quote(meant)}. Rename it, or remove it.")
+        for meant in get_close_matches(name[:40].strip("_()%$"), spellings, n=1, cutoff=0.85):
+            raise InputError(
+                f"The column {quote(name)} looks like {quote(spellings[meant])}. Give it that name, with "
+                "percentages written as 0.2 or 20%, or else a name that is clearly different."
+            )
     lacking = [name for name in absent if getattr(defaults, name, "") is None]
     needed = [name for name in lacking if name not in ("volatility", "price")]
     if {"volatility", "price"} <= set(lacking):

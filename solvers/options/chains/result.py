@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import numpy as np
 import orjson
 from pydantic import Field, GetJsonSchemaHandler, model_serializer, model_validator
 from pydantic_core import CoreSchema
@@ -62,7 +61,7 @@ class ChainColumns(Record):
 
     @model_serializer
     def _as_rows(self) -> Any:
-        cells = (np.where(column == column, column, None).tolist() for _, column in self)  # type: ignore[call-overload]
+        cells = ([cell if cell == cell else None for cell in column.tolist()] for _, column in self)
         return [dict(zip(ChainRow.model_fields, row, strict=True)) for row in zip(*cells, strict=True)]
 
     @classmethod

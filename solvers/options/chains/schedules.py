@@ -64,7 +64,7 @@ def read_schedules(table: Table, chain: ColumnReader) -> Schedules:
     for row in np.flatnonzero(~reader.faults.is_clear):
         raise InputError(f"In {table.row_name(int(row))}, {reader.faults.messages[row]}")
     order = np.argsort(owners, kind="stable")
-    starts, ends = (np.searchsorted(owners[order], wanted, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    starts, ends = (np.searchsorted(owners[order], wanted, side) for side in ("left", "right"))
     return Schedules(times[order], amounts[order], starts, ends - starts)
 
 

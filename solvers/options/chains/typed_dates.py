@@ -4,8 +4,7 @@ import re
 from contextlib import suppress
 from datetime import date, timedelta
 
-_MONTHS = ("january", "february", "march", "april", "may", "june", "july", "august", "september")
-_MONTHS += ("october", "november", "december")  # type: ignore[assignment]
+_MONTHS = "january february march april may june july august september october november december"
 _TIME_OF_DAY = re.compile(r"(?:t|,?\s+)\d{1,2}:\d\d.*$")
 _WEEKDAY = re.compile(r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*")
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b")
@@ -62,7 +61,9 @@ def _readings(cell: str) -> dict[str, date]:
     found = {}
     for order, (year, month, day) in orders.items():
         named = [
-            number for number, name in enumerate(_MONTHS, 1) if len(month) > 2 and name.startswith(month)
+            number
+            for number, name in enumerate(_MONTHS.split(), 1)
+            if len(month) > 2 and name.startswith(month)
         ]
         with suppress(ValueError, OverflowError):
             if len(year) in (2, 4):

@@ -4,7 +4,7 @@ At point k, node j stands for the price centres[k]·ratios[j], plus any escrowed
 the price moves one node up, one node down, or stays.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Mesh(NamedTuple):
 
 
 @elementwise
-def cubic(nodes: FloatArray, values: FloatArray, first: IntArray, at: FloatArray) -> FloatArray:
+def cubic(nodes: FloatArray, values: FloatArray, first: Any, at: Any) -> Any:
     """Interpolate through the four nodes from `first` on, by Lagrange's formula."""
     total = 0.0 * at
     for own in range(4):

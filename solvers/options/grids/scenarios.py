@@ -11,7 +11,7 @@ by an even grid, between whose nodes V̄ is taken as linear; thresholds come fro
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -21,11 +21,12 @@ from solvers.core import progress
 from solvers.core.arrays import BoolArray, FloatArray
 from solvers.core.errors import InputError
 from solvers.core.limits import check_size
+from solvers.options.contracts import Call, Put
 from solvers.options.deal import Deal
 from solvers.options.grids.rollback import find_exercise_ranges
 from solvers.options.grids.solution import slopes
 from solvers.options.markets import Binomial
-from solvers.options.payoffs import exercise_values, plain_payoff
+from solvers.options.payoffs import exercise_values
 
 MOST_PERIODS = 10_000
 # Nodes of an even grid: its share of this much work (nodes × periods × scenarios), within these limits.
@@ -36,7 +37,7 @@ _WIDEST_LOG_RANGE = 250.0
 _SAME_NODE = 1e-11
 _SNAP = 0.01
 _BUMP = 1e-6
-_COMBINE = {"observed": np.mean, "lowest": np.min, "highest": np.max}
+_COMBINE: dict[str, Callable[..., FloatArray]] = {"observed": np.mean, "lowest": np.min, "highest": np.max}
 
 
 class Level(NamedTuple):
@@ -89,15 +90,15 @@ class Tree:
         return len(self.may_stop) - 1
 
     def times(self) -> FloatArray:
-        return np.arange(self.period_count + 1) * self.market.period
+        return np.arange(self.period_count + 1, dtype=np.float64) * self.market.period
 
     def interest(self) -> FloatArray:
-        return np.diff(self.deal.curve.interest(self.times()))
+        return np.diff(np.asarray(self.deal.curve.interest(self.times())))
 
     def chances(self) -> FloatArray:
         """Return the chance of an up move, by period and scenario."""
         ups, downs = np.expm1(self.moves.T)
-        return (np.expm1(self.interest().clip(max=100))[:, None] - downs) / (ups - downs)
+        return np.asarray((np.expm1(self.interest().clip(max=100))[:, None] - downs) / (ups - downs))
 
     def level_at(self, period: int, spots: FloatArray, coarsening: int = 1) -> tuple[Level, bool]:
         """Value some prices, in rising order, at one period. Also say whether the tree was kept whole."""
@@ -105,16 +106,14 @@ class Tree:
         grid = self._grid(nodes[0][0], nodes[0][-1], coarsening)
         for _ in range(period, self.period_count):
             if nodes[-1] is not grid:
-                reached = np.sort((nodes[-1] + self.moves.reshape(-1, 1)).ravel().clip(grid[0], grid[-1]))
-                reached = reached[np.append(True, np.diff(reached) > _SAME_NODE)]
-            nodes.append(reached if len(reached) < len(grid) else grid)
+                reached = np.sort((nodes[-1] + self.moves.reshape(-1, 1)).ravel())
+                is_new = np.append(True, np.diff(reached) > _SAME_NODE)
+                reached = reached[is_new & (reached >= grid[0]) & (reached <= grid[-1])]
+            nodes.append(reached if 1 < len(reached) < len(grid) else grid)
         return deque(self._roll_back(period, nodes), maxlen=1)[0], nodes[-1] is not grid
 
-    def thresholds(self) -> FloatArray | None:
+    def thresholds(self, payoff: Put | Call) -> FloatArray:
         """Return, by period and scenario, the price nearest the strike at which to exercise."""
-        payoff = plain_payoff(self.deal)
-        if payoff is None or payoff.strike < 1e-100:
-            return None
         grid = self._grid(math.log(payoff.strike), math.log(payoff.strike), coarsening=4)
         ranges = np.full((self.period_count + 1, len(self.moves), 2), np.nan)
         ones, strikes = np.ones(len(self.moves)), np.full(len(self.moves), payoff.strike)
@@ -178,7 +177,7 @@ class Tree:
             payoffs = np.zeros(len(prices))
             if self.may_stop[period]:
                 payoffs = exercise_values(self.deal.payoff, prices[:, None], period * self.market.period)
-            values = _COMBINE[self.market.scenario_rule](np.maximum(holding, payoffs), axis=0)  # type: ignore[operator]
+            values = _COMBINE[self.market.scenario_rule](np.maximum(holding, payoffs), axis=0)
             later = Level(period, prices, payoffs, holding, values)
             progress.report(1 - period / len(self.may_stop), "rolling back")
             yield later

@@ -3,13 +3,12 @@
 A cash dividend is a step of no duration, from the price with the dividend to the price without it.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
-from solvers.options.deal import SAME_TIME, Deal
+from solvers.options.deal import SAME_TIME, Deal, distinct_times
 from solvers.options.payoffs import plain_payoff
 
 
@@ -40,8 +39,8 @@ def waits_between_dividends(deal: Deal) -> bool:
 
 def fitted_timelines(deal: Deal, coarse_steps: int, refinements: tuple[int, ...]) -> list[Timeline]:
     """Return timelines that meet every exercise and dividend time, with each coarse step cut in parts."""
-    knots = np.unique(np.concatenate([[0.0], deal.exercise_times, deal.dividends.times]))
-    knots = knots[np.append(np.diff(knots) >= SAME_TIME, True)]
+    knots = distinct_times(np.concatenate([[0.0], deal.exercise_times, deal.dividends.times]))
+    knots[0] = 0.0
     counts = np.maximum(np.rint(np.diff(knots) * coarse_steps / deal.expiry), 1)
     starts = np.concatenate([[0.0], np.cumsum(counts)])
     return [
@@ -56,15 +55,9 @@ def timeline(deal: Deal, times: FloatArray) -> Timeline:
     slots = _nearest(times, paid.times)
     amounts = np.bincount(slots, paid.amounts, len(times))
     # Point i of `times` becomes the points before[i] and after[i], which differ where a dividend is paid.
-    after = np.arange(len(times))
-    before = after
-    if len(paid):
-        after = after + np.cumsum(amounts > 0)
-        before = after - (amounts > 0)
-        deal = replace(deal, dividends=replace(paid, times=times[slots]))
-        points = np.repeat(times, 1 + (amounts > 0))
-    else:
-        points = times
+    is_paid = amounts > 0
+    after = np.arange(len(times)) + is_paid.cumsum()
+    before, points = after - is_paid, times.repeat(1 + is_paid)
     exercise_slots = _nearest(times, deal.exercise_times)
     next_slots = np.append(slots, -1)[np.searchsorted(paid.times, deal.exercise_times + SAME_TIME)]
     stops = np.where(next_slots == exercise_slots, before[exercise_slots], after[exercise_slots])
@@ -74,13 +67,14 @@ def timeline(deal: Deal, times: FloatArray) -> Timeline:
     if deal.is_american:
         is_lone[before[slots][before[slots] >= stops[0]]] = True
         may_stop[stops[0] :] = is_lone[stops[0] :] if waits_between_dividends(deal) else True
+    accrued = deal.curve.interest(points)
     escrows, drops = np.zeros(len(points)), np.zeros(len(points) - 1)
-    if paid.is_escrowed and len(paid):
-        escrows = deal.pending_dividends(points)
-        escrows[before[slots]] += amounts[slots]
+    if paid.is_escrowed:
+        released = np.bincount(before[slots], deal.dividend_values(), len(points))
+        carried = np.exp(np.minimum(accrued - deal.yields[0] * points, 600))
+        escrows = released[::-1].cumsum()[::-1] * carried
     else:
         drops[before[slots]] = amounts[slots]
-    accrued = deal.curve.interest(points)
     durations, interest = points[1:] - points[:-1], accrued[1:] - accrued[:-1]
     growths = interest - deal.yields[0] * durations
     return Timeline(points, may_stop, is_lone, escrows, durations, np.exp(-interest), growths, drops)
