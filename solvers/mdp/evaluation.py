@@ -11,7 +11,7 @@ from solvers.core.arrays import Floats, FloatTable, Labels, LabelTable
 from solvers.core.labels import Label
 from solvers.core.task import Task
 from solvers.mdp.exact.distribution import long_run_distribution
-from solvers.mdp.grading import grade
+from solvers.mdp.grading import SHARPER, grade
 from solvers.mdp.models.lookup import find_state
 from solvers.mdp.policies import PolicyField, read_policy
 from solvers.mdp.problem import ProblemRequest
@@ -71,10 +71,12 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
     if request.start is not None:
         start = 1.0 * (np.arange(model.state_count) == find_state(model, request.start, "/start"))
     with progress.portion(0, 0.8):
-        marks = grade(problem, policy, tolerance=tolerance)
+        earlier = parent and parent.model_copy(update={"values": parent.optimal_values, "scenarios": None})
+        optimum = problem.solve(SHARPER * tolerance, start=earlier.start_for(problem) if earlier else None)
+        marks = grade(problem, policy, optimum, tolerance)
     with progress.portion(0.8, 1):
         robustness = problem.uncertainty and Robustness.of(problem, policy, marks.own, tolerance)
-    own, optimum, staging = marks.own, marks.optimum, problem.following(policy)
+    own, staging = marks.own, problem.following(policy)
     return Evaluation.of(
         problem,
         replace(own, error_bound=max(own.error_bound, optimum.error_bound)),

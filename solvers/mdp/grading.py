@@ -12,7 +12,7 @@ from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.problem import Policy, Problem, Randomised
 
 # The optimum is found this much more closely than asked, so that a near tie is not taken for a tie.
-_SHARPER = 1e-3
+SHARPER = 1e-3
 _RELATIVE_TIE = 1e-12
 # Relative values are known less closely than the gain that they give.
 _AVERAGE_SLACK = 1e3
@@ -40,7 +40,7 @@ class Grade:
 
 
 def grade(problem: Problem, policy: Policy, optimum: Optimum | None = None, tolerance: float = 1e-6) -> Grade:
-    optimum = optimum or problem.solve(_SHARPER * tolerance)
+    optimum = optimum or problem.solve(SHARPER * tolerance)
     own = problem.evaluate(policy, tolerance)
     best, got = (np.asarray(found.values if found.gain is None else found.gain) for found in (optimum, own))
     with np.errstate(over="ignore"):

@@ -7,7 +7,7 @@ from solvers.mdp.bellman import Bellman, Step
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.exact.climbing import climb
 from solvers.mdp.exact.flow import flow, outward_order
-from solvers.mdp.exact.graphs import Arrivals
+from solvers.mdp.exact.graphs import Arrivals, with_one_class
 from solvers.mdp.exact.linear_solver import LinearSolver, by_sweeps
 from solvers.mdp.exact.methods import Method, ModifiedPolicyIteration, PolicyIteration, ValueIteration
 
@@ -18,9 +18,9 @@ _MOST_REPLIES = 50
 _LOOSEST_CUT, _TIGHTEST_CUT = 0.1, 1e-3
 # It climbs where states have this many actions, for at most this many rounds between backups.
 _MANY_ACTIONS, _MOST_CLIMBS = 24, 12
-# It looks for a flow when an iteration leaves this share of the residual, and either few states change
-# their action or the iterations have been many and dear.
-_STALLED, _FEW_CHANGES, _MANY_ITERATIONS = 0.5, 0.02, 5
+# It looks for a flow when an iteration leaves this share of the residual, and either the iterations have been
+# many and dear, or few states change their action: fewer still, if the chain seems to mix fast.
+_STALLED, _MANY_ITERATIONS, _FEW_CHANGES, _VERY_FEW_CHANGES = 0.5, 5, 0.02, 1e-3
 
 
 class Advance:
@@ -30,7 +30,8 @@ class Advance:
 
     def __init__(self, bellman: Bellman, method: Method, is_anchored: bool) -> None:
         self.bellman, self.method, self.is_anchored = bellman, method, is_anchored
-        self.damping = _DAMPING if bellman.discount == 1 and not is_anchored else 1.0
+        self.is_averaging = bellman.discount == 1 and not is_anchored
+        self.damping = _DAMPING if self.is_averaging else 1.0
         self.has_aimed_at_target = False
 
     @staticmethod
@@ -83,17 +84,22 @@ class _Evaluating(Advance):
         self.solver = LinearSolver(method.evaluation if isinstance(method, PolicyIteration) else "any")
 
     def __call__(self, step: Step, history: list[float], target: float) -> tuple[FloatArray, IntArray]:
-        return self.evaluate(step.values, step.backed_up, step.pairs, 0.0, target), step.pairs
+        return self.evaluate(step.values, step.backed_up, step.pairs, 0.0, target)
 
     def evaluate(
         self, values: FloatArray, followed: FloatArray, pairs: IntArray, cut: float, target: float
-    ) -> FloatArray:
+    ) -> tuple[FloatArray, IntArray]:
         """Cut the residual, `followed - values`, to that share of its width, or to the target."""
+        if (
+            self.is_averaging
+            and (joined := with_one_class(self.bellman.model, pairs, followed - values)) is not pairs
+        ):
+            followed, pairs = self.follow(values, joined), joined
         bellman, chain, residual = self.bellman, self.chain(pairs), followed - values
         aim = max(target / 2, cut * chain.width(residual.min(), residual.max())) if cut else target / 2
         self.has_aimed_at_target = aim <= target
         if bellman.nature is None:
-            return values + self.solver.solve(chain, residual, aim, followed)
+            return values + self.solver.solve(chain, residual, aim, followed), pairs
         # Against a fixed policy nature faces a decision problem of its own, and runs policy iteration on it.
         for turn in range(_MOST_REPLIES):
             worth, rows = bellman.reply(values, pairs)
@@ -104,7 +110,7 @@ class _Evaluating(Advance):
             chain = Chain.by_state(rows, pairs < 0, bellman.discount, is_anchored=False)
             values = values + self.solver.solve(chain, residual, max(aim, _TIGHTEST_CUT * width), values)
             values -= values.mean()
-        return values
+        return values, pairs
 
 
 class _Adapting(_Evaluating):
@@ -116,8 +122,7 @@ class _Adapting(_Evaluating):
         self.may_climb = (
             not is_anchored and bellman.model.pair_count >= _MANY_ACTIONS * bellman.model.state_count
         )
-        is_averaging = bellman.discount == 1 and not is_anchored
-        self.next_flow = np.inf if self.may_climb or is_averaging or bellman.nature is not None else 2
+        self.next_flow = np.inf if self.may_climb or self.is_averaging or bellman.nature is not None else 2
         self.flow_count = 0
         self.idle_count, self.best_width = 0, np.inf
 
@@ -135,14 +140,14 @@ class _Adapting(_Evaluating):
         if self._is_stalled(step, history) and (order := self._flow_order(step, len(history))) is not None:
             floor = followed if self.is_anchored else values + step.low / (1 - self.bellman.discount)
             return flow(self.bellman, order, floor, target)
-        values = self.evaluate(values, followed, pairs, self._cut(change_count), target)
+        values, pairs = self.evaluate(values, followed, pairs, self._cut(change_count), target)
         return self.prepare(values, pairs, target) if change_count else (values, pairs)
 
     def prepare(self, values: FloatArray, pairs: IntArray, target: float) -> tuple[FloatArray, IntArray]:
         pairs = pairs.copy() if self.may_climb else pairs
         for turn in range(_MOST_CLIMBS if self.may_climb else 0):
             is_still = not climb(self.bellman, values, pairs) and turn > 0
-            values = self.evaluate(
+            values, pairs = self.evaluate(
                 values, self.follow(values, pairs), pairs, 0.0 if is_still else _LOOSEST_CUT, target
             )
             if is_still:
@@ -150,15 +155,13 @@ class _Adapting(_Evaluating):
         return values, pairs
 
     def _is_stalled(self, step: Step, history: list[float]) -> bool:
-        if (
-            len(history) < self.next_flow
-            or not self.solver.is_slow
-            or not step.change_count
-            or history[-1] < _STALLED * history[-2]
-        ):
+        if len(history) < self.next_flow or not step.change_count or history[-1] < _STALLED * history[-2]:
             return False
-        is_dear = len(history) >= _MANY_ITERATIONS and self.solver.is_inexact
-        return is_dear or step.change_count < _FEW_CHANGES * len(step.pairs)
+        if self.solver.is_inexact and len(history) >= _MANY_ITERATIONS:
+            return True
+        return step.change_count <= (_FEW_CHANGES if self.solver.is_slow else _VERY_FEW_CHANGES) * len(
+            step.pairs
+        )
 
     def _flow_order(self, step: Step, iteration: int) -> IntArray | None:
         """Try in turn the order of distance and that of value, at ever longer intervals."""

@@ -68,6 +68,10 @@ class Chain:
         """Measure a residual by its least and greatest entries."""
         return max(high, -low) if self.is_anchored else high - low
 
+    def centred(self, right_side: FloatArray) -> FloatArray:
+        """Take out a constant where it does not matter, since it would grow by 1/(1 − γ) and swamp the rest."""
+        return right_side if self.is_anchored else right_side - (right_side.min() / 2 + right_side.max() / 2)
+
     def packed(self) -> "Chain":
         """Return the chain with its short rows end to end, where a sweep reads no line of cache in vain."""
         is_packed = len(self.rows.first_outcome) - 1 <= len(self.pairs)
@@ -96,6 +100,7 @@ class Chain:
         return sparse.diags_array(1 - self.safe_discount * stays, format="csr") - self.safe_discount * moves
 
     def solve_directly(self, right_side: FloatArray) -> FloatArray:
+        right_side = self.centred(right_side)
         if self.dense_cost <= 1e5 + 200 * self.outcome_count:
             matrix = np.zeros((len(right_side), len(right_side)))
             _fill(self.rows, self.pairs, self.safe_discount, self.is_anchored, matrix)

@@ -12,6 +12,7 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import kernel
 from solvers.mdp.bellman import Bellman, Step
+from solvers.mdp.exact.band import places_in
 from solvers.mdp.exact.graphs import Arrivals
 from solvers.mdp.models.finite import EPSILON, members
 from solvers.mdp.rows import Rows, gather, in_blocks, mean_value, unsigned
@@ -41,8 +42,7 @@ def flow(bellman: Bellman, order: IntArray, floor: FloatArray, target: float) ->
     """Raise the values from a `floor` below the optimum, until they move less than the target or do not flow."""
     size = len(order)
     first_pair, sources = members(bellman.model.first_pair, order)
-    places = np.empty(size, dtype=np.int32)
-    places[order] = np.arange(size, dtype=np.int32)
+    places = places_in(order)
     rows, rewards = gather(bellman.rows, sources)._replace(is_sorted=False), bellman.rewards[sources]
     slips = np.empty(len(sources))
     arguments = first_pair, rows, rewards, slips, places, bellman.discount

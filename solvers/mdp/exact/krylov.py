@@ -11,6 +11,7 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import kernel
+from solvers.mdp.exact.band import places_in
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.rows import Rows, unsigned
 
@@ -37,8 +38,7 @@ class Preconditioned:
     def __init__(self, chain: Chain, order: IntArray) -> None:
         self.chain, self.order = chain, order
         size = len(order)
-        places = np.empty(size, dtype=np.int32)
-        places[order] = np.arange(size, dtype=np.int32)
+        places = places_in(order)
         count = _outcome_count(chain.rows, chain.pairs)
         first, middle, columns = (np.empty(length, dtype=np.int32) for length in (size + 1, size, count))
         self.factors = Factors(first, middle, columns, *map(np.empty, (count, size, count, size)))

@@ -1,12 +1,12 @@
-"""Evaluates one policy after another, by the cheapest means that has been converging."""
+"""Evaluates one policy after another, by the cheapest means that suits the chains seen so far."""
 
 import math
 from typing import Literal
 
 import numpy as np
-from scipy.sparse import csgraph
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.mdp.exact.band import bandwidth, narrow_places, solve_banded
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.exact.krylov import Preconditioned, following_order
 
@@ -17,30 +17,35 @@ _KRYLOV_SWEEPS = 40
 # Sweeps are judged over this many, and are slow if each leaves more than this share of the residual.
 _WINDOW = 4
 _SLOW_RATE = 0.88
-_MOST_PRODUCTS = 400
+_WIDEST_BAND = 24
+# Factors count as exact if they misplace at most this much probability for each state.
 _EXACT = 0.01
+_MOST_PRODUCTS = 400
 # A sparse factorisation is a last resort, if states × bandwidth² is at most this.
 _AFFORDABLE_BAND = 1e11
 
 
 class LinearSolver:
-    """Starts with plain sweeps, which win on a chain that mixes fast. Once they are slow, it factorises."""
+    """Plain sweeps win on a chain that mixes fast. Once they are slow, it takes the first of these that fits:
+
+    1. a band, in the states' own order;
+    2. Krylov steps, if following the chain makes the factors exact;
+    3. a band, after renumbering;
+    4. Krylov steps in order of value, since a good policy moves towards higher values.
+    """
 
     def __init__(self, means: Literal["any", "direct", "iterative"] = "any") -> None:
         self.means = means
-        self.has_factorised = False
-        self.is_slow = False
-        self._order: IntArray | None = None
-        self.is_inexact = False
+        # Whether to stop short on finding that sweeps are slow, for the caller to think again.
         self.pauses = False
+        self.is_slow = self.is_inexact = self.has_factorised = self._is_renumbered = False
+        self._places: IntArray | None = None
+        self._order: IntArray | None = None
 
     def solve(
         self, chain: Chain, right_side: FloatArray, target: float, values: FloatArray | None = None
     ) -> FloatArray:
-        """Solve (I − γP)·x = b, until the width of the residual is at most `target`.
-
-        A good policy moves towards higher `values`, so they suggest an order of elimination.
-        """
+        """Solve (I − γP)·x = b, until the width of the residual is at most `target`."""
         krylov_sweeps = _KRYLOV_SWEEPS + chain.outcome_count / len(right_side)
         is_cheap = chain.dense_cost <= (krylov_sweeps if self.is_slow else _DENSE_SWEEPS) * chain.sweep_cost
         if self.means == "direct" or (self.means == "any" and is_cheap):
@@ -48,7 +53,7 @@ class LinearSolver:
             return chain.solve_directly(right_side)
         if self.is_slow:
             self.has_factorised = True
-            return self._by_krylov(chain, right_side, target, values)
+            return self._by_factors(chain, right_side, target, values)
         solution, residual = by_sweeps(chain, right_side, target, patience=krylov_sweeps)
         if residual is None:
             return solution
@@ -57,27 +62,41 @@ class LinearSolver:
             return solution
         return solution + self.solve(chain, residual, target, None if values is None else values + solution)
 
-    def _by_krylov(
+    def _by_factors(
         self, chain: Chain, right_side: FloatArray, target: float, values: FloatArray | None
     ) -> FloatArray:
-        solution, width = self._preconditioned(chain, values).solve(right_side, target, _MOST_PRODUCTS)
+        system = None
+        if not self.is_inexact:
+            if self._places is None:
+                self._places = np.arange(len(right_side), dtype=np.int32)
+            width = bandwidth(chain.rows, chain.pairs, self._places, _WIDEST_BAND)
+            if width > _WIDEST_BAND and (
+                self._is_renumbered or (system := self._exact_factors(chain)) is None
+            ):
+                self._places, self._is_renumbered = narrow_places(chain), True
+                width = bandwidth(chain.rows, chain.pairs, self._places, _WIDEST_BAND)
+                self.is_inexact = width > _WIDEST_BAND
+            if width <= _WIDEST_BAND:
+                return solve_banded(chain, self._places, width, right_side)
+        if system is None:
+            order = following_order(chain) if values is None else np.argsort(-values).astype(np.int32)
+            system = Preconditioned(chain.packed(), order)
+        solution, left = system.solve(right_side, target, _MOST_PRODUCTS)
         enough = max(target, chain.width(right_side.min(), right_side.max()) / 10)
-        if width <= enough and np.isfinite(solution).all():
+        if left <= enough and np.isfinite(solution).all():
             return solution
-        if _is_narrow(chain):
+        size = len(right_side)
+        if size * bandwidth(chain.rows, chain.pairs, narrow_places(chain), size) ** 2 <= _AFFORDABLE_BAND:
             return chain.solve_directly(right_side)
         return by_sweeps(chain, right_side, target, most=_MOST_PRODUCTS, damping=0.9)[0]
 
-    def _preconditioned(self, chain: Chain, values: FloatArray | None) -> Preconditioned:
-        """Keep to an order that follows the chain for as long as one makes the factors all but exact."""
+    def _exact_factors(self, chain: Chain) -> Preconditioned | None:
+        """The last policy's order often suits this one too."""
         if self._order is not None and (system := Preconditioned(chain, self._order)).dropped <= _EXACT:
             return system
-        if not self.is_inexact or values is None:
-            self._order = following_order(chain)
-            if (system := Preconditioned(chain, self._order)).dropped <= _EXACT or values is None:
-                return system
-        self._order, self.is_inexact = None, True
-        return Preconditioned(chain.packed(), np.argsort(-values).astype(np.int32))
+        system = Preconditioned(chain, following_order(chain))
+        self._order = system.order if system.dropped <= _EXACT else None
+        return None if self._order is None else system
 
 
 def by_sweeps(
@@ -89,12 +108,9 @@ def by_sweeps(
     patience: float = math.inf,
     damping: float = 1.0,
 ) -> tuple[FloatArray, FloatArray | None]:
-    """Sum the series Σ (γP)ᵏ·b. If it is slow and would take over `patience` more sweeps, also return the residual."""
-    chain = chain.packed()
-    term, low, high = right_side, float(right_side.min()), float(right_side.max())
-    if not chain.is_anchored:
-        term = term - (low / 2 + high / 2)
-    total, shift, widths = damping * term, 0.0, [chain.width(low, high)]
+    """Sum the series Σ (γP)ᵏ·b. If it is slow, and needs over `patience` more sweeps, stop with the residual."""
+    chain, term = chain.packed(), chain.centred(right_side)
+    total, shift, widths = damping * term, 0.0, [chain.width(float(term.min()), float(term.max()))]
     while widths[-1] > target and len(widths) <= most:
         term, low, high = chain.sweep(term, total, shift, damping)
         widths.append(chain.width(low, high))
@@ -104,10 +120,3 @@ def by_sweeps(
             if rate > _SLOW_RATE and widths[-1] * rate**patience > target:
                 return total - term, term
     return total, None
-
-
-def _is_narrow(chain: Chain) -> bool:
-    matrix = chain.matrix()
-    places = np.argsort(csgraph.reverse_cuthill_mckee(matrix))
-    rows, columns = matrix.nonzero()
-    return len(places) * float(np.abs(places[rows] - places[columns]).max()) ** 2 <= _AFFORDABLE_BAND

@@ -28,7 +28,7 @@ class PolicyIteration(Spec):
     evaluation: Literal["direct", "iterative"] = Field(
         default="iterative",
         description="`direct` factorises each policy's matrix, which takes cubic time on a model with no "
-        "local structure. `iterative` needs only products with it.",
+        "local structure. `iterative` sweeps, and factorises only what is cheap to.",
     )
 
 

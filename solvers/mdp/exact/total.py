@@ -23,8 +23,8 @@ from solvers.mdp.exact.methods import Auto, LinearProgram, Method, ModifiedPolic
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 
-# How hard the rewards are pushed for a proof, in roundings: the gentlest that floating point can check.
-_PUSHES = (1e-3, 1.0, 1e3)
+# The rewards are pushed for a proof by about their own rounding, and harder if that cannot be checked.
+_PUSHES = (1.0, 1e3, 1e6, 1e9)
 _GENTLEST_PUSH = 1e-303
 # Where no bound guides them, sweeps stop at this residual, per unit of tolerance.
 _SWEPT_RESIDUAL = 1e-2
@@ -123,8 +123,8 @@ def _enclose(bellman: Bellman, step: Step) -> tuple[FloatArray, IntArray, float]
         ).step
         return found if (found.high if direction > 0 else -found.low) + 2 * found.rounding < push else None
 
-    for share in _PUSHES:
-        push = max(share * step.rounding, _GENTLEST_PUSH)
+    gentlest = max(float(errors[step.pairs[step.pairs >= 0]].max(initial=0)), _GENTLEST_PUSH)
+    for push in (gentlest * factor for factor in _PUSHES):
         if (lower := side(-1, push)) and (upper := side(1, push)):
             middle = (lower.values + upper.values) / 2
             bound = float((upper.values - lower.values).max()) / 2 + 2 * EPSILON * (lower.size + upper.size)

@@ -15,7 +15,7 @@ from solvers.core.errors import InputError
 from solvers.core.kernels import inline, kernel
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.robust.sets import BudgetUncertainty, L1Uncertainty, Uncertainty
-from solvers.mdp.rows import Rows, unsigned
+from solvers.mdp.rows import LONG_ROW, Rows, unsigned
 
 # Each cut divides the product of the gap and the angle between the two tangents by 4.
 _MOST_CUTS = 120
@@ -44,14 +44,12 @@ class Nature(NamedTuple):
             deviations=np.empty(0) if isinstance(uncertainty, L1Uncertainty) else _deviations(model),
             outcome_rewards=np.empty(0) if model.outcome_rewards is None else model.outcome_rewards,
             order=np.arange(len(model.successors), dtype=np.int32),
-            work=np.empty((5, model.longest_row)),
-            ranks=np.empty(model.longest_row, dtype=np.int32),
+            work=np.empty((5, model.longest_row + LONG_ROW)),
+            ranks=np.empty(model.longest_row + LONG_ROW, dtype=np.int32),
         )
 
     def for_thread(self) -> Self:
-        # The spare room keeps two threads' work out of one cache line.
-        width = len(self.ranks) + 16
-        return self._replace(work=np.empty((5, width)), ranks=np.empty(width, dtype=np.int32))
+        return self._replace(work=np.empty_like(self.work), ranks=np.empty_like(self.ranks))
 
 
 def _deviations(model: FiniteMdp) -> FloatArray:
@@ -85,6 +83,26 @@ def _sort_falling(keys: FloatArray, tags: IntArray, count: int) -> None:
                 slot -= gap
             keys[unsigned(slot)], tags[unsigned(slot)] = key, tag
         gap //= 3
+
+
+@inline
+def _sort_by_counting(nature: Nature, order: IntArray) -> None:
+    """Place each score after all that beat it. On a short row this outruns a sort, whose branches are guesses."""
+    scores, unsorted_scores, unsorted_order = nature.work[_SCORES], nature.work[_KEYS], nature.ranks
+    count = unsigned(len(order))
+    for position in range(count):
+        unsorted_scores[position], unsorted_order[position] = scores[position], order[position]
+    for position in range(count, unsigned(LONG_ROW)):
+        unsorted_scores[position] = -math.inf
+    taken = 0
+    for position in range(count):
+        score, place = unsorted_scores[position], 0
+        for other in range(LONG_ROW):
+            place += unsorted_scores[other] > score
+        while taken >> place & 1:  # A tie takes the next place.
+            place += 1
+        taken |= 1 << place
+        scores[unsigned(place)], order[unsigned(place)] = score, unsorted_order[position]
 
 
 @inline
@@ -189,7 +207,9 @@ def robust_mean(rows: Rows, nature: Nature, pair: int, values: FloatArray, disco
         is_in_order &= scores[position] <= previous
         previous = scores[position]
     is_budgeted = not nature.is_l1 and nature.size < len(order)
-    if not is_in_order:
+    if not is_in_order and len(order) <= LONG_ROW and math.isfinite(mean):
+        _sort_by_counting(nature, order)
+    elif not is_in_order:
         _sort_falling(scores, order, len(order))
     if nature.is_l1 or pair >= nature.uncertain_count:
         _shift_ball(rows.probabilities, order, shifts, nature.size if pair < nature.uncertain_count else 0.0)

@@ -1,0 +1,170 @@
+"""Families of discounted models, as the arrays that both Snell and its peers take."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, stats
+
+from solvers.mdp import FiniteMdp
+
+
+class Pairs(NamedTuple):
+    states: np.ndarray
+    actions: np.ndarray
+    transitions: sparse.csr_array
+    rewards: np.ndarray
+    discount: float
+
+    def model(self) -> FiniteMdp:
+        return FiniteMdp.from_pairs(self.states, self.actions, self.transitions, self.rewards)
+
+
+def _pairs(successors: np.ndarray, probabilities: np.ndarray, rewards: np.ndarray, discount: float) -> Pairs:
+    """Take arrays by state, action and outcome. A reward of NaN marks an action that is not offered."""
+    states, actions = np.nonzero(~np.isnan(rewards))
+    shape = (*rewards.shape, successors.shape[-1])
+    columns, entries = (
+        np.broadcast_to(array, shape)[states, actions] for array in (successors, probabilities)
+    )
+    starts = np.arange(len(states) + 1, dtype=np.int32) * shape[-1]
+    matrix = sparse.csr_array(
+        (entries.ravel(), columns.ravel().astype(np.int32), starts), (len(states), shape[0])
+    )
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return Pairs(states, actions, matrix, rewards[states, actions], discount)
+
+
+def renumbered(pairs: Pairs) -> Pairs:
+    places = np.random.default_rng(0).permutation(pairs.transitions.shape[1])
+    order = np.argsort(places[pairs.states], kind="stable")
+    matrix = pairs.transitions[order][:, np.argsort(places)].sorted_indices()
+    return Pairs(
+        places[pairs.states][order], pairs.actions[order], matrix, pairs.rewards[order], pairs.discount
+    )
+
+
+def random_sparse(size: int, actions: int = 10, branching: int = 10, discount: float = 0.99) -> Pairs:
+    generator = np.random.default_rng(0)
+    successors = generator.integers(size, size=(size, actions, branching))
+    probabilities = generator.dirichlet(np.ones(branching), (size, actions))
+    return _pairs(successors, probabilities, generator.random((size, actions)), discount)
+
+
+def dense(size: int) -> Pairs:
+    generator = np.random.default_rng(0)
+    weights = generator.random((size, 20, size))
+    return _pairs(
+        np.arange(size), weights / weights.sum(2, keepdims=True), generator.random((size, 20)), 0.95
+    )
+
+
+def grid(side: int, slip: float = 0.2, discount: float = 0.999, walls: float = 0.0) -> Pairs:
+    """Each move costs 1, until the far corner."""
+    row, column = np.divmod(np.arange(side**2), side)
+    moves = [(-1, 0), (1, 0), (0, -1), (0, 1)]
+    targets = np.stack(
+        [(row + i).clip(0, side - 1) * side + (column + j).clip(0, side - 1) for i, j in moves], 1
+    )
+    is_wall = np.random.default_rng(0).random(side**2) < walls
+    is_wall[-1] = False
+    targets = np.where(is_wall[targets], np.arange(side**2)[:, None], targets)
+    rewards = np.full((side**2, 4), -1.0)
+    targets[-1], rewards[-1] = side**2 - 1, 0.0
+    return _pairs(targets[:, None], (1 - slip) * np.eye(4) + slip / 4, rewards, discount)
+
+
+def inventory(levels: int) -> Pairs:
+    """Orders arrive at once, demand is Poisson, and unmet demand is lost."""
+    demands = np.arange(levels // 8)
+    chances = stats.poisson.pmf(demands, levels / 25)
+    chances /= chances.sum()
+    orders = np.arange(levels // 5)
+    stock = np.arange(levels)[:, None] + orders
+    left = np.maximum(stock[..., None] - demands, 0)
+    profit = 8 * (stock - left @ chances) - 0.1 * (left @ chances) - 2 * orders - 20 * (orders > 0)
+    return _pairs(left.clip(max=levels - 1), chances, np.where(stock < levels, profit, np.nan), 0.99)
+
+
+def queue(size: int) -> Pairs:
+    """A birth-death queue with four service rates."""
+    length, rates = np.arange(size)[:, None], np.array([0.2, 0.35, 0.45, 0.6])
+    successors = (length + np.array([-1, 0, 1])).clip(0, size - 1)[:, None]
+    chances = np.column_stack([rates, 0.6 - rates, np.full(4, 0.4)])
+    return _pairs(successors, chances, -(length / 1000 + 5 * rates**2), 0.999)
+
+
+def tandem(side: int, discount: float = 0.995) -> Pairs:
+    """Two queues in a row, each served slowly or fast."""
+    first, second = np.divmod(np.arange(side**2), side)
+    passes = (first > 0) & (second < side - 1)
+    steps = [side * (first < side - 1), (1 - side) * passes, -1 * (second > 0), 0 * first]
+    rates = np.array([[0.2, 0.2], [0.2, 0.35], [0.35, 0.2], [0.35, 0.35]])
+    chances = np.column_stack([np.full(4, 0.28), rates, 0.72 - rates.sum(1)])
+    costs = (first + 2 * second)[:, None] / 10 + 20 * (rates**2).sum(1)
+    return _pairs((np.arange(side**2)[:, None] + np.stack(steps, 1))[:, None], chances, -costs, discount)
+
+
+def replacement(size: int) -> Pairs:
+    """An engine wears by up to two steps a period, until it is replaced."""
+    wear = np.arange(size)
+    successors = (np.stack([wear, 0 * wear], 1)[..., None] + np.arange(3)).clip(max=size - 1)
+    costs = np.column_stack([20 * wear / size, np.full(size, 500.0)])
+    return _pairs(successors, np.array([0.35, 0.6, 0.05]), -costs, 0.9995)
+
+
+def growth(size: int) -> Pairs:
+    """Deterministic optimal growth: the action is the next period's capital."""
+    capital = np.linspace(1e-3, 2, size)
+    consumption = capital[:, None] ** 0.65 - capital
+    utility = np.log(np.where(consumption > 0, consumption, np.nan))
+    return _pairs(np.arange(size)[:, None], np.ones(1), utility, 0.95)
+
+
+def savings(size: int) -> Pairs:
+    """A household picks its next assets, and its income follows a chain of five levels."""
+    income, assets = np.exp(np.linspace(-0.5, 0.5, 5)), np.linspace(0, 20, size)
+    persistence = 0.9 * np.eye(5) + 0.02
+    consumption = (1.03 * assets[:, None] + income).reshape(-1, 1) - assets
+    utility = np.log(np.where(consumption > 0, consumption, np.nan))
+    return _pairs(
+        5 * np.arange(size)[:, None] + np.arange(5), np.tile(persistence, (size, 1))[:, None], utility, 0.96
+    )
+
+
+def forest(size: int) -> Pairs:
+    """Wait, at the risk of fire, or cut."""
+    age = np.arange(size)
+    successors = np.stack(
+        [np.column_stack([0 * age, (age + 1).clip(max=size - 1)]), np.zeros((size, 2), int)], 1
+    )
+    rewards = np.column_stack([4.0 * (age == size - 1), (age > 0) + 1.0 * (age == size - 1)])
+    return _pairs(successors, np.array([0.1, 0.9]), rewards, 0.99)
+
+
+def ring(size: int) -> Pairs:
+    """Random rewards on a ring, with random steps to near neighbours."""
+    generator = np.random.default_rng(0)
+    successors = (np.arange(size)[:, None, None] + generator.integers(-5, 6, (size, 5, 4))) % size
+    return _pairs(successors, generator.dirichlet(np.ones(4), (size, 5)), generator.random((size, 5)), 0.99)
+
+
+# Each takes a scale, which is 1 at full size.
+FAMILIES: dict[str, Callable[[float], Pairs]] = {
+    "random sparse": lambda scale: random_sparse(int(100_000 * scale)),
+    "slippery grid": lambda scale: grid(int(300 * scale**0.5)),
+    "inventory": lambda scale: inventory(int(500 * scale**0.5)),
+    "queue": lambda scale: queue(int(100_000 * scale)),
+    "dense": lambda scale: dense(int(1000 * scale**0.5)),
+    "renumbered queue": lambda scale: renumbered(queue(int(100_000 * scale))),
+    "renumbered grid": lambda scale: renumbered(grid(int(200 * scale**0.5))),
+    "maze": lambda scale: grid(int(200 * scale**0.5), slip=0, discount=0.99, walls=0.2),
+    "tandem queues": lambda scale: tandem(int(150 * scale**0.5)),
+    "replacement": lambda scale: replacement(int(20_000 * scale)),
+    "growth": lambda scale: growth(int(1500 * scale**0.5)),
+    "savings": lambda scale: savings(int(400 * scale**0.5)),
+    "Garnet": lambda scale: random_sparse(int(50_000 * scale), actions=5, branching=2),
+    "forest": lambda scale: forest(int(100_000 * scale)),
+    "ring": lambda scale: ring(int(50_000 * scale)),
+}

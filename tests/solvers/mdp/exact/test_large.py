@@ -1,0 +1,94 @@
+"""Models large enough for `auto` to sweep, factorise, flow and climb, checked by SciPy."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from benchmarks import mdp_families as families
+from solvers.core.threads import using_threads
+from solvers.mdp import solve
+from solvers.mdp.exact import linear_solver
+from tests.solvers.mdp.oracles import discounted, table
+
+
+def assert_optimal(pairs, result):
+    chosen = pairs.actions == result.policy[pairs.states]
+    system = sparse.eye_array(chosen.sum()) - pairs.discount * pairs.transitions[chosen]
+    values = spsolve(system.tocsc(), pairs.rewards[chosen])
+    advantages = pairs.rewards + pairs.discount * (pairs.transitions @ values) - values[pairs.states]
+    others = np.full(len(values), -np.inf)
+    np.maximum.at(others, pairs.states[~chosen], advantages[~chosen])
+    assert result.converged
+    assert advantages.max() <= 2e-6
+    assert np.abs(result.values - values).max() <= 3e-6
+    assert np.nan_to_num(result.margin, nan=np.inf) == pytest.approx(-others, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", families.FAMILIES)
+def test_auto_on_each_family(name):
+    pairs = families.FAMILIES[name](0.008 if name in ("random sparse", "Garnet") else 0.04)
+    assert_optimal(pairs, solve(model=pairs.model(), criterion=discounted(pairs.discount)))
+
+
+def test_a_grid_with_two_prizes():
+    pairs = families.grid(50, discount=0.99)
+    pairs = pairs._replace(rewards=1.0 * (pairs.states == 1275) + 2.0 * (pairs.states == 157))
+    assert_optimal(pairs, solve(model=pairs.model(), criterion=discounted(0.99)))
+
+
+def test_news_crosses_a_grid_in_a_few_backups():
+    pairs = families.renumbered(families.grid(60))
+    assert solve(model=pairs.model(), criterion=discounted(0.999)).iterations <= 5
+
+
+@pytest.mark.parametrize("band", [0, np.inf])
+def test_a_failing_krylov_solve_has_a_fallback(monkeypatch, band):
+    monkeypatch.setattr(
+        linear_solver.Preconditioned, "solve", lambda self, right_side, *_: (right_side, np.nan)
+    )
+    monkeypatch.setattr(linear_solver, "_AFFORDABLE_BAND", band)
+    pairs = families.tandem(30, 0.98)
+    assert_optimal(pairs, solve(model=pairs.model(), criterion=discounted(0.98)))
+
+
+def test_threads_and_skipped_rows_change_nothing():
+    pairs = families.random_sparse(12_000, discount=0.9)
+    results = []
+    for count in (1, 2):
+        with using_threads(count):
+            results.append(solve(model=pairs.model(), criterion=discounted(0.9)))
+    assert np.array_equal(results[0].values, results[1].values)
+    ranked = np.sort((pairs.rewards + 0.9 * (pairs.transitions @ results[0].values)).reshape(-1, 10))
+    assert np.abs(ranked[:, -1] - results[0].values).max() <= 2 * results[0].error_bound
+    assert np.abs(ranked[:, -1] - ranked[:, -2] - results[0].margin).max() <= 1e-5
+
+
+@pytest.mark.parametrize(
+    "name", ["queue", "tandem queues", "replacement", "inventory", "ring", "maze", "forest"]
+)
+def test_the_average_criterion_on_slowly_mixing_models(name):
+    pairs = families.FAMILIES[name](0.02)
+    result = solve(model=pairs.model(), criterion={"type": "average"})
+    gains = np.broadcast_to(result.gain, result.values.shape)
+    chosen = pairs.actions == result.policy[pairs.states]
+    assert result.converged
+    assert pairs.rewards[chosen] + pairs.transitions[chosen] @ result.values - result.values == pytest.approx(
+        gains, abs=1e-5
+    )
+
+
+def test_the_total_criterion_on_a_slippery_grid():
+    model = {"type": "grid", "rows": 50, "columns": 40, "exits": [[49, 20]], "slip": 0.3}
+    fast = solve(model=model, criterion={"type": "total"})
+    slow = solve(model=model, criterion={"type": "total"}, method={"type": "value_iteration"})
+    assert np.abs(fast.values - slow.values).max() <= fast.error_bound + slow.error_bound <= 1.1e-6
+
+
+def test_a_fair_gamble_with_free_pauses():
+    size = 3000
+    rows = [(s, "bet", s + step, 0.5, float(s + step == size)) for s in range(1, size) for step in (-1, 1)]
+    rows += [(s, "pause", s, 1, 0.0) for s in range(1, size)]
+    result = solve(model=table(rows, "reward", terminal_states=[0, size]), criterion={"type": "total"})
+    assert np.abs(result.values[:-2] - np.arange(1, size) / size).max() <= result.error_bound <= 1e-6
+    assert set(result.policy[:-2]) == {"bet"}
