@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
+from numba.core.event import install_recorder
 from pydantic import Field, model_validator
 
 from solvers.core import progress
@@ -31,7 +32,7 @@ from solvers.mdp.results import in_user_sign
 from solvers.mdp.robust.comparison import Robustness
 
 _QUICK_TRANSITIONS = 10_000
-# A shorter run is timed a second time, since loading kernels and libraries may have been most of it.
+# Loading kernels and libraries may be most of a shorter run.
 _LONG_SECONDS = 3.0
 
 Method = Annotated[Aggregation | ApproximateLp | ForwardAdp, Field(discriminator="type")]
@@ -177,10 +178,12 @@ def _grades(problem: Problem, found: Optimum, tolerance: float) -> dict[str, Any
 
 
 def _timed(run: Callable[[], Output], is_reported: bool) -> tuple[float, Output]:
+    """Return the seconds that a run takes once it is warm, and its output."""
     started = time.perf_counter()
-    output = run()
+    with install_recorder("numba:compile") as compilations:
+        output = run()
     seconds = time.perf_counter() - started
-    if is_reported and seconds < _LONG_SECONDS:
+    if is_reported and (seconds < _LONG_SECONDS or compilations.buffer):
         with progress.portion(1, 1):
             seconds = min(seconds, _timed(run, False)[0])
     return seconds, output
