@@ -111,15 +111,17 @@ def _fill_normals(
         outer_key = np.uint32(keys >> np.uint64(32))
         directions = table[dimension % len(table)]
         draws = normals[row]
+        # Two short loops overlap their iterations far better than one long one.
         for path in range(len(ids)):
             group = np.uint32(ids[path] >> group_bits)
             member = np.uint32(ids[path] & in_group)
             point = _mix(np.uint32(_mix(np.uint32(group ^ inner_key)) + outer_key))
             for bit in range(MOST_GROUP_BITS):
-                direction = directions[bit]
-                point = np.uint32(point ^ direction) if member & np.uint32(1 << bit) else point
-            # Measuring from the nearer end keeps both tails as fine as the bits allow.
-            is_upper = np.int32(point) < 0
-            distance = np.int32(~point) if is_upper else np.int32(point)
-            draw = normal_quantile((np.float32(distance) + np.float32(0.5)) * np.float32(2.0**-32))
-            draws[path] = -draw if is_upper else draw
+                is_set = np.int32(np.int32(member << (31 - bit)) >> 31)
+                point = np.uint32(point ^ (directions[bit] & np.uint32(is_set)))
+            draws[path] = (np.float32(np.int32(point)) + np.float32(0.5)) * np.float32(2.0**-32)
+        # Each is now a signed tail probability, which keeps both tails as fine as the bits allow.
+        for path in range(len(ids)):
+            tail = draws[path]
+            draw = normal_quantile(abs(tail))
+            draws[path] = -draw if tail < 0 else draw

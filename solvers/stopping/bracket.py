@@ -27,7 +27,7 @@ _NOISE_PER_GAP = 0.03
 _LEAST_NOISE = 0.3
 # Inner and outer paths, for each unit of a path's noise over the width, and their limits.
 _INNER_PATHS, _INNER_BITS = 4, (6, 12)
-_OUTER_PATHS, _OUTER_LIMITS = 4, (256, 8192)
+_OUTER_PATHS, _OUTER_LIMITS = 8, (256, 8192)
 
 
 class Bracket(NamedTuple):

@@ -1,5 +1,7 @@
 """How many paths a fit needs, and how many any one run may take. Tolerances are in units of reward."""
 
+import math
+
 from solvers.core.random_normals import Stream
 from solvers.regression import LinearRegressor, NeuralRegressor
 from solvers.stopping.policy import Policy
@@ -15,8 +17,8 @@ _FITTING_COST = 16
 _MOST_FITTED_NUMBERS = 2**24
 _MOST_FITTED_PATHS = 2**21
 _LEAST_FITTED_PATHS = 2**12
-# A policy that is fitted on n paths loses about this times noise × coordinates / n.
-_LOSS = 24
+# A policy that is fitted on n paths loses about this times noise × coordinates × √dates / n.
+_LOSS = 6
 
 
 def regressor_cost(recipe: Recipe) -> int:
@@ -52,7 +54,8 @@ def refined(
     most: int | None = None,
 ) -> Policy:
     """Fit again on more paths, if the policy is likely to lose more than `tolerance` for want of them."""
-    needed = _LOSS * noise_of(policy) * len(problem.features.layout.costs) / tolerance
+    freedom = len(problem.features.layout.costs) * math.sqrt(problem.can_stop[:-1].sum())
+    needed = _LOSS * noise_of(policy) * freedom / tolerance
     paths = int(min(needed, most_fitted_paths(problem, recipe), most or needed))
     if paths < 2 * policy.paths or regressor_cost(recipe) > 1:
         return policy

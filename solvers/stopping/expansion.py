@@ -19,24 +19,29 @@ from solvers.core.kernels import inline, kernel
 from solvers.core.random_normals import Singles
 from solvers.core.result import Record
 from solvers.core.threads import parallel_map
+from solvers.regression.normal_equations import eliminate
 from solvers.regression.polynomials import Family, fill, hermite
+from solvers.stopping.gram import add_gram
 from solvers.stopping.problem import Description, Layout
 
-MOST_DEGREE = 12
+_MOST_DEGREE = 12
+# A layout has at most so many coordinates, and so many shocks.
+_MOST_AXES = 128
 _MOST_ORDER = 4
 # Paths that the kernels take at a time, so that their polynomials stay in the fastest cache.
-_TILE = 128
-_DESIGN_NUMBERS = 2**17
+_TILE = 512
 # Coordinates are squashed beyond about this many standard deviations.
 _REACH = 2.5
 # A ridge: a share of the sample, which outweighs single-precision rounding, and a part of one path.
 _RIDGE_SHARE = 1e-6
 _RIDGE_PATHS = 0.02
+# Mallows's own penalty is 2; more allows for noise that varies with the state.
+_PENALTY = 3.0
 
-_CHEBYSHEV = np.array([[1, 0, 0]] + [[2, 0, 1]] * (MOST_DEGREE - 1), np.float32).T.copy()
+_CHEBYSHEV = np.array([[1, 0, 0]] + [[2, 0, 1]] * (_MOST_DEGREE - 1), np.float32).T.copy()
 _HERMITE = hermite(_MOST_ORDER).astype(np.float32)
-# Coordinates and shocks reach the recurrences in standard units, and there are never more than this.
-_CENTERS, _SPREADS = np.zeros(32, np.float32), np.ones(32, np.float32)
+# Coordinates and shocks reach the recurrences in standard units already.
+_CENTERS, _SPREADS = np.zeros(_MOST_AXES, np.float32), np.ones(_MOST_AXES, np.float32)
 
 
 class _Terms(NamedTuple):
@@ -65,14 +70,22 @@ class Expansion(Record):
 
     @classmethod
     def fit(cls, layout: Layout, degree: int, samples: Sequence[Sample]) -> Self:
-        """Minimise the weighted squares of (target − expansion)/scale."""
-        terms = _terms(layout, degree)
-        squash = _squash(samples[0])
+        """Minimise the weighted squares of (target − expansion)/scale.
+
+        Without shocks, the degree is lowered to where Mallows's criterion says that more terms fit noise.
+        """
+        terms, squash = _terms(layout, degree), _squash(samples[0])
         products = np.asarray(sum(parallel_map(lambda sample: _products(terms, squash, sample), samples)))
-        gram, moments = products[:-1, :-1], products[:-1, -1]
-        ridge = _RIDGE_SHARE * np.maximum(gram.diagonal(), gram[0, 0]) + _RIDGE_PATHS
-        ridge[0] = _RIDGE_SHARE * ridge[0]
-        coefficients = np.linalg.solve(gram + np.diag(ridge), moments)
+        weight, squares = products[0, 0], products[-1, -1]
+        inner = np.arange(1, len(products) - 1)
+        products[inner, inner] += _RIDGE_SHARE * np.maximum(products[inner, inner], weight) + _RIDGE_PATHS
+        coefficients, explained = _solve(products, len(products) - 1)
+        if not layout.shocks:
+            sizes = np.array([term_count(layout, lower) for lower in range(degree + 1)])
+            paths = weight**2 / sum(float(sample.weights @ sample.weights) for sample in samples)
+            cost_per_term = _PENALTY * max(squares - explained[-1], 0) / max(paths - sizes[-1], 1)
+            degree = int(np.argmax(explained[sizes - 1] - cost_per_term * sizes))
+            coefficients, _ = _solve(products, sizes[degree])
         return cls(degree=degree, squash=squash, coefficients=coefficients)
 
     def evaluate(self, layout: Layout, description: Description) -> tuple[Singles, Singles]:
@@ -91,11 +104,12 @@ class Expansion(Record):
 def degree_within(layout: Layout, most_terms: int) -> int:
     """Return the highest degree whose expansion has at most so many terms."""
     degree = 0
-    while degree < MOST_DEGREE and term_count(layout, degree + 1) <= most_terms:
+    while degree < _MOST_DEGREE and term_count(layout, degree + 1) <= most_terms:
         degree += 1
     return degree
 
 
+@cache
 def term_count(layout: Layout, degree: int) -> int:
     return int(_terms(layout, degree).sizes.sum())
 
@@ -114,7 +128,8 @@ def _terms(layout: Layout, degree: int) -> _Terms:
         parent = grandparent = 0
         for order in range(min(shock.order, degree - shock.cost + 1)):
             hermites.append((index, order, parent, grandparent))
-            sizes.append(int(np.searchsorted(degrees, degree - shock.cost - order, side="right")))
+            size = int(np.searchsorted(degrees, degree - shock.cost - order, side="right"))
+            sizes.append(0 if shock.is_spanned and order == 0 else size)
             parent, grandparent = len(hermites) - 1, parent
     return _Terms(np.array(polynomials), np.array(hermites), np.array(sizes))
 
@@ -129,6 +144,15 @@ def _products_within(
             yield from _products_within(costs, most, (*axes, axis), total + costs[axis])
 
 
+def _solve(products: FloatArray, size: int) -> tuple[FloatArray, FloatArray]:
+    """Fit the first `size` terms. Also return the sum of squares that the first 1, 2, … of them explain."""
+    reduced = np.hstack([products[:size, :size], products[:size, -1:]])
+    coefficients = np.empty(size)
+    eliminate(reduced, _RIDGE_SHARE / 10, coefficients)
+    pivots = reduced.diagonal()
+    return coefficients, np.cumsum(reduced[:, -1] ** 2 / np.where(pivots > 0, pivots, np.inf))
+
+
 def _squash(sample: Sample) -> Singles:
     """Standardise each coordinate by its weighted moments, and hold it within the range that was seen."""
     coordinates = sample.description.coordinates
@@ -139,22 +163,22 @@ def _squash(sample: Sample) -> Singles:
     return np.array([low, high, center, varies / (_REACH * spread + 1e-15)], np.float32)
 
 
-def _scratch(terms: _Terms, description: Description) -> Singles:
-    rows = len(description.coordinates) + len(terms.polynomials) + len(terms.hermites) + 1
-    return np.ones((rows, _TILE), np.float32)
+def _scratch(terms: _Terms, description: Description, spare_rows: int = 0) -> Singles:
+    """Return rows of ones, aligned to cache lines: a vector that straddles two costs double."""
+    rows = len(description.coordinates) + len(terms.polynomials) + len(terms.hermites) + 1 + spare_rows
+    numbers = np.ones(rows * _TILE + 16, np.float32)
+    offset = -numbers.ctypes.data % 64 // 4
+    return numbers[offset : offset + rows * _TILE].reshape(rows, _TILE)
 
 
 def _products(terms: _Terms, squash: Singles, sample: Sample) -> FloatArray:
-    """Return [X y]ᵀ W [X y], taking few enough paths at a time that X stays in cache."""
-    size, count = int(terms.sizes.sum()) + 1, len(sample.targets)
-    chunk = max(_DESIGN_NUMBERS // size // _TILE, 4) * _TILE
-    scratch = _scratch(terms, sample.description)
-    products = np.zeros((size, size))
-    for first in range(0, count, chunk):
-        design = np.empty((size, min(chunk, count - first)), np.float32)
-        _fill_design(*terms, squash, *sample.description, *sample[1:], first, scratch, design)
-        products += design @ design.T
-    return products
+    """Return the upper triangle of [X y]ᵀ W [X y]."""
+    size = int(terms.sizes.sum()) + 1
+    padded = -(-size // 4) * 4
+    scratch, products = _scratch(terms, sample.description, padded), np.zeros((padded, padded))
+    design, scratch = scratch[:padded], scratch[padded:]
+    _add_products(*terms, squash, *sample.description, *sample[1:], scratch, design, products)
+    return products[:size, :size]
 
 
 @inline
@@ -183,7 +207,7 @@ def _expand_tile(
 
 
 @kernel()
-def _fill_design(
+def _add_products(
     polynomial_terms: IntArray,
     hermite_terms: IntArray,
     sizes: IntArray,
@@ -193,30 +217,31 @@ def _fill_design(
     shocks: Singles,
     targets: Singles,
     weights: Singles,
-    first: int,
     scratch: Singles,
     design: Singles,
+    products: FloatArray,
 ) -> None:
-    """Write √weight times each term, and then times target/scale, for the paths from `first` on."""
+    """For each tile, write √weight times each term and times target/scale, and add their products."""
     roots = scratch[len(scratch) - 1]
-    for offset in range(0, design.shape[1], _TILE):
-        start = first + offset
+    for start in range(0, len(scale), _TILE):
         polynomials, hermites = _expand_tile(
             polynomial_terms, hermite_terms, squash, coordinates, shocks, start, scratch
         )
         tile_weights, tile_targets, tile_scale = weights[start:], targets[start:], scale[start:]
-        row = design[len(design) - 1][offset : offset + _TILE]
-        for path in range(len(row)):
+        count = min(_TILE, len(tile_scale))
+        row = design[sizes.sum()]
+        for path in range(count):
             roots[path] = math.sqrt(tile_weights[path])
             row[path] = roots[path] * tile_targets[path] / tile_scale[path]
         term = 0
         for index in range(len(sizes)):
             factor = hermites[index]
-            for polynomial in polynomials[: sizes[index]]:
-                row = design[term][offset : offset + _TILE]
-                for path in range(len(row)):
+            for degree_rank in range(sizes[index]):
+                row, polynomial = design[term], polynomials[degree_rank]
+                for path in range(count):
                     row[path] = roots[path] * factor[path] * polynomial[path]
                 term += 1
+        add_gram(design, count, products)
 
 
 @kernel()

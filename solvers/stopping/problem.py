@@ -44,6 +44,8 @@ class Shock(NamedTuple):
 
     order: int
     cost: int
+    # Whether the other shocks span this one, so that its first order would add nothing.
+    is_spanned: bool = False
 
 
 class Layout(NamedTuple):

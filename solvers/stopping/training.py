@@ -22,16 +22,16 @@ from solvers.stopping.policy import Outcome, Policy, Stage, plain
 from solvers.stopping.problem import Description, Layout, Position, StoppingProblem
 
 # The surface takes at most so many paths and terms, and the margin so many terms; both need paths per term.
-_SURFACE_PATHS = 2**17
-_SURFACE_TERMS = 640
+_SURFACE_PATHS = 2**16
+_SURFACE_TERMS = 400
 _MARGIN_TERMS = 256
-_PATHS_PER_SURFACE_TERM = 96
-_PATHS_PER_MARGIN_TERM = 128
+_PATHS_PER_SURFACE_TERM = 64
+_PATHS_PER_MARGIN_TERM = 24
 # Beside a chosen regressor, a surface without a martingale only gives rough values.
 _ROUGH_PATHS = 1024
 # The margin's fit concentrates on this share of the paying paths, those nearest the boundary.
 _NEAR_SHARE = 0.2
-_LEAST_WEIGHT = 0.005
+_LEAST_WEIGHT = 0.0002
 # Beyond this many numbers, paths are kept only at checkpoints, and redrawn between them.
 _STORED_NUMBERS = 2**25
 

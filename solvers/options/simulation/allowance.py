@@ -5,9 +5,9 @@ payoff be the greatest of 0 and some linear terms Σcᵢ·Sᵢ − k. By Jensen'
 
     Σ [cᵢ(1 − e^(−qᵢΔ))]⁺·Sᵢ(τ) + [−k(1 − e^(−fΔ))]⁺
 
-for forward rates f. Discounted, Sᵢ(τ) has a mean of at most Sᵢ(0)·max(1, e^(−qᵢT)). For a put at r, q ≥ 0 that
-leaves K(1 − e^(−rΔ)), and for a call S(1 − e^(−qΔ)). A geometric mean is one lognormal asset. Other payoffs
-are not convex, or depend on the path, and have no such proof.
+for forward rates f. Discounted, Sᵢ(τ) has a mean of at most Sᵢ(0)·max(1, e^(−qᵢT)). For a put at r, q ≥ 0
+that leaves K(1 − e^(−rΔ)), and for a call S(1 − e^(−qΔ)). A geometric mean is one lognormal asset. Other
+payoffs are not convex, or depend on the path, and have no such proof.
 """
 
 import math
@@ -40,7 +40,7 @@ def convex_payoff(deal: Deal) -> Put | Call:
 
 
 def allowance(deal: Deal, scene: Scene, step: float, price: float) -> float:
-    """Return the most that dates `step` apart can cost, given a `price` that the option on them is not above."""
+    """Return the most that dates `step` apart can cost, if the option on them is worth at most `price`."""
     payoff = convex_payoff(deal)
     spots, yields = deal.spots, deal.yields
     weights = np.array(payoff.weights or np.full(len(spots), 1 / len(spots) if payoff.on == "mean" else 1.0))

@@ -19,7 +19,7 @@ from solvers.options.deal import Deal
 from solvers.options.markets import Binomial, Paths
 from solvers.options.resolve import OptionRequest, resolve
 from solvers.options.simulation.allowance import allowance, convex_payoff
-from solvers.options.simulation.grid import make_grid
+from solvers.options.simulation.grid import Grid, make_grid
 from solvers.options.simulation.methods import ChosenRegressor
 from solvers.options.simulation.problems import Simulated, payoff_now
 from solvers.options.simulation.rule import FittedRule
@@ -38,6 +38,7 @@ _ROUNDING = 5e-7
 # An American option gets the fewest dates, within these limits, whose allowance is this share of the width.
 _AMERICAN_DATES = (32, 1024)
 _ALLOWANCE_SHARE = 0.8
+_STEP_BIAS_SHARE = 0.05
 # The cost of nested paths grows with exercise dates × steps × assets. Past this, `auto` does not nest.
 _MOST_NESTING = 2e6
 
@@ -97,6 +98,9 @@ class OptionBoundsRequest(OptionRequest):
         if deal.is_american:
             convex_payoff(deal)
 
+    def grid(self, deal: Deal, american_dates: int) -> Grid:
+        return make_grid(deal, american_dates, self.target_width and _STEP_BIAS_SHARE * self.target_width)
+
 
 class OptionBounds(Bounds):
     """Bounds on an option's price, in money, and the exercise rule that earns the lower one."""
@@ -129,7 +133,7 @@ def bounds(request: OptionBoundsRequest, parent: OptionBounds | None) -> OptionB
     recipe = Recipe(request.regressor, has_martingale=not is_given, scatters=not is_given)
     # Perfect foresight means no martingale at all, and the European value is one.
     controlled = request.martingale.type != "none" and deal.expiry > 0
-    simulated = Simulated.of(deal, make_grid(deal, _AMERICAN_DATES[0]), controlled)
+    simulated = Simulated.of(deal, request.grid(deal, _AMERICAN_DATES[0]), controlled)
     martingale, width = _martingale(request, simulated), request.target_width
     if deal.expiry == 0:
         nothing = Estimate(value=0.0, std_error=0.0)
@@ -179,7 +183,7 @@ def _sized(
         most = min(_AMERICAN_DATES[1], math.sqrt(_MOST_NESTING) / simulated.problem.source.width)
         dates = math.ceil(max(min(by_one_date / (_ALLOWANCE_SHARE * width), most), _AMERICAN_DATES[0]))
         if dates > _AMERICAN_DATES[0]:
-            simulated = Simulated.of(deal, make_grid(deal, dates), simulated.scene.nets_european)
+            simulated = Simulated.of(deal, request.grid(deal, dates), simulated.scene.nets_european)
             policy = first_fit(simulated)
         spare = _allowance(simulated, price)
     # A width that the allowance rules out is not worth many paths.

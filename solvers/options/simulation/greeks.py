@@ -15,7 +15,7 @@ from solvers.core.arrays import FloatArray
 from solvers.core.estimates import Estimate
 from solvers.options.deal import Deal
 from solvers.options.markets import Heston
-from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.problems import Simulated
 from solvers.options.valuation import Greeks
 
 # Each bump moves the log price by about this many of its standard deviations at expiry.
@@ -32,7 +32,8 @@ def run_count(deal: Deal) -> int:
     return 4 * deal.asset_count + 5
 
 
-def bumped_greeks(deal: Deal, scene: Scene, revalue: Revalue) -> Greeks:
+def bumped_greeks(simulated: Simulated, revalue: Revalue) -> Greeks:
+    deal, scene = simulated.deal, simulated.scene
     base = revalue(deal, 0.0)
     shares = np.clip(_BUMP * scene.volatilities * math.sqrt(deal.expiry), *_SPOT_BUMPS)
     deltas, gammas, vegas = [], [], []
@@ -52,7 +53,7 @@ def bumped_greeks(deal: Deal, scene: Scene, revalue: Revalue) -> Greeks:
         delta=deltas if is_basket else deltas[0],
         gamma=gammas if is_basket else gammas[0],
         vega=vegas if is_basket else vegas[0],
-        theta=_theta(deal, scene, revalue),
+        theta=_theta(simulated, revalue),
         rho=Estimate.of((up - down) / (2 * rate)),
     )
 
@@ -73,10 +74,11 @@ def _vega(deal: Deal, asset: int, revalue: Revalue) -> Estimate:
     return Estimate.of((value_at(high) - value_at(low)) / (high - low))
 
 
-def _theta(deal: Deal, scene: Scene, revalue: Revalue) -> Estimate:
-    """Move the present within the first step, so that every later date stays where it is."""
+def _theta(simulated: Simulated, revalue: Revalue) -> Estimate:
+    """Move the present a little each way, while the contract's dates stay where they are."""
+    deal = simulated.deal
     if deal.expiry == 0:
         return Estimate(value=0.0, std_error=0.0)
     averaged = -deal.average_since if deal.average_since < 0 else math.inf
-    bump = min(scene.times[1] / 2, _BUMP / 4 * deal.expiry, averaged / 2)
+    bump = min(simulated.first_event / 4, _BUMP / 4 * deal.expiry, averaged / 2)
     return Estimate.of((revalue(deal, bump) - revalue(deal, -bump)) / (2 * bump))

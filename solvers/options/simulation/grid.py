@@ -1,21 +1,25 @@
 """The dates on which paths are simulated."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import exprel
 
-from solvers.core.arrays import BoolArray, FloatArray
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.options.deal import SAME_TIME, Deal
 from solvers.options.markets import Heston
 
 # The trapezoid rule loses 1/(4n²) of an average's variance on n steps.
 _AVERAGING_STEPS = 96
 _STEPS_BEFORE_EXERCISE = 24
-# Heston's scheme takes at least so many steps, and more where the variance moves fast: see `_heston_step`.
-_HESTON_STEPS = (24, 2000)
-_HESTON_MOVE = 0.1
-_AMERICAN_DATES = (40, 256)
+_LEAST_HESTON_STEPS, _MOST_HESTON_STEPS = 24, 4000
+# Heston's usual steps leave a bias of about this share of the price, and may be made so much coarser or finer.
+_USUAL_BIAS = 1e-4
+_FINENESS = (0.25, 8.0)
+_AMERICAN_DATES = (32, 256)
 _DATES_PER_ROOT_CARRY = 200
+_CROWDING = 2.0
 
 
 class Grid(NamedTuple):
@@ -25,21 +29,28 @@ class Grid(NamedTuple):
     can_stop: BoolArray
 
 
-def make_grid(deal: Deal, dates: int = 0, refinement: int = 1) -> Grid:
-    """An American window gets about so many `dates`, each step then cut into `refinement` parts."""
+def make_grid(deal: Deal, dates: int = 0, tolerance: float | None = None) -> Grid:
+    """An American window gets about so many `dates`, evenly spaced between dividends.
+
+    The `tolerance` is for the bias of the time steps, in money.
+    """
     if deal.path_times is not None:
-        times = deal.path_times[deal.path_times <= deal.expiry]
-        return Grid(
-            times,
-            times >= deal.exercise_times[0] if deal.is_american else np.isin(times, deal.exercise_times),
-        )
-    chances = _american_chances(deal, dates, refinement) if deal.is_american else deal.exercise_times
-    events = [0.0, *deal.dividends.times, *([deal.average_since] if deal.average_since > 0 else [])]
-    knots = np.union1d(
-        chances, [time for time in events if np.abs(chances - time).min() > SAME_TIME or not time]
+        times, allowed = deal.path_times[deal.path_times <= deal.expiry], deal.exercise_times
+        return Grid(times, times >= allowed[0] if deal.is_american else np.isin(times, allowed))
+    return _around(
+        deal, _american_chances(deal, dates) if deal.is_american else deal.exercise_times, tolerance
     )
-    times = _subdivide(knots, np.ceil(np.diff(knots) / _longest_steps(deal, knots) - 1e-6))
-    return Grid(times, np.isin(times, chances))
+
+
+def american_grids(deal: Deal, tolerance: float | None = None) -> tuple[Grid, Grid]:
+    """Return a grid, and the same times with half the chances to exercise.
+
+    The dates crowd towards now, since a spot near the exercise boundary reaches it very soon.
+    """
+    dates, crowding = american_dates(deal), _CROWDING if deal.exercise_times[0] == 0 else 1.0
+    fine = _around(deal, _american_chances(deal, dates, crowding, parts=2), tolerance)
+    kept = np.searchsorted(fine.times, _american_chances(deal, dates, crowding) - 1e-13 * deal.expiry)
+    return fine, Grid(fine.times, np.isin(np.arange(len(fine.times)), kept))
 
 
 def american_dates(deal: Deal) -> int:
@@ -50,44 +61,62 @@ def american_dates(deal: Deal) -> int:
     return int(np.clip(_DATES_PER_ROOT_CARRY * np.sqrt(carry), *_AMERICAN_DATES))
 
 
-def _american_chances(deal: Deal, dates: int, refinement: int) -> FloatArray:
-    """Space dates evenly between dividends, with one more just before each."""
-    opens = deal.exercise_times[0]
-    paid = deal.dividends.times[deal.dividends.times > opens + 3 * SAME_TIME]
+def _american_chances(deal: Deal, dates: int, crowding: float = 1.0, parts: int = 1) -> FloatArray:
+    """Space dates evenly in t^(1/crowding) between dividends, with one more just before each."""
+    paid = deal.dividends.times[deal.dividends.times > deal.exercise_times[0] + 3 * SAME_TIME]
     knots = np.union1d(deal.exercise_times, paid)
-    evenly = _subdivide(knots, refinement * np.ceil(dates * np.diff(knots) / (deal.expiry - opens) - 1e-6))
-    return np.union1d(evenly, paid - 2 * SAME_TIME)
+    roots = knots ** (1 / crowding)
+    counts = parts * np.maximum(np.ceil(dates * np.diff(roots) / np.ptp(roots) - 1e-6), 1).astype(int)
+    chances = _subdivide(roots, counts) ** crowding
+    chances[np.cumsum([0, *counts])] = knots
+    return np.union1d(chances, paid - 2 * SAME_TIME)
 
 
-def _subdivide(knots: FloatArray, counts: FloatArray) -> FloatArray:
+def _around(deal: Deal, chances: FloatArray, tolerance: float | None) -> Grid:
+    """Add the times of dividends and of the average's beginning, and the steps that the model needs."""
+    events = [*deal.dividends.times, max(deal.average_since, 0.0)]
+    knots = np.union1d([0.0, *chances], [time for time in events if np.abs(chances - time).min() > SAME_TIME])
+    times = _subdivide(knots, np.ceil(np.diff(knots) / _longest_steps(deal, knots, tolerance) - 1e-6))
+    return Grid(times, np.isin(times, chances))
+
+
+def _subdivide(knots: FloatArray, counts: FloatArray | IntArray) -> FloatArray:
     ends = np.cumsum([0, *np.maximum(counts, 1)])
     return np.interp(np.arange(ends[-1] + 1), ends, knots)
 
 
-def _longest_steps(deal: Deal, knots: FloatArray) -> FloatArray:
+def _longest_steps(deal: Deal, knots: FloatArray, tolerance: float | None) -> FloatArray:
     """Return, for each interval, the longest step at which the scheme's bias is negligible."""
     longest = np.full(len(knots) - 1, deal.expiry)
     if isinstance(deal.market, Heston):
-        longest[:] = _heston_step(deal.market, deal.expiry)
+        longest /= _heston_steps(deal.market, deal.expiry, tolerance)
     if deal.is_asian:
-        begins, first = max(deal.average_since, 0.0), deal.exercise_times[0]
-        limit = np.where(knots[1:] > begins + SAME_TIME, (deal.expiry - begins) / _AVERAGING_STEPS, np.inf)
-        if first > begins:
-            is_early = (knots[1:] > begins + SAME_TIME) & (knots[1:] <= first)
-            limit[is_early] = np.minimum(limit, (first - deal.average_since) / _STEPS_BEFORE_EXERCISE)[
-                is_early
-            ]
-        longest = np.minimum(longest, limit)
+        since, first = deal.average_since, deal.exercise_times[0]
+        is_averaged = knots[1:] > since + SAME_TIME
+        by_expiry = (deal.expiry - max(since, 0.0)) / _AVERAGING_STEPS
+        by_first = np.where(knots[1:] <= first, (first - since) / _STEPS_BEFORE_EXERCISE, np.inf)
+        longest = np.where(is_averaged, np.minimum(longest, by_first.clip(max=by_expiry)), longest)
     return np.maximum(longest, SAME_TIME)
 
 
-def _heston_step(market: Heston, expiry: float) -> float:
-    """A step should not change the variance by much of itself: that takes a time of v/ξ², or 1/κ."""
-    typical = np.mean(expected_variances(market, np.linspace(0, expiry, 9))) + 1e-12
-    rate = market.vol_of_vol**2 / typical / 8 + market.mean_reversion
-    return expiry / float(np.clip(expiry * rate / _HESTON_MOVE, *_HESTON_STEPS))
+def _heston_steps(market: Heston, expiry: float, tolerance: float | None) -> float:
+    """Return the steps to expiry that keep the scheme's bias within a tolerance in money.
+
+    A step must be short beside 1/κ and v/ξ², the times in which the variance changes by much of itself.
+    The bias then falls with the square of the step, except that the time spent near zero, which grows as
+    Feller's ratio 2κθ/ξ² falls, adds a part that is only proportional to it.
+    """
+    variance = mean_variance(market, expiry) + 1e-12
+    at_the_money = 0.4 * market.spot * math.sqrt(variance * expiry)
+    fineness = 1.0 if tolerance is None else np.clip(_USUAL_BIAS * at_the_money / tolerance, *_FINENESS)
+    speed = market.vol_of_vol**2 / variance
+    feller = 2 * market.mean_reversion * market.long_run_variance / (market.vol_of_vol**2 + 1e-12)
+    smooth = max(expiry * (10 * market.mean_reversion + speed), _LEAST_HESTON_STEPS) * math.sqrt(fineness)
+    near_zero = 4 * expiry * speed * math.exp(-2 * feller) * fineness
+    return float(min(smooth + near_zero, _MOST_HESTON_STEPS))
 
 
-def expected_variances(market: Heston, times: FloatArray) -> FloatArray:
-    decay = np.exp(-market.mean_reversion * times)
-    return market.long_run_variance + (market.variance - market.long_run_variance) * decay
+def mean_variance(market: Heston, expiry: float) -> float:
+    """Return the mean of the variance from now to expiry."""
+    memory = float(exprel(-market.mean_reversion * expiry))
+    return market.variance * memory + market.long_run_variance * (1 - memory)

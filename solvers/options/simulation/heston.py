@@ -1,4 +1,4 @@
-"""Heston paths by Andersen's quadratic-exponential scheme, which holds whether or not Feller's condition does.
+"""Heston paths by Andersen's quadratic-exponential scheme, which needs no Feller condition.
 
 The next variance v′ matches its exact conditional mean m and variance s². With ψ = s²/m², it is a scaled
 square of a shifted normal for ψ ≤ 1.5, and otherwise an atom at 0 with an exponential tail. The integral

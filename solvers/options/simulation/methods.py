@@ -29,7 +29,7 @@ class Simulation(Spec):
         default=None,
         gt=0,
         description="The standard error to reach, in money. By default 0.02% of the price, and no less than "
-        "a millionth of the strike or the underlying.",
+        "two millionths of the strike or the underlying.",
     )
     regressor: ChosenRegressor = None
     out_of_sample: bool = Field(

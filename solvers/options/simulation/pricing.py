@@ -1,7 +1,7 @@
 """Prices by regression.
 
 An American price is extrapolated from two Bermudan grids, since a grid's shortfall is proportional to its
-step: twice the value on the fine grid, less that on a grid with half the dates.
+step: twice the value on the fine grid, less that with half the dates, on the same paths.
 """
 
 import math
@@ -16,7 +16,7 @@ from solvers.core.limits import check_size
 from solvers.core.random_normals import Stream
 from solvers.options.deal import Deal
 from solvers.options.simulation.greeks import bumped_greeks, run_count
-from solvers.options.simulation.grid import Grid, american_dates, make_grid
+from solvers.options.simulation.grid import Grid, american_dates, american_grids, make_grid
 from solvers.options.simulation.methods import Lsm, Simulation, TsitsiklisVanRoy
 from solvers.options.simulation.problems import Simulated, payoff_now
 from solvers.options.simulation.rule import FittedRule
@@ -29,7 +29,7 @@ from solvers.stopping.training import Recipe, train
 
 _DEFAULT_TARGET = 2e-4
 # As a share of the money unit. Single precision cannot promise much less.
-_LEAST_TARGET = 1e-6
+_LEAST_TARGET = 2e-6
 # The share of the standard error that the rule's own shortfall is meant to stay within.
 _AIMED_LOSS = 0.5
 _LEAST_GREEK_PATHS = 2**17
@@ -100,7 +100,7 @@ class _Pricer:
         self.legs: list[_Leg] = []
         self._parts = [
             (weight, Simulated.of(deal, grid, method.control_variate and deal.expiry > 0))
-            for weight, grid in _weighted_grids(deal)
+            for weight, grid in _weighted_grids(deal, method.target_std_error)
         ]
         self._finest = self._parts[0][1]
         if not is_given and method.paths:
@@ -146,7 +146,7 @@ class _Pricer:
             with progress.monitoring(lambda fraction, stage: None):
                 return _measure(legs, self._stream.child(5), paths).samples
 
-        return bumped_greeks(self._deal, self._finest.scene, revalue)
+        return bumped_greeks(self._finest, revalue)
 
     def _target_for(self, pilot: Tally) -> float:
         price = max(pilot.estimate.value - 2 * pilot.estimate.std_error, payoff_now(self._deal))
@@ -161,8 +161,8 @@ class _Pricer:
     def _refine(self, target: float) -> bool:
         before, tolerance = self.legs, _AIMED_LOSS * target / self._finest.scene.money_unit
         self.legs = []
-        for index, leg in enumerate(before):
-            stream, most = self._stream.child(2, index), self._method.paths
+        stream, most = self._stream.child(2), self._method.paths
+        for leg in before:
             policy = effort.refined(leg.simulated.problem, self.recipe, stream, leg.policy, tolerance, most)
             self.legs.append(leg._replace(policy=policy))
         return self.legs[0].policy is not before[0].policy
@@ -173,8 +173,8 @@ class _Pricer:
     def _in_sample(self, stream: Stream, paths: int) -> Tally:
         """Fit the legs, and value them on the paths of the fit."""
         self.legs, tallies = [], []
-        for index, (weight, simulated) in enumerate(self._parts):
-            fitting = grouped_for(stream.child(index), paths)
+        fitting = grouped_for(stream, paths)
+        for weight, simulated in self._parts:
             policy, outcome = train(simulated.problem, self.recipe, fitting, paths)
             self.legs.append(_Leg(weight, simulated, policy))
             tallies.append(Tally.of(outcome, fitting))
@@ -191,17 +191,16 @@ class _Pricer:
         return self._afresh(stream, path_count(parts[1]))
 
 
-def _weighted_grids(deal: Deal) -> list[tuple[float, Grid]]:
+def _weighted_grids(deal: Deal, target: float | None) -> list[tuple[float, Grid]]:
     """Return the finest grid first."""
+    tolerance = target and _AIMED_LOSS * target
     if not deal.is_american or deal.path_values is not None:
-        return [(1.0, make_grid(deal))]
-    dates = american_dates(deal)
-    return [(2.0, make_grid(deal, dates, refinement=2)), (-1.0, make_grid(deal, dates))]
+        return [(1.0, make_grid(deal, tolerance=tolerance))]
+    return list(zip((2.0, -1.0), american_grids(deal, tolerance), strict=True))
 
 
 def _measure(legs: list[_Leg], stream: Stream, paths: int) -> Tally:
-    measures = [policy_value(leg.simulated.problem, leg.policy) for leg in legs]
-    return _combine(legs, [measure(stream.child(index), paths) for index, measure in enumerate(measures)])
+    return _combine(legs, [policy_value(leg.simulated.problem, leg.policy)(stream, paths) for leg in legs])
 
 
 def _combine(legs: list[_Leg], tallies: list[Tally]) -> Tally:

@@ -9,7 +9,7 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.options.contracts import Call, FormulaPayoff
-from solvers.options.deal import Deal
+from solvers.options.deal import SAME_TIME, Deal
 from solvers.options.markets import Heston
 from solvers.options.payoffs import exercise_values, underlying
 from solvers.options.simulation.features import Index, OneAsset, Unstructured
@@ -48,11 +48,24 @@ class Simulated:
 
     def moved(self, deal: Deal, start: float = 0.0) -> Self:
         """Change the deal, or the time at which it is valued, and keep the features that a policy reads."""
-        grid = Grid(np.append(start, self.scene.times[1:]), self.problem.can_stop)
+        times = self.scene.times
+        grid = Grid(times + start * np.maximum(1 - times / self.first_event, 0), self.problem.can_stop)
         units = {"price_unit": self.scene.price_unit, "money_unit": self.scene.money_unit}
         scene = Scene.of(deal, grid, self.scene.nets_european).model_copy(update=units)
         problem = replace(self.problem, source=_source_of(deal, scene), reward=reward_of(scene))
         return type(self)(deal, scene, problem)
+
+    @property
+    def first_event(self) -> float:
+        """Return the first date of the grid that must stay where it is when the present moves."""
+        deal = self.deal
+        if deal.is_asian:
+            return float(self.scene.times[1])
+        return float(
+            min(
+                [*deal.exercise_times[deal.exercise_times > 0][:1], *deal.dividends.times[:1] - 2 * SAME_TIME]
+            )
+        )
 
     def in_money(self, returns: FloatArray) -> FloatArray:
         """Restate the engine's returns as values of holding the option."""
@@ -87,7 +100,7 @@ def payoff_now(deal: Deal) -> float:
 def features_of(scene: Scene) -> Features:
     payoff = scene.payoff
     if scene.model != "given" and scene.asset_count == 1:
-        return OneAsset(scene, 1.0)
+        return OneAsset(scene)
     if scene.model == "given" or isinstance(payoff, FormulaPayoff):
         return Unstructured(scene)
     return Ranked(scene, payoff) if payoff.on in ("max", "min") else Index(scene, payoff)

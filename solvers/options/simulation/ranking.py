@@ -44,14 +44,12 @@ class Ranked:
         # What tells the assets apart, for the leader and its nearest rival.
         traits = [trait for trait in (scene.volatilities, scene.yields) if np.ptp(trait) > 0]
         self._traits = np.array(traits, np.float32).reshape(len(traits), scene.asset_count)
-        chances = scene.times[scene.chances > 0]
-        waits = chances[np.searchsorted(chances, scene.times[:-1], side="right")] - scene.times[:-1]
-        self._horizons = np.sqrt(waits * scene.remaining[:-1])
+        self._horizons = np.sqrt((scene.next_chances - scene.times[:-1]) * scene.remaining[:-1])
 
         costs = (1, *_RIVAL_COSTS[: self._rivals], *(2,) * self._has_pools, *(1, 3) * len(traits))
         shocks = [Shock(3, 1)]
         for cost in _RIVAL_COSTS[: self._rivals]:
-            shocks += [Shock(2, cost + 1), Shock(4 if cost == 1 else 3, cost)]
+            shocks += [Shock(2, cost, is_spanned=True), Shock(4 if cost == 1 else 3, cost)]
         shocks += [Shock(1, 3), Shock(1, 4), Shock(1, 4)] * (_POOLS * self._has_pools)
         self.layout = Layout(costs, tuple(shocks))
 

@@ -65,7 +65,7 @@ class FittedRule(Record):
         return decisions(stops, np.where(stops, paid, held))
 
     def boundary(self) -> ExerciseBoundary | None:
-        """For a put or call on one lognormal asset, scan from the strike for the first stretch of exercise."""
+        """For a put or call on one lognormal asset, scan from the strike for a stretch of exercise."""
         scene, payoff = self.scene, self.scene.payoff
         if scene.model != "lognormal" or self._names != ["spot"] or isinstance(payoff, FormulaPayoff):
             return None

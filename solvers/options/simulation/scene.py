@@ -1,4 +1,4 @@
-"""A deal laid on a grid, in the scaled units of the simulation: all that a stored rule needs to know of it."""
+"""A deal on a grid, in the scaled units of the simulation: all that a stored rule needs to know of it."""
 
 import math
 from functools import cached_property
@@ -13,7 +13,7 @@ from solvers.options.contracts import Call, FormulaPayoff, Put
 from solvers.options.deal import Deal
 from solvers.options.markets import Heston
 from solvers.options.payoffs import exercise_values, underlying
-from solvers.options.simulation.grid import Grid, expected_variances
+from solvers.options.simulation.grid import Grid, mean_variance
 
 Model = Literal["lognormal", "heston", "given"]
 
@@ -44,9 +44,7 @@ class Scene(Record):
         volatilities, correlation = deal.volatilities, deal.correlation
         if isinstance(market, Heston):
             model = "heston"
-            volatilities = np.sqrt(
-                expected_variances(market, np.linspace(0, deal.expiry, 9)).mean(keepdims=True)
-            )
+            volatilities = np.sqrt([mean_variance(market, deal.expiry)])
             correlation = np.array([[1.0, market.correlation], [market.correlation, 1.0]])
         price_unit, money_unit = _units(deal, volatilities)
         return cls(
@@ -72,6 +70,12 @@ class Scene(Record):
     @cached_property
     def remaining(self) -> FloatArray:
         return np.asarray(self.times[-1] - self.times)
+
+    @cached_property
+    def next_chances(self) -> FloatArray:
+        """For each time but the last, the first later one at which the holder may exercise."""
+        chances = self.times[self.chances > 0]
+        return chances[np.searchsorted(chances, self.times[:-1], side="right")]
 
     @cached_property
     def factor(self) -> FloatArray:

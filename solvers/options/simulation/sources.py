@@ -1,4 +1,4 @@
-"""Path sources: lognormal assets with their dividends, the user's own paths, and a running average of either."""
+"""Path sources: lognormal assets with their dividends, the user's own paths, and running averages."""
 
 import math
 from typing import Any
