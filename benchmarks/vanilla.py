@@ -1,15 +1,17 @@
 """Vanilla options beside QuantLib.
 
-python -m benchmarks.vanilla [accuracy] [chain] [implied] [desk] [lattice] [toy]
+python -m benchmarks.vanilla [accuracy] [chain] [http] [implied] [desk] [lattice] [toy]
 """
 
 import sys
 from typing import Any
 
 import numpy as np
+import polars as pl
 import QuantLib as ql  # noqa: N813
 
 from benchmarks.harness import show, timed
+from benchmarks.service import serving
 from solvers.options import chain, price
 
 Columns = dict[str, Any]
@@ -102,18 +104,40 @@ def accuracy() -> None:
     show(f"{count:,} random contracts", f"largest error {error:.1e} of the strike", "1e-5", error <= 1e-5)
 
 
+def peer_chain_rate(rows: list[Columns]) -> float:
+    built = peer_options(rows, ql.QdFpAmericanEngine.accurateScheme())
+    return len(rows) / timed(lambda: [peer_price(option) for option, _ in built], 3)[0]
+
+
 def chain_speed() -> None:
     count, sample = 100_000 // SHRINK, 1000 // SHRINK
     columns = listed_options(count)
     rows = first(columns, sample)
-    built = peer_options(rows, ql.QdFpAmericanEngine.accurateScheme())
-    peer_rate = sample / timed(lambda: [peer_price(option) for option, _ in built], 3)[0]
+    peer_rate = peer_chain_rate(rows)
     seconds, result = timed(lambda: chain(rows=columns, greeks=False))
     error = np.abs(result.rows.price[:sample] - [precise_price(row) for row in rows]).max()
     ratio = count / seconds / peer_rate
     figure = f"{count / seconds:,.0f}/s, QuantLib {peer_rate:,.0f}/s: {ratio:.0f}×; error {error:.1e}"
     show(f"Chain of {count:,}, prices", figure, "100×, 5e-5", ratio >= 100 and error <= 5e-5)
     show(f"Chain of {count:,}, with Greeks", f"{count / timed(lambda: chain(rows=columns))[0]:,.0f}/s")
+
+
+def through_http() -> None:
+    count = 100_000 // SHRINK
+    columns = listed_options(count)
+    sheet = pl.DataFrame(columns).with_row_index("id").write_csv().encode()
+    with serving() as server:
+
+        def round_trip() -> bytes:
+            job = server.submit("/v1/options/chain", {"rows": server.upload(sheet)})
+            server.job(job, wait=300, result=False)
+            return bytes(server.client.get(f"/v1/jobs/{job['id']}/result.csv").content)
+
+        seconds, answer = timed(round_trip, 3)
+    assert pl.read_csv(answer)["rho"].count() == count
+    ratio = count / seconds / peer_chain_rate(first(columns, 1000 // SHRINK))
+    figure = f"{count / seconds:,.0f}/s: {ratio:.0f}× QuantLib's prices alone"
+    show(f"Chain of {count:,} with Greeks, CSV to CSV by HTTP", figure, "10×", ratio >= 10)
 
 
 def implied() -> None:
@@ -197,7 +221,14 @@ def lattices() -> None:
 
 def main() -> None:
     ql.Settings.instance().evaluationDate = TODAY
-    rows = {"accuracy": accuracy, "chain": chain_speed, "implied": implied, "desk": desk, "lattice": lattices}
+    rows = {
+        "accuracy": accuracy,
+        "chain": chain_speed,
+        "http": through_http,
+        "implied": implied,
+        "desk": desk,
+        "lattice": lattices,
+    }
     for name in [name for name in rows if name in sys.argv] or rows:
         rows[name]()
 

@@ -19,7 +19,8 @@ from solvers.options.payoffs import exercise_values
 from solvers.options.resolve import OptionRequest, resolve
 from solvers.options.valuation import ExerciseBoundary, decisions, read_states
 from solvers.options.vanilla.american import EUROPEAN, FIXED_TIME, as_puts
-from solvers.options.vanilla.boundary_equation import boundary_at, premium_rate, quadrature
+from solvers.options.vanilla.boundary_equation import boundary_at, quadrature
+from solvers.options.vanilla.boundary_kernels import premium_rate
 from solvers.options.vanilla.closed_form import PRICE, Vanillas, at_best_fixed_time, european
 
 _PREMIUM_POINTS = 64

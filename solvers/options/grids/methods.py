@@ -14,7 +14,8 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray
 from solvers.options.deal import Deal
-from solvers.options.grids.solution import GridSolution, Style, solve_grid
+from solvers.options.grids.mesh import Style
+from solvers.options.grids.solution import GridSolution, solve_grid
 from solvers.options.grids.timeline import fitted_timelines, timeline, waits_between_dividends
 from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.vanilla.closed_form import PRICE, Vanillas, european, time_decay
@@ -92,6 +93,7 @@ def _coarse_steps(deal: Deal, effort: float) -> int:
     steps = _LEAST_STEPS * max(1.0, deviation)
     dates = len(deal.exercise_times) + len(deal.dividends)
     steps = max(steps, _STEPS_PER_DATE * dates)
+    steps = max(steps, _STEPS_PER_DATE * deal.expiry / _first_kink(deal))
     if deal.is_american and not waits_between_dividends(deal):
         lowest, highest = deal.curve.forward_range(deal.expiry)
         payoff, carry = plain_payoff(deal), deal.yields[0]
@@ -100,6 +102,15 @@ def _coarse_steps(deal: Deal, effort: float) -> int:
         steps = max(steps, _STEPS_PER_INTEREST * gain * deal.expiry)
     most = _MOST_STEPS if plain_payoff(deal) else _MOST_FORMULA_STEPS
     return int(max(min(steps * effort, most), dates))
+
+
+def _first_kink(deal: Deal) -> float:
+    """Return the first lone chance to exercise, before which the price must spread over several nodes."""
+    payoff = plain_payoff(deal)
+    if not deal.is_american:
+        return float(deal.exercise_times[deal.exercise_times > 0][0])
+    # A put is never exercised just before a dividend.
+    return deal.expiry if payoff and payoff.sign < 0 else float(deal.dividends.times.min(initial=deal.expiry))
 
 
 def _measures(price: float, solution: GridSolution, solve: Callable[[Deal], GridSolution]) -> FloatArray:

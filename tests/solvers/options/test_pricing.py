@@ -190,6 +190,18 @@ def test_a_method_that_does_not_fit_is_refused_at_once(fields, pointer):
     assert refusal.value.faults[0].pointer == pointer
 
 
+def test_auto_simulates_what_no_grid_can_hold():
+    # The geometric mean of two assets is one asset, with less variance and a yield that makes up for it.
+    terms = {"exercise": {"type": "bermudan", "count": 4}}
+    basket = request({"type": "put", "strike": 40, "on": "geometric_mean"}, spot=[36, 36], **terms)
+    result = stored(price(**basket, seed=1))
+    exact = priced(volatility=0.02**0.5, dividend_yield=0.01, **terms).price
+    assert (result.method, result.error_estimate) == ("lsm", None)
+    assert result.price == pytest.approx(exact, abs=4 * result.std_error + 1e-3)
+    assert result.act([[20, 20], [50, 50]], 0.5).actions == ["stop", "continue"]
+    assert sum(result.table()["exercise_probability"]) <= 1
+
+
 def test_only_small_jobs_are_quick():
     assert PriceRequest.parse(request()).is_quick()
     assert PriceRequest.parse(request(**BINOMIAL)).is_quick()

@@ -4,6 +4,7 @@ from scipy.integrate import quad
 from scipy.stats import norm
 
 from solvers.core.errors import InputError
+from solvers.options import chain
 from tests.solvers.options.requests import CURVE, EUROPEAN, greek_values, priced
 
 
@@ -67,9 +68,30 @@ def test_a_spot_drop_matches_quadrature_over_the_price_before_it(volatility, amo
     assert result.price == pytest.approx(expected, abs=1e-5 * 40)
 
 
+@pytest.mark.parametrize("spot", [46, 47, 48, 49])
+def test_a_long_call_whose_only_dividend_is_tomorrow(spot):
+    day = 1 / 365
+    shocks = np.linspace(-7, 7, 4001)
+    before = spot * np.exp((0.01 - 0.02) * day + 0.2 * np.sqrt(day) * shocks)
+    terms = {"type": "call", "strike": 40, "expiry": 2 - day, "rate": 0.01, "volatility": 0.2}
+    held = chain(rows={"spot": before - 3}, defaults=terms, greeks=False).rows.price
+    expected = np.exp(-0.01 * day) * np.average(np.maximum(before - 40, held), weights=norm.pdf(shocks))
+    row = chain(
+        rows=[{"spot": spot}], defaults=terms | {"expiry": 2}, dividends=[{"time": day, "amount": 3}]
+    ).rows
+    assert row.price[0] == pytest.approx(expected, abs=1e-4)
+
+
 def test_zero_volatility_waits_for_the_dividend():
     result = priced(volatility=0, dividends=[{"time": 0.5, "amount": 3}])
     assert result.price == pytest.approx(43 * np.exp(-0.03) - 36, abs=1e-7)
+
+
+def test_dividends_cannot_take_more_than_the_whole_price():
+    dividends = [{"time": 1e-12, "amount": 20}, {"time": 0.5, "amount": 50}, {"time": 1, "amount": 1}]
+    result = priced(exercise=EUROPEAN, volatility=0.001, dividends=dividends)
+    assert result.price == pytest.approx(40 * np.exp(-0.06), abs=1e-4)
+    assert result.act([36]).values == pytest.approx([result.price], abs=1e-4)
 
 
 @pytest.mark.parametrize(
