@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli.failure import CommandError
+from app.cli.failure import fail
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -37,7 +37,7 @@ def serve(
     try:
         serve(host, port)
     except StartError as error:
-        raise CommandError(str(error)) from None
+        fail(str(error))
 
 
 @cli.command()
@@ -114,7 +114,7 @@ def examples(
     elif name in catalog.examples():
         typer.echo(json.dumps(vars(catalog.examples()[name]), indent=2))
     else:
-        raise CommandError(f"There is no example {name}. `snell examples` lists them.")
+        fail(f"There is no example {name}. `snell examples` lists them.")
 
 
 @cli.command()

@@ -1,14 +1,14 @@
-"""The service, as the command line calls it. Whatever goes wrong becomes a `CommandError`."""
+"""The service, as the command line calls it. Whatever goes wrong ends the command."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import httpx
 
-from app.cli.failure import CommandError
+from app.cli.failure import fail, fail_with
 
 # A proxy named in the environment cannot reach this machine's loopback.
 _NO_PROXY = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
@@ -67,20 +67,20 @@ class Client:
         try:
             with self._http.stream(method, self.link(path), params=given, **content) as response:
                 if not response.is_success:
-                    raise self._refusal(response)
+                    self._refuse(response)
                 yield response
         except (httpx.HTTPError, httpx.InvalidURL, json.JSONDecodeError) as error:
-            raise CommandError(
+            fail(
                 f"Snell does not answer at {self._url} ({error}).",
                 "Start it with `snell serve`, or say where it is with --url or SNELL_URL.",
-            ) from None
+            )
 
-    def _refusal(self, response: httpx.Response) -> CommandError:
+    def _refuse(self, response: httpx.Response) -> NoReturn:
         if response.status_code == 401:
-            return CommandError("The service needs a valid API key. Give it with --key or SNELL_API_KEY.")
+            fail("The service needs a valid API key. Give it with --key or SNELL_API_KEY.")
         if response.headers.get("content-type") != "application/problem+json":
-            return CommandError(f"{self._url} answered with status {response.status_code}. Is Snell there?")
-        return CommandError.of(f"The service refused {response.url.path}.", json.loads(response.read()))
+            fail(f"{self._url} answered with status {response.status_code}. Is Snell there?")
+        fail_with(f"The service refused {response.url.path}.", json.loads(response.read()))
 
 
 @contextmanager
@@ -89,6 +89,4 @@ def _opened(path: Path, mode: str) -> Iterator[Any]:
         with path.open(mode) as file:
             yield file
     except OSError as error:
-        raise CommandError(
-            f"Cannot {'read' if mode == 'rb' else 'write'} {path}: {error.strerror}."
-        ) from None
+        fail(f"Cannot {'read' if mode == 'rb' else 'write'} {path}: {error.strerror}.")

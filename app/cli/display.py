@@ -36,9 +36,11 @@ def show_summary(summary: Any, report: str) -> None:
     console.print(_plain(" ".join(summary["certificate"])))
     for table in summary["tables"]:
         console.print("", _plain(table["title"], "bold"), sep="\n")
-        console.print(
-            _table(table["columns"], (map(_plain, row) for row in table["rows"]), table["is_numeric"])
-        )
+        for shown in _column_groups(table, console.width):
+            names, is_numeric = ([table[key][index] for index in shown] for key in ("columns", "is_numeric"))
+            console.print(
+                _table(names, ([_plain(row[i]) for i in shown] for row in table["rows"]), is_numeric)
+            )
         if table["note"]:
             console.print(_plain(table["note"], "dim"))
     console.print(Text("\nReport: ") + _plain(report), soft_wrap=True)
@@ -61,6 +63,17 @@ def show_examples(examples: Mapping[str, Example]) -> None:
     table = _table(["name", "task", "summary"], (map(_plain, row) for row in rows))
     table.columns[0].no_wrap = table.columns[1].no_wrap = True
     Console().print(table, Text("\nRun one with `snell run NAME`, or print it with `snell examples NAME`."))
+
+
+def _column_groups(table: Any, room: int) -> list[list[int]]:
+    """Deal the columns into groups that fit, each led by the first column, so that no number is folded."""
+    widths = [max(map(len, column)) + 2 for column in zip(table["columns"], *table["rows"], strict=True)]
+    groups = [[0]]
+    for index in range(1, len(widths)):
+        if len(groups[-1]) > 1 and sum(widths[i] for i in [*groups[-1], index]) > room:
+            groups.append([0])
+        groups[-1].append(index)
+    return groups
 
 
 def _table(names: Sequence[str], rows: Iterable[Iterable[Text]], is_numeric: Sequence[bool] = ()) -> Table:

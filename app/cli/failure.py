@@ -1,19 +1,19 @@
-"""How a command fails."""
+"""How a command fails: with its reasons on standard error, and status 1."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NoReturn
+
+import typer
 
 from app.text import printable
 
 
-class CommandError(SystemExit):
-    """Ends the command with status 1, and these lines on standard error."""
+def fail(*lines: str) -> NoReturn:
+    typer.echo("Error: " + "\n  ".join(map(printable, lines)), err=True)
+    raise typer.Exit(1)
 
-    def __init__(self, *lines: str) -> None:
-        super().__init__("Error: " + "\n  ".join(map(printable, lines)))
 
-    @classmethod
-    def of(cls, opening: str, problem: Mapping[str, Any]) -> Self:
-        """Restate a problem document, with a line for each fault."""
-        faults = [f"{fault['pointer']}: {fault['detail']}".lstrip(": ") for fault in problem["errors"]]
-        return cls(opening, *(faults or [problem["detail"]]))
+def fail_with(opening: str, problem: Mapping[str, Any]) -> NoReturn:
+    """Restate a problem document, with a line for each fault."""
+    faults = [f"{fault['pointer']}: {fault['detail']}".lstrip(": ") for fault in problem["errors"]]
+    fail(opening, *(faults or [problem["detail"]]))

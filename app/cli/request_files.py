@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from app.catalog import examples
-from app.cli.failure import CommandError
+from app.cli.failure import fail
 
 _TABLE_PATH = re.compile(r"(?P<path>.+\.(?P<format>csv|tsv|xlsx|parquet))(?:#(?P<sheet>.+))?", re.IGNORECASE)
 
@@ -21,7 +21,7 @@ def read_request(source: str, route: str | None) -> tuple[str, Any, Path]:
         route, request = route or request.get("route"), request["request"]
     task = re.fullmatch(r"(?:/?v1/)?(\w+)[./](\w+)", str(route))
     if task is None:
-        raise CommandError(
+        fail(
             "Name the task, as in --route options.price or --route /v1/mdp/solve,",
             'or write the file as {"route": "/v1/options/price", "request": {…}}.',
         )
@@ -44,8 +44,6 @@ def _read_json(source: str) -> Any:
     try:
         return json.loads(sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes())
     except OSError as error:
-        raise CommandError(
-            f"Cannot read {source}: {error.strerror}.", "Give a JSON file, or a name from `snell examples`."
-        ) from None
+        fail(f"Cannot read {source}: {error.strerror}.", "Give a JSON file, or a name from `snell examples`.")
     except (ValueError, RecursionError) as error:
-        raise CommandError(f"{source} is not JSON: {error}") from None
+        fail(f"{source} is not JSON: {error}")

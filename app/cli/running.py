@@ -10,7 +10,7 @@ import typer
 
 from app.cli.client import Client
 from app.cli.display import progress_bar
-from app.cli.failure import CommandError
+from app.cli.failure import fail, fail_with
 
 _UNFINISHED = ("queued", "running")
 
@@ -30,7 +30,7 @@ def run_to_end(client: Client, route: str, request: Any, time_limit: float | Non
             status = client.post(f"/v1/jobs/{job['id']}/cancel")["status"]
             typer.echo(f"Job {job['id']}: {status}.", err=True)
         raise
-    except CommandError:
+    except typer.Exit:
         if job:
             typer.echo(f"Lost touch with job {job['id']}, which was {job['status']}.", err=True)
         raise
@@ -39,9 +39,9 @@ def run_to_end(client: Client, route: str, request: Any, time_limit: float | Non
 
 def check_success(job: Any) -> None:
     if job["status"] == "failed":
-        raise CommandError.of(f"Job {job['id']} failed.", job["error"])
+        fail_with(f"Job {job['id']} failed.", job["error"])
     if job["status"] == "canceled":
-        raise CommandError(f"Job {job['id']} was canceled.")
+        fail(f"Job {job['id']} was canceled.")
 
 
 @contextmanager

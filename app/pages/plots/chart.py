@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
 from app.text import printable
@@ -28,7 +29,7 @@ matplotlib.rcParams.update(
         "font.size": 8.5,
         "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
         "text.color": INK,
-        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLORS),
+        "axes.prop_cycle": cycler(color=COLORS),
         "axes.edgecolor": GREY,
         "axes.grid": True,
         "axes.axisbelow": True,

@@ -72,7 +72,7 @@ class Plane:
 
     def actions(self, title: str, policy: LabelArray) -> Chart:
         chart = self._chart(title)
-        shade_actions(chart, np.where(self.cells < 0, None, policy[self.cells]), self._placement)
+        shade_actions(chart, np.append(policy, [None])[self.cells], self._placement)
         return chart
 
     def add_arrows(self, chart: Chart, policy: LabelArray, is_wrong: np.ndarray | None = None) -> None:

@@ -82,7 +82,7 @@ def learning(result: Learned, request: Any) -> Iterator[Chart]:
     chart.axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     chart.legend()
     yield chart
-    visits = model.amounts("Visited states", "visits", result.visits, is_count=True)
+    visits = model.amounts("Visited states", "visits", result.visits.astype(float), is_count=True)
     visits.caption += f"{result.states_visited:,} of {len(result.states):,} states were reached."
     if isinstance(model.layout, Plane):
         visits.caption += " No step was taken from a grey cell."

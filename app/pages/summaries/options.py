@@ -35,7 +35,7 @@ def price(result: OptionPrice, request: Any) -> Summary:
     if result.std_error is not None:
         certificate = [
             f"That is the mean of {result.paths:,} paths by {method}, ± one standard error.",
-            "That error covers sampling, but not the fit of the exercise rule: options.bounds covers both.",
+            "That covers sampling, but not the fit of the exercise rule: options.bounds covers both.",
         ]
     elif result.error_estimate or result.method == "finite_difference":
         certificate = [

@@ -1,0 +1,136 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from openpyxl import Workbook
+from typer.testing import CliRunner
+
+from app.catalog import examples
+from app.cli import cli
+from tests.requests import MACHINE_CSV, MACHINE_VALUES, PRICE, SOLVE, annuity, discounted, endless, machine
+from tests.servers import Server, eventually
+
+COMMAND = [sys.executable, "-m", "app"]
+
+
+@pytest.fixture
+def snell(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def snell(*arguments, request=None, **environment):
+        environment = {"SNELL_URL": server.url, "SNELL_API_KEY": None, "COLUMNS": "200"} | environment
+        return CliRunner().invoke(
+            cli, arguments, input=json.dumps(request), env=environment, catch_exceptions=False
+        )
+
+    return snell
+
+
+def solving(request):
+    return {"route": SOLVE, "request": request}
+
+
+def test_run_prints_the_answer_and_saves_the_table_and_the_report(snell, tmp_path):
+    run = snell("run", "-", "--csv", "out.csv", "--report", "out.html", request=solving(machine()))
+    assert run.exit_code == 0
+    assert "best expected cost is 23.1707 to 28.0488" in run.stdout and "proven to be within" in run.stdout
+    assert (tmp_path / "out.csv").read_text().startswith("state,action,value")
+    assert "23.1707 to 28.0488" in (tmp_path / "out.html").read_text()
+
+
+@pytest.mark.parametrize("table", ["machine.csv", "book.xlsx#Second"])
+def test_a_table_is_uploaded_from_beside_the_request(snell, tmp_path, table):
+    folder = tmp_path / "study"
+    folder.mkdir()
+    (folder / "machine.csv").write_text(MACHINE_CSV)
+    book = Workbook()
+    for row in (["state", "note"], ["good", "the first sheet is not the model"]):
+        book.active.append(row)
+    sheet = book.create_sheet("Second")
+    for line in MACHINE_CSV.splitlines():
+        sheet.append(line.split(","))
+    book.save(folder / "book.xlsx")
+    (folder / "request.json").write_text(json.dumps(discounted(table)))
+    run = snell("run", "study/request.json", "--route", "mdp.solve", "--json")
+    assert json.loads(run.stdout)["result"]["values"] == pytest.approx(MACHINE_VALUES, abs=1e-6)
+
+
+def test_a_wide_table_is_split_rather_than_its_numbers(snell):
+    lines = snell("run", "-", request=solving(machine()), COLUMNS="32").stdout.splitlines()
+    assert [line.split() for line in lines if line.startswith("good")] == [
+        ["good", "run", "23.1707"],
+        ["good", "maintain", "0.121951"],
+    ]
+
+
+def test_labels_are_neither_markup_nor_escapes_nor_paths(snell):
+    run = snell("run", "-", request=solving(annuity(1, state="[red]x[/] :smile: \x1b[2J a.csv")))
+    assert r"[red]x[/] :smile: \x1b[2J a.csv" in run.stdout and "\x1b" not in run.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "given", "message"),
+    [
+        (["run", "absent.json"], None, "Cannot read absent.json"),
+        (["run", "-"], machine(), "Name the task"),
+        (["run", "-", "--route", "mdp.guess"], machine(), "refused /v1/mdp/guess"),
+        (["run", "-"], solving(machine() | {"tolerance": -1}), "/tolerance: Input should be greater"),
+        (["run", "-"], solving(discounted("absent.csv")), "Cannot read absent.csv"),
+        (["run", "-"], solving(discounted("short.csv")), "failed.\n  /model/transitions"),
+        (["run", "short.csv"], None, "short.csv is not JSON"),
+        (["run", "-", "--csv", "absent/out.csv"], solving(machine()), "Cannot write absent/out.csv"),
+        (["jobs", "--status", "asleep"], None, "/status: Input should be 'queued'"),
+        (["examples", "absent"], None, "There is no example absent"),
+    ],
+)
+def test_a_failure_says_why_and_exits_with_1(snell, tmp_path, arguments, given, message):
+    (tmp_path / "short.csv").write_text(MACHINE_CSV.replace("0.7", "0.6"))
+    run = snell(*arguments, request=given)
+    assert run.exit_code == 1 and message in run.stderr
+
+
+def test_a_key_is_sent_and_a_stopped_service_is_named(snell, tmp_path):
+    with Server(tmp_path / "locked", api_keys="secret") as locked:
+        assert "--key or SNELL_API_KEY" in snell("jobs", "--url", locked.url).stderr
+        assert "No jobs" in snell("jobs", "--url", locked.url, SNELL_API_KEY="secret").stdout
+    assert "Start it with `snell serve`" in snell("jobs", "--url", locked.url).stderr
+
+
+def test_jobs_are_listed(snell, server):
+    job = server.run(SOLVE, machine())
+    assert snell("jobs", "--limit", "1").stdout.split()[-5:-2] == [job["id"], "mdp.solve", "succeeded"]
+    assert json.loads(snell("jobs", "--json", "--kind", "mdp.solve").stdout)["jobs"][0]["id"] == job["id"]
+
+
+def test_examples_are_listed_printed_and_run_by_name(snell):
+    assert set(examples()) <= set(snell("examples").stdout.split())
+    printed = json.loads(snell("examples", "machine_replacement").stdout)
+    answers = [
+        snell("run", source, request=printed).stdout.splitlines()[0]
+        for source in ("-", "machine_replacement")
+    ]
+    assert answers[0] == answers[1] != ""
+
+
+def test_ctrl_c_cancels_the_job(server, tmp_path):
+    (tmp_path / "slow.json").write_text(json.dumps({"route": PRICE, "request": endless()}))
+    with subprocess.Popen(
+        [*COMMAND, "run", tmp_path / "slow.json", "--url", server.url],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
+    ) as run:
+        [job] = eventually(lambda: server.client.get("/v1/jobs?status=running").json()["jobs"])
+        run.send_signal(signal.SIGINT)
+        assert f"{job['id']}: canceled" in run.communicate()[1]
+    assert run.returncode == 130 and server.job(job)["status"] == "canceled"
+
+
+def test_help_imports_nothing_heavy():
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"numpy", "pydantic", "httpx", "fastapi", "solvers"}

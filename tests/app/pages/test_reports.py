@@ -1,0 +1,166 @@
+"""Reports on the shapes of result that the examples do not reach."""
+
+import re
+from html import unescape
+from xml.etree import ElementTree
+
+import numpy as np
+import orjson
+import pytest
+
+from app.kinds import KINDS
+from app.pages.plots import draw
+from app.pages.summaries import summarise
+from solvers.core.arrays import to_json
+from tests.requests import SOLVE, annuity, discounted, machine, put
+
+TOTAL, HORIZON = {"criterion": {"type": "total"}}, {"criterion": {"type": "finite_horizon", "horizon": 3}}
+STAY = {"state": ["good", "worn"], "action": ["maintain", "repair"]}
+WALLED = {"type": "grid", "rows": 1, "columns": 4, "exits": [[0, 0]], "blocked": [[0, 2]]}
+THREE_MEANS = {"type": "aggregation", "clustering": {"type": "kmeans", "clusters": 3}, "refine": False}
+ODD_LABELS = ["$a^$", "_b", "\x00\x1b", "東京", "]]></svg>", "x" * 10_000]
+
+
+def ring(labels, actions=None, reward=1.0):
+    """Each state has one action, which leads to the next."""
+    rewards = reward * np.linspace(0, 1, len(labels))
+    columns = {"state": labels, "action": actions or labels, "next_state": [*labels[1:], labels[0]]}
+    return discounted(columns | {"probability": [1] * len(labels), "reward": rewards.tolist()}, 0.5)
+
+
+def option(payoff=None, market=None, **changes):
+    request = put() | {"method": {"type": "auto"}, "seed": 1}
+    request["option"] |= changes | {"payoff": payoff or request["option"]["payoff"]}
+    request["market"] = market if "type" in (market or {}) else request["market"] | (market or {})
+    return request
+
+
+def sheet(expiries):
+    rows = [{"strike": strike, "expiry": expiry} for strike in (90, 100, -1) for expiry in expiries]
+    defaults = {"type": "put", "spot": 100, "rate": 0.03, "volatility": 0.2, "exercise": "european"}
+    return {"rows": rows, "defaults": defaults}
+
+
+CASES = {
+    "odd labels": ("mdp.solve", ring(ODD_LABELS), "The best expected reward", ["Values", "Policy"]),
+    "odd labels in time": ("mdp.solve", ring(ODD_LABELS) | HORIZON, "reward", ["Values at time 0", "Policy"]),
+    "many actions in time": ("mdp.solve", ring([1, 2, 4, *range(9, 40)]) | HORIZON, "reward", ["Policy"]),
+    "huge": ("mdp.solve", ring([1, 2], reward=1e300), "tolerance of 1e-6 was not reached", ["Values"]),
+    "tiny": ("mdp.solve", annuity(1e-300), "reward is 2e-300.", ["Values"]),
+    "average": (
+        "mdp.solve",
+        ring([1, 2]) | {"criterion": {"type": "average"}},
+        "per step is 0.5.",
+        ["Values"],
+    ),
+    "walled in": ("mdp.solve", {"model": WALLED} | TOTAL, "No end is reached from '0,3'", ["The city"]),
+    "all exits": (
+        "mdp.solve",
+        {"model": WALLED | {"columns": 1, "blocked": []}} | TOTAL,
+        "No state",
+        ["The city"],
+    ),
+    "endless policy": (
+        "mdp.evaluate",
+        {
+            "model": WALLED | {"blocked": []},
+            "policy": {"state": ["0,1", "0,2", "0,3"], "action": ["east"] * 3},
+        }
+        | TOTAL,
+        "its loss is infinite",
+        ["The city", "Where the policy spends its time"],
+    ),
+    "fixed policy in time": (
+        "mdp.evaluate",
+        machine() | HORIZON | {"policy": STAY},
+        "not in 'good'",
+        ["Values at time 0"],
+    ),
+    "learning in time": (
+        "mdp.learn",
+        machine() | HORIZON | {"steps": 5000, "seed": 1},
+        "2 of 2 states",
+        ["Visited states"],
+    ),
+    "clusters without a map": (
+        "mdp.approximate",
+        ring(list(range(30)), ["on"] * 30) | {"method": THREE_MEANS, "seed": 1},
+        "30 states were reduced to 3 clusters",
+        ["Cluster sizes"],
+    ),
+    "european": (
+        "options.price",
+        option(exercise={"type": "european"}),
+        "European put is worth 3.84431.",
+        ["Payoff and value"],
+    ),
+    "expiring": (
+        "options.price",
+        option(expiry=0, exercise={"type": "american"}),
+        "is worth 4.",
+        ["Payoff and value"],
+    ),
+    "call": (
+        "options.price",
+        option({"type": "call", "strike": 36}, {"dividend_yield": 0.1}),
+        "Bermudan call",
+        ["Exercise boundary"],
+    ),
+    "formula": (
+        "options.price",
+        option({"type": "formula", "formula": "log(s / 30)"}),
+        "Bermudan option",
+        ["Payoff and value"],
+    ),
+    "some rows fail": ("options.chain", sheet([1, 2]), "4 of 6 options priced", ["Prices"]),
+    "many expiries": ("options.chain", sheet(range(1, 13)), "12 rows met an error", ["Prices"]),
+    "every row fails": ("options.chain", sheet([-1]), "0 of 3 options priced", []),
+}
+
+
+@pytest.mark.filterwarnings("error", "ignore:Glyph")
+@pytest.mark.parametrize("name", CASES)
+def test_words_and_plots(name):
+    kind, body, words, titles = CASES[name]
+    task = KINDS[kind].task
+    request = task.request_type.parse(body)
+    result = task.result_type.load(*task.run(request).dump())
+    stored = orjson.loads(to_json(request.model_dump()))
+
+    summary = summarise(kind, result, stored)
+    assert words in " ".join([summary.answer, *summary.warnings, *summary.certificate])
+    plots = draw(kind, result, stored)
+    assert set(titles) <= {plot.title for plot in plots}
+    for plot in plots:
+        text = "".join(ElementTree.fromstring(plot.svg).itertext())
+        assert "mathdefault" not in text and len(plot.svg) < 200_000
+
+
+def test_odd_labels_are_drawn_as_they_are(server):
+    report = server.client.get(f"/v1/jobs/{server.run(SOLVE, ring(ODD_LABELS))['id']}/report")
+    drawn = set(map(unescape, re.findall(r"<text[^>]*>([^<]*)</text>", report.text)))
+    assert {"$a^$", "_b", r"\x00\x1b", "東京", "]]></svg>", "x" * 23 + "…"} <= drawn
+    assert report.headers["content-security-policy"].startswith("default-src 'none'")
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [ring(list(range(60_000))), {"model": WALLED | {"rows": 300, "columns": 300}} | TOTAL],
+    ids=["table", "city"],
+)
+def test_a_large_result_is_summarised(server, request_):
+    report = server.client.get(f"/v1/jobs/{server.run(SOLVE, request_)['id']}/report").text
+    assert "The first 10 of" in report and "<svg" in report and len(report) < 500_000
+
+
+def test_a_task_without_words_of_its_own_shows_its_table():
+    result = KINDS["mdp.solve"].task(**machine())
+    assert summarise("mdp.new", result, {}).tables[0].rows[0][:2] == ["good", "run"]
+    assert draw("mdp.new", result, {}) == []
+
+
+def test_the_job_list_has_pages(server):
+    ids = [server.run(SOLVE, annuity(reward))["id"] for reward in range(31)]
+    first = server.client.get("/").text
+    second = server.client.get(re.search(r'href="(/\?cursor=\d+)"', first)[1]).text
+    assert [id in first for id in ids] == [False] + [True] * 30 and ids[0] in second
