@@ -87,6 +87,7 @@ def _with_premium(options: Vanillas, found: FloatArray, scheme: Scheme) -> Float
     if greeks:
         found[DELTA] += np.where(is_call, premium.values - puts.spots * premium.deltas, premium.deltas)
         found[GAMMA] += premium.gammas * np.where(is_call, puts.spots**2, puts.spots) / options.spots
+        found[GAMMA] = np.maximum(found[GAMMA], 0.0)
         found[THETA] = time_decay(options, *found[:VEGA])
         step = _BUMP * puts.volatilities
         livelier = puts._replace(volatilities=puts.volatilities + step)

@@ -28,9 +28,10 @@ _VALUE_MATCHING_WEIGHT = 0.75
 
 
 class Scheme(NamedTuple):
-    """How finely to solve, and the greatest stiffness at which the error stays near 3e-7 of the strike."""
+    """How finely to solve, and the greatest stiffness at which the error stays near 5e-7 of the strike."""
 
     stiffness: float
+    # Of the series: a multiple of 4.
     degree: int
     # Quadrature points and iterations: rough ones serve until the boundary is nearly found.
     stages: tuple[tuple[int, int], ...]
