@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks.harness import show, timed
 from benchmarks.mdp_families import FAMILIES, Pairs, random_sparse
 from solvers.mdp import FiniteMdp, solve
+from solvers.mdp.problem import ProblemRequest
 
 TOLERANCE = 1e-6
 # QuantEcon's settings, in the order tried. None is policy iteration, and 0 is value iteration.
@@ -123,11 +124,9 @@ def uncertain(pairs: Pairs) -> FiniteMdp:
 
 def robust_sweep(scale: float) -> None:
     """Every pair is valued, at values that move as those of value iteration do."""
-    from solvers.mdp.problem import ProblemRequest
-
     model = uncertain(random_sparse(int(20_000 * scale)))
 
-    def per_sweep(uncertainty: dict[str, object] | None) -> float:
+    def per_sweep(uncertainty: dict[str, object] | None) -> list[float]:
         bellman = (
             ProblemRequest(model=model, criterion=discounted(0.95), uncertainty=uncertainty).problem().bellman
         )
@@ -137,12 +136,13 @@ def robust_sweep(scale: float) -> None:
             worth = bellman.pair_values(values)
             seconds.append(time.perf_counter() - started)
             values = worth.reshape(len(values), -1).max(axis=1)
-        return statistics.mean(seconds[1:])
+        return seconds[1:]
 
-    nominal = per_sweep(None)
+    nominal = statistics.mean(per_sweep(None))
     for uncertainty in ({"type": "interval"}, {"type": "l1", "radius": 0.2}):
-        ratio = per_sweep(uncertainty) / nominal
-        show(f"a robust sweep, {uncertainty['type']}", f"{ratio:.1f} nominal sweeps", "≤ 6", ratio <= 6)
+        ratios = np.array(per_sweep(uncertainty)) / nominal
+        figure = f"{ratios.mean():.1f} nominal sweeps, over 20; the dearest {ratios.max():.1f}"
+        show(f"a robust sweep, {uncertainty['type']}", figure, "≤ 6", ratios.mean() <= 6)
 
 
 def budget(scale: float) -> None:

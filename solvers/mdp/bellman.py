@@ -52,14 +52,18 @@ class Bellman:
         discount: float,
         uncertainty: Uncertainty | None = None,
         uncertain_states: int | None = None,
+        reward_error: float = 0.0,
     ) -> None:
-        """Only the first `uncertain_states` states (by default, all) are open to the uncertainty."""
+        """Only the first `uncertain_states` states (by default, all) are open to the uncertainty.
+
+        `reward_error` is what rounding may already have done to the rewards.
+        """
         self.model, self.discount, self.rows = model, float(discount), Rows.of(model)
         uncertain_count = int(model.first_pair[uncertain_states or -1])
         self.nature = None if uncertainty is None else Nature.of(model, uncertainty, uncertain_count)
         # Half a unit in the last place for each term of a row: in its mean, and twice in its sum's defect.
-        self.precision = EPSILON * (1.5 * model.longest_row + 2) * (4 if self.nature else 1)
-        self.reward_error = _TINY
+        self.precision = EPSILON * (1.5 * model.longest_row + 2) * (1 if self.nature is None else 4)
+        self.reward_error = reward_error + _TINY
         if model.outcome_rewards is not None:
             self.reward_error += self.precision * float(np.abs(model.outcome_rewards).max(initial=0))
         is_reward_known = self.nature is None or model.outcome_rewards is None
@@ -88,11 +92,11 @@ class Bellman:
         """
         model, values = self.model, np.ascontiguousarray(values, dtype=np.float64)
         rise, size, checksum = advance(values, self._last_values)
-        if not math.isfinite(checksum):
-            raise InputError(OVERFLOW, "/model")
         rounding = self.precision * size + self.reward_error
         self._drift += self.discount * rise
         self._drift += 2 * rounding + 4 * EPSILON * (abs(self._drift) + abs(rise))
+        if not math.isfinite(checksum + 4 * self._drift + 4 * size):
+            raise InputError(OVERFLOW, "/model")
         pairs = self.myopic()[1] if pairs is None else pairs.astype(np.int32)
         ranked_count = len(values) if ranks else 0
         choices = Choices(
@@ -100,18 +104,10 @@ class Bellman:
         )
         tie = math.inf if holds else rounding
 
+        arguments = values, self._ceilings, self._drift, tie, choices
+
         def run(first: int, last: int) -> tuple[float, float, int]:
-            return back_up(
-                self._terms,
-                self._own_nature(),
-                values,
-                self._ceilings,
-                self._drift,
-                tie,
-                choices,
-                first,
-                last,
-            )
+            return back_up(self._terms, self._own_nature(), *arguments, first, last)
 
         lows, highs, changes = zip(*in_blocks(run, len(values), self._work(model.pair_count)), strict=True)
         low, high = min(lows), max(highs)
@@ -168,7 +164,7 @@ class Bellman:
 def alternatives(
     model: FiniteMdp, values: FloatArray, pairs: IntArray, is_allowed: BoolArray
 ) -> tuple[IntArray, FloatArray | None]:
-    """Return each state's best allowed pair other than its own, and how far that falls short, undiscounted."""
+    """Return each state's best allowed pair but for its own, and its undiscounted shortfall."""
     kept = np.flatnonzero(is_allowed)
     held = np.where(pairs < 0, -1, np.searchsorted(kept, pairs))
     step = Bellman(model.with_pairs(kept), 1.0).backup(values, held, ranks=True, holds=True)

@@ -68,7 +68,8 @@ class FiniteHorizon(Spec):
     terminal_values: StateNumbers | None = Field(
         default=None,
         description="What each state is worth at the horizon, in the model's reward or cost: a list in the "
-        "order of `states`, an object by label, or a table with `state` and `value`. By default 0, or a formula's own.",
+        "order of `states`, an object by label, or a table with `state` and `value`. By default 0, or a "
+        "formula's own.",
     )
 
     def final_values(self, model: FiniteMdp) -> FloatArray:

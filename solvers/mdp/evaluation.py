@@ -37,8 +37,8 @@ class Evaluation(Solution):
     optimal_policy: LabelTable = Field(description="A policy that earns `optimal_values`.")
     optimal_gain: float | Floats | None = Field(default=None, description="Under `average`, the best `gain`.")
     loss: float | None = Field(
-        description="The largest difference between a value (under `average`, a gain) and the optimal one. Null "
-        "if it is infinite: the policy never ends from a state that could."
+        description="The largest difference between a value (under `average`, a gain) and the optimal one. "
+        "Null if it is infinite: the policy never ends from a state that could."
     )
     accuracy: float = Field(description="The share of states in which the policy takes only optimal actions.")
     reach: float = Field(
@@ -48,8 +48,8 @@ class Evaluation(Solution):
         description="The states in which it takes an action that is not optimal."
     )
     long_run_distribution: Floats = Field(
-        description="The share of time that the policy spends in each state in the long run, under the stated "
-        "probabilities. A policy that varies with time is held at its first step."
+        description="The share of time that the policy spends in each state in the long run, under the "
+        "stated probabilities. A policy that varies with time is held at its first step."
     )
 
     def columns(self) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Evaluation(Solution):
 
 @Task
 def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluation:
-    """Find what a given policy is worth, beside the optimum: what a rule in use costs, and where it goes wrong."""
+    """Find what a given policy is worth, beside the optimum: what it loses, and in which states."""
     problem, tolerance = request.problem(), request.tolerance
     model, policy = problem.model, read_policy(problem, request.policy)
     start = np.ones(model.state_count)

@@ -46,7 +46,7 @@ def grade(problem: Problem, policy: Policy, optimum: Optimum | None = None, tole
     with np.errstate(over="ignore"):
         loss = float(np.where(np.isnan(best), 0.0, np.abs(best - got)).max())
     staging = problem.following(policy)
-    ends = staging.lower(1.0 * ~ending_policy(staging.model)[0]) == 0
+    ends = staging.lower(np.where(ending_policy(staging.model)[0], 0.0, 1.0)) == 0
     is_optimal = _is_optimal(problem, policy, optimum)
     return Grade(own, optimum, loss if np.isfinite(loss) else None, is_optimal, float(ends.mean()))
 

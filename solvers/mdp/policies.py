@@ -35,8 +35,8 @@ PolicyField = Annotated[
     | Annotated[SkipJsonSchema[InstanceOf[PolicyResult]], Tag("earlier_result")],
     Discriminator(_form),
     Field(
-        description='`{"job": id}`, or a table with `state`, `action` and either an optional `probability` or, '
-        "for a finite horizon, an optional `time` from 0. A state with only one action needs no row."
+        description='`{"job": id}`, or a table with `state`, `action` and either an optional `probability` '
+        "or, for a finite horizon, an optional `time` from 0. A state with only one action needs no row."
     ),
 ]
 
@@ -73,9 +73,10 @@ def _from_table(problem: Problem, table: Table) -> Policy:
     slots = (times * model.state_count + states)[is_used]
     sums = np.bincount(slots, shares[is_used], minlength=time_count * model.state_count)
     for slot in slots[np.abs(sums[slots] - 1) > SUM_TOLERANCE][:1]:
+        state = quote(model.states[slot % model.state_count])
         raise InputError(
-            f"The probabilities of the actions of state {quote(model.states[slot % model.state_count])} sum to "
-            f"{sums[slot]:.10g}, not 1. Give it one action, or a `probability` for each."
+            f"The probabilities of the actions of state {state} sum to {sums[slot]:.10g}, not 1. "
+            "Give it one action, or a `probability` for each."
         )
     chosen = np.full(len(sums), -1, dtype=np.int32)
     chosen[slots] = pairs[is_used]
@@ -84,7 +85,8 @@ def _from_table(problem: Problem, table: Table) -> Policy:
         return chosen[:, 0] if "time" in table and problem.scenarios is None else chosen
     if "time" in table:
         raise InputError("A policy can vary with `time` or be randomised, but not both.")
-    by_pair = np.bincount(pairs[is_used], shares[is_used] / sums[slots], minlength=model.pair_count)
+    by_pair = np.zeros(model.pair_count)
+    np.add.at(by_pair, pairs[is_used], shares[is_used] / sums[slots])
     by_pair[chosen[(sums == 0) & (chosen >= 0)]] = 1.0
     return Randomised(by_pair)
 

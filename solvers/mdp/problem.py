@@ -1,4 +1,4 @@
-"""A problem: a model and a criterion, perhaps with uncertainty and scenarios. Everything here is in rewards."""
+"""A problem: a model and a criterion, perhaps with uncertainty and scenarios. All is in rewards."""
 
 import math
 from dataclasses import dataclass, replace
@@ -101,7 +101,7 @@ class Problem:
         return self.staging.following(self.staging.lift_pairs(pairs))
 
     def completed(self, policy: Policy) -> IntArray:
-        """Return the policy's (likeliest) pairs, with the first for each state that has actions but no pair."""
+        """Return the policy's (likeliest) pairs, with a state's first where it has none."""
         pairs = (
             Bellman(replace(self.model, rewards=policy.shares), 1.0).myopic()[1]
             if isinstance(policy, Randomised)
@@ -148,8 +148,10 @@ class Problem:
         else:
             # A hub's residual is 0, and a node's is that of a whole step.
             residual = (step.backed_up - step.values)[: staging.node_count]
-            extremes = {"low": float(residual.min()), "high": float(residual.max())}
-            gain, bound = gain_bounds(replace(step, **extremes, rounding=staging.steps * step.rounding))
+            low, high = float(residual.min()), float(residual.max())
+            gain, bound = gain_bounds(
+                replace(step, low=low, high=high, rounding=staging.steps * step.rounding)
+            )
         backed_up, pairs = self._lower_step(step)
         return Optimum(values, pairs, bound + self._staging_error(staging, values), gain=gain), backed_up
 
@@ -172,7 +174,7 @@ class Problem:
         basis: FloatArray | None = None,
         states: IntArray | None = None,
     ) -> FloatArray:
-        """Solve the linear program, for values basis·x (an x for each scenario) constrained only at `states`."""
+        """Solve the linear program, as `solve_program` does, with its own x for each scenario."""
         staging, size = self.staging, self.model.state_count
         if not isinstance(staging, Staged):
             return solve_program(self.bellman, weights, basis, states)
@@ -277,7 +279,8 @@ class ProblemRequest(Request):
     def _check_uncertainty(self) -> Self:
         if self.uncertainty is not None and isinstance(self.criterion, Total | Average):
             raise InputError(
-                f"Uncertainty does not fit the criterion {self.criterion.type}. Use discounted or finite_horizon.",
+                f"Uncertainty does not fit the criterion {self.criterion.type}. "
+                "Use discounted or finite_horizon.",
                 "/uncertainty",
             )
         return self

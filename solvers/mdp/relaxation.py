@@ -29,7 +29,7 @@ from solvers.mdp.models.lookup import find_state
 from solvers.mdp.models.specs import Model, build_model, transition_count
 from solvers.mdp.policies import PolicyField, read_policy
 from solvers.mdp.problem import Problem
-from solvers.mdp.results import Objective, in_user_sign, objective_of
+from solvers.mdp.results import Objective, in_user_sign
 from solvers.mdp.rows import Rows, unsigned
 
 _PILOT_PATHS, _FEWEST_PATHS, _MOST_PATHS = 2000, 50, 2_000_000
@@ -67,8 +67,8 @@ class MdpBoundsRequest(Request):
     def _check_criterion(self) -> Self:
         if not isinstance(self.criterion, FiniteHorizon):
             raise InputError(
-                "Information relaxation needs the criterion finite_horizon. For the others, `evaluate` gives a "
-                "policy's exact loss.",
+                "Information relaxation needs the criterion finite_horizon. For the others, `evaluate` "
+                "gives a policy's exact loss.",
                 "/criterion/type",
             )
         return self
@@ -108,7 +108,7 @@ def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
             foresight.sample(paths, [request.seed, 1]) - (value if request.penalty == "none" else 0)
         )
     sides = [Estimate(value=value, std_error=0.0), Estimate(value=value + gap.value, std_error=gap.std_error)]
-    # A sample can miss the rare state in which the policy errs, so the interval never stops short of the optimum.
+    # A sample can miss a rare state in which the policy errs, so the interval is stretched to the optimum.
     reach = quantile(request.confidence, paths) * gap.std_error
     ends = [value - own.error_bound, max(value + gap.value + reach, best + optimum.error_bound)]
     if model.sign < 0:
@@ -120,7 +120,7 @@ def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
         interval=ends,
         confidence=request.confidence,
         converged=ends[1] - ends[0] <= (request.target_width or math.inf),
-        objective=objective_of(model),
+        objective=model.objective,
         optimal_value=in_user_sign(model, best),
         paths=paths,
     )

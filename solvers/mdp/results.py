@@ -17,7 +17,7 @@ Objective = Literal["reward", "cost"]
 
 
 def objective_of(model: FiniteMdp) -> Objective:
-    return "reward" if model.sign > 0 else "cost"
+    return model.objective
 
 
 def in_user_sign(model: FiniteMdp, values: Any) -> Any:

@@ -12,7 +12,7 @@ from solvers.core.labels import Label
 from solvers.core.result import Decisions, Record
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.problem import Problem
-from solvers.mdp.results import PolicyResult, in_user_sign, objective_of
+from solvers.mdp.results import PolicyResult, in_user_sign
 from solvers.mdp.robust.comparison import Robustness
 
 _MOST_POINTS = 200
@@ -42,7 +42,8 @@ class Solution(PolicyResult):
     """Values and a policy, with a proven bound on the values' error."""
 
     error_bound: float = Field(
-        description="No value (under `average`, no gain) is further than this from the exact one, rounding included."
+        description="No value (under `average`, no gain) is further than this from the exact one, "
+        "rounding included."
     )
     converged: bool = Field(description="Whether `error_bound` is within the tolerance. It holds either way.")
     iterations: int = Field(description="How many times every state was backed up.")
@@ -63,12 +64,13 @@ class Solution(PolicyResult):
     )
     occupancy: Floats | None = Field(
         default=None,
-        description="From `linear_program`, its dual: the (discounted) number of times that each state takes its "
-        "action, starting from `state_weights`. Under `average`, the share of time.",
+        description="From `linear_program`, its dual: the (discounted) number of times that each state "
+        "takes its action, starting from `state_weights`. Under `average`, the share of time.",
     )
     scenarios: list[ScenarioSolution] | None = Field(
         default=None,
-        description="The answer in each scenario. `values` is then their mean, and `policy` their commonest action.",
+        description="The answer in each scenario. `values` is then their mean, and `policy` their "
+        "commonest action.",
     )
     robustness: Robustness | None = Field(
         default=None, description="With `uncertainty`: nature's choice, and what planning for it buys."
@@ -101,7 +103,7 @@ class Solution(PolicyResult):
                 problem.scenario_mean(gain),
             )
         return cls(
-            objective=objective_of(model),
+            objective=model.objective,
             states=model.states,
             values=in_user_sign(model, values),
             policy=model.action_labels(pairs),
@@ -116,7 +118,7 @@ class Solution(PolicyResult):
         )
 
     def start_for(self, problem: Problem) -> FloatArray | None:
-        """Return these values, by label, as a start for another problem: None if too few of them carry over."""
+        """Return these values, by label, as a start for another problem: None if too few carry over."""
         model, values = problem.model, self.values
         if self.scenarios and problem.scenarios and len(self.scenarios) == len(problem.scenarios.names):
             values = np.stack([scenario.values for scenario in self.scenarios], axis=-2)
@@ -125,7 +127,7 @@ class Solution(PolicyResult):
             positions = self.state_index.find(model.states)
             values = np.where(positions < 0, np.nan, values[..., positions])
         is_known = ~np.isnan(values)
-        if self.objective != objective_of(model) or is_known.mean() < 0.5:
+        if self.objective != model.objective or is_known.mean() < 0.5:
             return None
         start = model.sign * np.where(is_known, values, np.median(values[is_known]))
         copies = () if problem.scenarios is None else (len(problem.scenarios.names),)

@@ -61,7 +61,7 @@ def _state_weights(model: FiniteMdp, method: LinearProgram) -> FloatArray:
 
 
 def _occupancy(problem: Problem, optimum: Optimum, weights: FloatArray) -> FloatArray:
-    """The visits of an optimal policy are an optimal dual solution, and agree with the policy that is shown."""
+    """An optimal policy's visits are an optimal dual solution, and agree with the policy that is shown."""
     staging, bellman = problem.following(optimum.pairs), problem.bellman
     chain, weights = staging.model, staging.spread(weights * ~np.isnan(problem.scenario_mean(optimum.values)))
     if isinstance(problem.criterion, Average):

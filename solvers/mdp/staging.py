@@ -139,7 +139,7 @@ class Staged(Unstaged):
         return np.append(weights @ self.draws[: len(weights)], np.zeros(self.draws.shape[0]))
 
     def by_state(self, visits: FloatArray) -> FloatArray:
-        return np.bincount(self.states, visits[: self.node_count], self.shape[-1])
+        return np.bincount(self.states, visits[: self.node_count], self.shape[-1]).astype(np.float64)
 
     def shares_by_state(self, shares: FloatArray) -> FloatArray:
         # Half the time in a class that goes on is spent at its hubs.

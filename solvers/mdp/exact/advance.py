@@ -90,11 +90,9 @@ class _Evaluating(Advance):
         self, values: FloatArray, followed: FloatArray, pairs: IntArray, cut: float, target: float
     ) -> tuple[FloatArray, IntArray]:
         """Cut the residual, `followed - values`, to that share of its width, or to the target."""
-        if (
-            self.is_averaging
-            and (joined := with_one_class(self.bellman.model, pairs, followed - values)) is not pairs
-        ):
-            followed, pairs = self.follow(values, joined), joined
+        if self.is_averaging:
+            pairs = with_one_class(self.bellman.model, pairs, followed - values)
+            followed = self.follow(values, pairs)
         bellman, chain, residual = self.bellman, self.chain(pairs), followed - values
         aim = max(target / 2, cut * chain.width(residual.min(), residual.max())) if cut else target / 2
         self.has_aimed_at_target = aim <= target
@@ -118,7 +116,7 @@ class _Adapting(_Evaluating):
 
     def __init__(self, bellman: Bellman, method: Method, is_anchored: bool) -> None:
         super().__init__(bellman, method, is_anchored)
-        self.solver.pauses = True
+        self.solver = LinearSolver(pauses=True)
         self.may_climb = (
             not is_anchored and bellman.model.pair_count >= _MANY_ACTIONS * bellman.model.state_count
         )
@@ -159,9 +157,8 @@ class _Adapting(_Evaluating):
             return False
         if self.solver.is_inexact and len(history) >= _MANY_ITERATIONS:
             return True
-        return step.change_count <= (_FEW_CHANGES if self.solver.is_slow else _VERY_FEW_CHANGES) * len(
-            step.pairs
-        )
+        few = _FEW_CHANGES if self.solver.is_slow else _VERY_FEW_CHANGES
+        return step.change_count <= few * len(step.pairs)
 
     def _flow_order(self, step: Step, iteration: int) -> IntArray | None:
         """Try in turn the order of distance and that of value, at ever longer intervals."""

@@ -60,7 +60,7 @@ def solve_average(model: FiniteMdp, method: Method, tolerance: float, start: Flo
 
 
 def keeps_gain(model: FiniteMdp, gains: FloatArray, error: float, chosen: IntArray) -> BoolArray:
-    """Return, by pair, whether it gives up none of its state's gain, as the `chosen` pairs are known not to."""
+    """Return, by pair, whether it keeps its state's gain, as the `chosen` pairs are known to."""
     changes, errors = Bellman(
         replace(model, rewards=np.zeros(model.pair_count), outcome_rewards=None), 1.0
     ).shaped(gains)

@@ -69,7 +69,7 @@ class Chain:
         return max(high, -low) if self.is_anchored else high - low
 
     def centred(self, right_side: FloatArray) -> FloatArray:
-        """Take out a constant where it does not matter, since it would grow by 1/(1 − γ) and swamp the rest."""
+        """Take out a constant where it does not matter: it would grow by 1/(1 − γ) and swamp the rest."""
         return right_side if self.is_anchored else right_side - (right_side.min() / 2 + right_side.max() / 2)
 
     def packed(self) -> "Chain":

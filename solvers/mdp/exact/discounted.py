@@ -12,7 +12,7 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.mdp.bellman import OVERFLOW, Bellman
-from solvers.mdp.exact.iteration import iterate
+from solvers.mdp.exact.iteration import COARSEST, iterate
 from solvers.mdp.exact.linear_program import solve_program
 from solvers.mdp.exact.methods import Auto, LinearProgram, Method
 from solvers.mdp.exact.optimum import Optimum
@@ -39,7 +39,7 @@ def _solve(
 
     def goal(rounding: float, size: float) -> float:
         # The spare rounding covers that of adding the midpoint.
-        return 2 * (0.999 * tolerance * (1 - discount) - 2 * rounding)
+        return min(2 * (0.999 * tolerance * (1 - discount) - 2 * rounding), COARSEST * size)
 
     run = iterate(bellman, method, goal, values, pairs, ranks=True)
     step = run.step
@@ -50,19 +50,16 @@ def _solve(
         raise InputError(OVERFLOW, "/model")
     values = step.backed_up + shift
     values[step.pairs < 0] = 0.0
-    ranking = {"runners_up": step.runners_up, "margins": step.margins}
-    return Optimum(
-        values, step.pairs, bound, len(run.history), run.method, run.history, **ranking
-    ), run.is_at_rounding  # type: ignore[arg-type]
+    return run.optimum(values, bound), run.is_at_rounding
 
 
 def _refined(bellman: Bellman, method: Method, tolerance: float, rough: Optimum) -> Optimum:
-    """Solve again for what is left, whose rounding is that of the rewards and not of the far larger values."""
+    """Solve again for what is left, whose rounding is that of the rewards, not of the larger values."""
     shaped, errors = bellman.shaped(rough.values)
     # No other pair can be optimal, so lowering it changes nothing.
     may_win = shaped.rewards + errors >= -2 * rough.error_bound
-    rest = Bellman(replace(shaped, rewards=shaped.rewards - errors * ~may_win), bellman.discount)
-    rest.reward_error = float(errors.max(where=may_win, initial=rest.reward_error))
+    lowered = replace(shaped, rewards=shaped.rewards - errors * ~may_win)
+    rest = Bellman(lowered, bellman.discount, reward_error=float(errors.max(where=may_win, initial=0)))
     added = EPSILON * float(np.abs(rough.values).max())
     found, _ = _solve(rest, method, tolerance - added, np.zeros(len(rough.values)), rough.pairs)
     return replace(

@@ -19,7 +19,7 @@ _SETTLING_DISCOUNT = 1 - 1e-9
 
 
 def expected_visits(chain: FiniteMdp, weights: FloatArray, discount: float) -> FloatArray:
-    """Return the discounted number of steps taken from each state. Undiscounted, endless ones are left out."""
+    """Return the discounted number of steps taken from each state. Endless counts are given as 0."""
     is_counted = ~chain.is_terminal if discount < 1 else _classes(chain) < 0
     return _visits(_inflows(chain, is_counted), weights, discount) * is_counted
 

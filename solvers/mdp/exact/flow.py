@@ -1,4 +1,4 @@
-"""Gauss-Seidel iteration for a model whose states flow towards a goal. It only saves time: no proof rests on it.
+"""Gauss-Seidel iteration for a model whose states flow towards a goal. No proof rests on it.
 
 The states are renumbered downstream first, so one sweep in place carries news from the goal to them all.
 Only the moves that slip back upstream see old values. Those are expected to change as the state itself
@@ -39,7 +39,7 @@ def outward_order(arrivals: Arrivals, step: Step) -> IntArray | None:
 
 
 def flow(bellman: Bellman, order: IntArray, floor: FloatArray, target: float) -> tuple[FloatArray, IntArray]:
-    """Raise the values from a `floor` below the optimum, until they move less than the target or do not flow."""
+    """Raise the values from a `floor` below the optimum, until they settle or fail to flow."""
     size = len(order)
     first_pair, sources = members(bellman.model.first_pair, order)
     places = places_in(order)
@@ -51,24 +51,20 @@ def flow(bellman: Bellman, order: IntArray, floor: FloatArray, target: float) ->
     values, pairs, (own_rewards, own_slips) = floor[order], np.zeros(size, np.int32), np.empty((2, size))
     rounding = 4 * EPSILON * float(np.abs(values).max())
     relaxation, changes = _RELAXATION, [math.inf]
+    arrays = first_pair, rows, rewards, slips, values, pairs, own_rewards, own_slips
     for turn in range(_MOST_ROUNDS + 1):
-        change, switch_count = _improve(
-            first_pair, rows, rewards, slips, values, pairs, own_rewards, own_slips, 4 * rounding
-        )
+        change, switch_count = _improve(*arrays, 4 * rounding)
         if relaxation and not change < 4 * min(changes):
-            values, relaxation, changes = floor[order], 0.0, [math.inf]
-            change, switch_count = _improve(
-                first_pair, rows, rewards, slips, values, pairs, own_rewards, own_slips, 4 * rounding
-            )
+            # Over-relaxation can diverge, and plain sweeps cannot.
+            values[:], relaxation, changes = floor[order], 0.0, [math.inf]
+            change, switch_count = _improve(*arrays, 4 * rounding)
         # What a settled policy leaves to converge is a loop, which a linear solve closes faster.
         is_settled = switch_count < _SETTLED * size and change > _SLOW * changes[-1]
         is_done = change <= max(target / 2, 4 * rounding) or turn == _MOST_ROUNDS
         if is_done or is_settled or own_slips.mean() > _MOST_MEAN_SLIP:
             break
         changes.append(change)
-        strides = np.where(
-            own_slips < _MOST_SLIP, 1 / (1 - relaxation * np.minimum(own_slips, _MOST_SLIP)), 1.0
-        )
+        strides = 1 / (1 - relaxation * own_slips * (own_slips < _MOST_SLIP))
         _follow(gather(rows, pairs), own_rewards, strides, values, _SWEEPS_PER_ROUND)
     return values[places], np.append(sources, -1)[pairs[places]].astype(np.int32)
 
@@ -84,7 +80,7 @@ def _renumber(
     first: int,
     last: int,
 ) -> None:
-    """Also fold in the discount and the chance of staying put, so that a pair is worth reward + Σ weight·V."""
+    """Also fold in the discount and the chance of staying put: a pair is worth reward + Σ weight·V."""
     for state in range(first, last):
         for pair in range(unsigned(first_pair[state]), unsigned(first_pair[state + 1])):
             start, stop = unsigned(rows.first_outcome[pair]), unsigned(rows.first_outcome[pair + unsigned(1)])

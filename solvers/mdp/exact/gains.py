@@ -10,11 +10,14 @@ import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.mdp.bellman import Bellman, Step
-from solvers.mdp.exact.iteration import iterate
+from solvers.mdp.exact.iteration import COARSEST, iterate
 from solvers.mdp.exact.linear_program import solve_average_program
 from solvers.mdp.exact.methods import LinearProgram, Method
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.finite import EPSILON, FiniteMdp, members, offsets
+
+# Relative values settle later than the gain, so the residual goes this far below the tolerance.
+_SHARPER = 1e-3
 
 
 def gain_bounds(step: Step) -> tuple[float, float]:
@@ -28,24 +31,19 @@ def solve_one_gain(model: FiniteMdp, method: Method, tolerance: float, start: Fl
     if isinstance(method, LinearProgram) and not model.is_terminal.any():
         start = solve_average_program(model)
     values, pairs = bellman.myopic() if start is None else (start, None)
-    run = iterate(bellman, method, lambda rounding, _: tolerance - 2 * rounding, values, pairs, ranks=True)
-    step, (gain, bound) = run.step, gain_bounds(run.step)
-    values = step.values - step.values[model.is_terminal.argmax()]
-    return Optimum(
-        values,
-        step.pairs,
-        bound,
-        len(run.history),
-        run.method,
-        run.history,
-        gain,
-        step.runners_up,
-        step.margins,
+
+    def goal(rounding: float, size: float) -> float:
+        return min(_SHARPER * tolerance - 2 * rounding, COARSEST * size)
+
+    run = iterate(bellman, method, goal, values, pairs, ranks=True)
+    gain, bound = gain_bounds(run.step)
+    return replace(
+        run.optimum(run.step.values - run.step.values[model.is_terminal.argmax()], bound), gain=gain
     )
 
 
 class Staying(NamedTuple):
-    """The best that each state can do within its end component. Outside any, the pair is -1 and the rest 0."""
+    """The best that each state can do within its end component. Outside any: -1 for a pair, or 0."""
 
     gains: FloatArray
     errors: FloatArray

@@ -40,7 +40,7 @@ class Arrivals(NamedTuple):
 
 def ending_policy(
     model: FiniteMdp, is_goal: BoolArray | None = None, is_allowed: BoolArray | None = None
-) -> tuple[BoolArray, FloatArray, IntArray]:
+) -> tuple[BoolArray, IntArray]:
     """Return the states that can reach a goal with probability 1, and pairs by which they do.
 
     By default the goals are the terminal states. A goal, or a state that cannot reach one, has pair -1.
@@ -136,7 +136,7 @@ def _search(arrivals: Arrivals, is_allowed: BoolArray, order: IntArray, count: i
 
 
 def _withdraw(arrivals: Arrivals, is_allowed: BoolArray, is_goal: BoolArray) -> bool:
-    """Disallow the pairs that lead into a state with no way on, and so on back. Say whether there were any."""
+    """Disallow the pairs that lead into a state with no way on, and so on back. Say if there were any."""
     ways = np.bincount(arrivals.pair_states[is_allowed & arrivals.moves], minlength=len(is_goal))
     ways[is_goal] += 1
     stuck = np.flatnonzero(ways == 0)

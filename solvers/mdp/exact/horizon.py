@@ -16,6 +16,7 @@ def backward_induction(bellman: Bellman, horizon: int, final: FloatArray) -> Opt
     values[horizon], error, bound, later_pairs = final, 0.0, 0.0, None
     for time in reversed(range(horizon)):
         step = bellman.backup(values[time + 1], later_pairs, ranks=True)
+        assert step.runners_up is not None and step.margins is not None
         values[time], pairs[time] = step.backed_up, step.pairs
         runners_up[time], margins[time] = step.runners_up, step.margins
         error = bellman.discount * error + step.rounding

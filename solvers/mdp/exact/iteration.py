@@ -15,10 +15,13 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.mdp.bellman import Bellman, Step
 from solvers.mdp.exact.advance import Advance
 from solvers.mdp.exact.methods import Method
+from solvers.mdp.exact.optimum import Optimum
 
 # A residual within this many roundings may have stopped falling for good.
 _NEAR_ROUNDING = 1e3
 _MOST_WINDOWS = 100
+# Beside tiny rewards any tolerance is loose, so the residual must also be this small beside the values.
+COARSEST = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,12 @@ class Run:
     def is_at_rounding(self) -> bool:
         return self.history[-1] <= _NEAR_ROUNDING * self.step.rounding
 
+    def optimum(self, values: FloatArray, bound: float) -> Optimum:
+        step, history = self.step, self.history
+        return Optimum(
+            values, step.pairs, bound, len(history), self.method, history, None, step.runners_up, step.margins
+        )
+
 
 def iterate(
     bellman: Bellman,
@@ -42,7 +51,7 @@ def iterate(
     is_anchored: bool = False,
     ranks: bool = False,
 ) -> Run:
-    """Iterate until the residual is no wider than `goal(rounding, size of the values)`, or can get no narrower.
+    """Iterate until the residual is within `goal(rounding, size of the values)`, or can get no narrower.
 
     Unless terminal states anchor them, values matter only up to a constant. They are kept centred on 0,
     which keeps their rounding small.
@@ -69,7 +78,7 @@ def iterate(
 
 
 class _Watch:
-    """Reports progress, and ends the loop: at the target, at the limit of floating point, or when hopeless."""
+    """Reports progress, and ends the loop: at the target, at floating point's limit, or when hopeless."""
 
     def __init__(self, state_count: int, is_sweeping: bool) -> None:
         self.history: list[float] = []

@@ -20,7 +20,7 @@ def solve_program(
     basis: FloatArray | sparse.sparray | None = None,
     states: IntArray | None = None,
 ) -> FloatArray:
-    """Return the values: of the form basis·x, if a basis is given, and constrained only at `states`, if given.
+    """Return the values. If given, `basis` limits them to basis·x, and only `states` are constrained.
 
     The best case is one larger program. The worst case is none, so programs alternate with nature's reply.
     """

@@ -34,10 +34,9 @@ class LinearSolver:
     4. Krylov steps in order of value, since a good policy moves towards higher values.
     """
 
-    def __init__(self, means: Literal["any", "direct", "iterative"] = "any") -> None:
-        self.means = means
-        # Whether to stop short on finding that sweeps are slow, for the caller to think again.
-        self.pauses = False
+    def __init__(self, means: Literal["any", "direct", "iterative"] = "any", pauses: bool = False) -> None:
+        """If it `pauses`, it stops short on finding that sweeps are slow, for the caller to think again."""
+        self.means, self.pauses = means, pauses
         self.is_slow = self.is_inexact = self.has_factorised = self._is_renumbered = False
         self._places: IntArray | None = None
         self._order: IntArray | None = None
@@ -108,7 +107,7 @@ def by_sweeps(
     patience: float = math.inf,
     damping: float = 1.0,
 ) -> tuple[FloatArray, FloatArray | None]:
-    """Sum the series Σ (γP)ᵏ·b. If it is slow, and needs over `patience` more sweeps, stop with the residual."""
+    """Sum the series Σ (γP)ᵏ·b. If it needs over `patience` more slow sweeps, stop with the residual."""
     chain, term = chain.packed(), chain.centred(right_side)
     total, shift, widths = damping * term, 0.0, [chain.width(float(term.min()), float(term.max()))]
     while widths[-1] > target and len(widths) <= most:

@@ -143,8 +143,8 @@ def _cancelling_loops(model: FiniteMdp) -> tuple[FloatArray, BoolArray]:
     slack = _CANCELLING * staying.errors
     for state in np.flatnonzero(staying.gains > slack)[:1]:
         raise InputError(
-            f"The total is unbounded: from the state {quote(model.states[state])} a policy can go on for ever at a "
-            f"{'reward' if model.sign > 0 else 'cost'} of {model.sign * staying.gains[state]:.6g} per step. "
+            f"The total is unbounded: from the state {quote(model.states[state])} a policy can go on "
+            f"for ever at a {model.objective} of {model.sign * staying.gains[state]:.6g} per step. "
             "Use the average criterion, or a discount.",
             "/criterion",
         )

@@ -45,8 +45,8 @@ class LinearProgram(Spec):
     type: Literal["linear_program"] = "linear_program"
     state_weights: StateNumbers | None = Field(
         default=None,
-        description="The objective's weights, from which `occupancy` starts: a list in the order of `states`, "
-        "an object by label, or a table with `state` and `weight`. By default 1 / states each.",
+        description="The objective's weights, from which `occupancy` starts: a list in the order of "
+        "`states`, an object by label, or a table with `state` and `weight`. By default 1 / states each.",
     )
 
 

@@ -7,7 +7,7 @@ from solvers.core.arrays import FloatArray, IntArray
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
-    """Arrays go by state, after an axis for the scenario and, before that, one for the time, if there are any.
+    """Arrays go by time (for a finite horizon), then by scenario (if there are any), then by state.
 
     A state that can never end has the value NaN. Where there is no action, the pair is -1.
     """

@@ -1,8 +1,7 @@
 """The total criterion: the best sum of rewards over the policies that end.
 
-Without a discount, a small residual proves nothing by itself. The proof is a pair of vectors, both
-checked with their rounding: U ≥ TU lies above the value of every policy that ends, and L ≤ TL lies below
-the value of its greedy policy, which ends because every loop of the core loses.
+Without a discount, a small residual proves nothing by itself. The proof is a pair of vectors L ≤ TL and
+U ≥ TU: multiples of the values if every step costs something, and otherwise those that `enclose` finds.
 """
 
 import math
@@ -11,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
-from solvers.core.errors import InputError
 from solvers.mdp.bellman import Bellman, Step, alternatives
 from solvers.mdp.exact.chain import Chain
+from solvers.mdp.exact.enclosure import enclose, greedy_where_ending
 from solvers.mdp.exact.graphs import ending_policy, risks
 from solvers.mdp.exact.iteration import iterate
 from solvers.mdp.exact.linear_program import solve_program
@@ -23,9 +22,6 @@ from solvers.mdp.exact.methods import Auto, LinearProgram, Method, ModifiedPolic
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 
-# The rewards are pushed for a proof by about their own rounding, and harder if that cannot be checked.
-_PUSHES = (1.0, 1e3, 1e6, 1e9)
-_GENTLEST_PUSH = 1e-303
 # Where no bound guides them, sweeps stop at this residual, per unit of tolerance.
 _SWEPT_RESIDUAL = 1e-2
 # Approximate values this close, relative to their size, may be a tie.
@@ -35,8 +31,7 @@ _TIE = 1e-6
 def solve_total(model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
     untangled = Untangled(model)
     core = untangled.core
-    bellman = Bellman(core, 1.0)
-    bellman.reward_error = untangled.reward_error
+    bellman = Bellman(core, 1.0, reward_error=untangled.reward_error)
     if isinstance(method, LinearProgram):
         start = solve_program(bellman)
     elif start is not None:
@@ -54,11 +49,11 @@ def solve_total(model: FiniteMdp, method: Method, tolerance: float, start: Float
     values, pairs, bound = run.step.values, run.step.pairs, _scaling_bound(run.step, least_cost)
     if bound > tolerance or math.isinf(bound):
         step = iterate(bellman, Auto(), lambda *_: 0.0, values, pairs, is_anchored=True).step
-        values, pairs, bound = _enclose(bellman, step)
+        values, pairs, bound = enclose(bellman, step, tolerance)
     values, pairs = untangled.values(values), untangled.pairs(pairs)
     bound += EPSILON * float(np.abs(values[untangled.is_finite]).max(initial=0))
     runners_up, margins = alternatives(model, np.nan_to_num(values), pairs, safe_pairs(model, values))
-    return Optimum(values, pairs, bound, len(run.history), run.method, run.history, None, runners_up, margins)
+    return replace(run.optimum(values, bound), pairs=pairs, runners_up=runners_up, margins=margins)
 
 
 def certify(bellman: Bellman, values: FloatArray, step: Step) -> tuple[float, IntArray]:
@@ -96,8 +91,7 @@ def _ending_start(bellman: Bellman, pairs: IntArray, start: FloatArray | None) -
     model = bellman.model
     values = np.zeros(model.state_count) if start is None else np.where(model.is_terminal, 0.0, start)
     if start is not None:
-        greedy = bellman.backup(values, pairs).pairs
-        pairs = np.where(ending_policy(model.with_pairs(greedy[greedy >= 0]))[0], greedy, pairs)
+        pairs = greedy_where_ending(bellman, values, pairs)
     with np.errstate(over="ignore", invalid="ignore"):
         residual = np.where(pairs < 0, 0.0, bellman.pair_values(values, pairs) - values)
         chain = Chain.of(bellman.rows, pairs, 1.0, is_anchored=True)
@@ -110,27 +104,3 @@ def _scaling_bound(step: Step, least_cost: float) -> float:
     if fall >= least_cost:
         return math.inf
     return step.size * max(rise / (least_cost + rise), fall / (least_cost - fall)) * (1 + 8 * EPSILON)
-
-
-def _enclose(bellman: Bellman, step: Step) -> tuple[FloatArray, IntArray, float]:
-    """Find L and U by solving again, with every reward pushed down or up by more than the residual left."""
-    shaped, errors = bellman.shaped(step.values)
-
-    def side(direction: int, push: float) -> Step | None:
-        pushed = Bellman(replace(shaped, rewards=shaped.rewards + direction * (errors + push)), 1.0)
-        found = iterate(
-            pushed, Auto(), lambda *_: push / 4, 0 * step.values, step.pairs, is_anchored=True
-        ).step
-        return found if (found.high if direction > 0 else -found.low) + 2 * found.rounding < push else None
-
-    gentlest = max(float(errors[step.pairs[step.pairs >= 0]].max(initial=0)), _GENTLEST_PUSH)
-    for push in (gentlest * factor for factor in _PUSHES):
-        if (lower := side(-1, push)) and (upper := side(1, push)):
-            middle = (lower.values + upper.values) / 2
-            bound = float((upper.values - lower.values).max()) / 2 + 2 * EPSILON * (lower.size + upper.size)
-            return step.values + middle, lower.pairs, bound
-    raise InputError(
-        "Floating point cannot bound this total: a loop costs next to nothing, or an end takes too long to "
-        "reach. Set such costs to 0, or use a discount.",
-        "/criterion",
-    )

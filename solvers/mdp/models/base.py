@@ -79,10 +79,10 @@ def _overridden(model: FiniteMdp, table: Table) -> FiniteMdp:
         read_shares(table, "deviation", 0.0) if "deviation" in table else np.zeros(len(table)),
     ).take(owners >= 0)
     old = Outcomes.of(model)
-    keys = [rows.states.astype(np.int64) * len(actions) + rows.actions for rows in (old, new)]
+    old_keys, new_keys = (rows.states.astype(np.int64) * len(actions) + rows.actions for rows in (old, new))
     if old.deviations is None:
         old = old._replace(deviations=np.zeros(len(old.states)))
-    joined = Outcomes(*map(np.concatenate, zip(old.take(~np.isin(*keys)), new, strict=True)))
+    joined = old.take(~np.isin(old_keys, new_keys)).followed_by(new)
     if model.deviations is None and "deviation" not in table:
         joined = joined._replace(deviations=None)
     # In order of action, so that a replaced pair keeps its place when ties are broken.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -136,6 +136,10 @@ class FiniteMdp:
         return len(self.first_pair) - 1
 
     @property
+    def objective(self) -> Literal["reward", "cost"]:
+        return "reward" if self.sign > 0 else "cost"
+
+    @property
     def pair_count(self) -> int:
         return len(self.rewards)
 
@@ -189,7 +193,10 @@ class FiniteMdp:
         return LabelIndex(keys).find(wanted)
 
     def with_pairs(self, pairs: IntArray, first_pair: IntArray | None = None) -> Self:
-        """Keep these pairs, given in rising order unless `first_pair` groups them. A state left with none becomes terminal."""
+        """Keep these pairs, given in rising order unless `first_pair` groups them.
+
+        A state that is left with none becomes terminal.
+        """
         if first_pair is None:
             if len(pairs) == self.pair_count:
                 return self

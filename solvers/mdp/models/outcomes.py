@@ -33,7 +33,10 @@ class Outcomes(NamedTuple):
         return cls(owners, actions, model.successors, model.probabilities, rewards, model.deviations)
 
     def take(self, rows: np.ndarray) -> "Outcomes":
-        return Outcomes(*(None if column is None else column[rows] for column in self))  # type: ignore[arg-type]
+        return Outcomes._make(None if column is None else column[rows] for column in self)
+
+    def followed_by(self, other: "Outcomes") -> "Outcomes":
+        return Outcomes._make(np.r_[first, second] for first, second in zip(self, other, strict=True))
 
     def assemble(
         self, states: LabelArray, actions: LabelArray, sign: float, normalize: bool = False

@@ -87,7 +87,7 @@ def _sort_falling(keys: FloatArray, tags: IntArray, count: int) -> None:
 
 @inline
 def _sort_by_counting(nature: Nature, order: IntArray) -> None:
-    """Place each score after all that beat it. On a short row this outruns a sort, whose branches are guesses."""
+    """Place each score after all that beat it. On a short row this outruns a sort, having few branches."""
     scores, unsorted_scores, unsorted_order = nature.work[_SCORES], nature.work[_KEYS], nature.ranks
     count = unsigned(len(order))
     for position in range(count):

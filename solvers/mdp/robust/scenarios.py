@@ -51,7 +51,7 @@ class Scenarios(Spec):
                     str(model.states[states[row]]),
                     str(table.cells("action")[row]),
                 ) not in model.blocked_pairs:
-                    raise no_such_pair(model, table, row, states[row])
+                    raise no_such_pair(model, table, int(row), int(states[row]))
             slots = (scenarios.astype(np.int64) * model.pair_count + pairs)[pairs >= 0]
             for slot in np.flatnonzero(np.bincount(slots) > 1)[:1]:
                 scenario, pair = divmod(int(slot), model.pair_count)

@@ -1,5 +1,7 @@
 """Models large enough for `auto` to sweep, factorise, flow and climb, checked by SciPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -7,7 +9,7 @@ from scipy.sparse.linalg import spsolve
 
 from benchmarks import mdp_families as families
 from solvers.core.threads import using_threads
-from solvers.mdp import solve
+from solvers.mdp import evaluate, solve
 from solvers.mdp.exact import linear_solver
 from tests.solvers.mdp.oracles import discounted, table
 
@@ -92,3 +94,23 @@ def test_a_fair_gamble_with_free_pauses():
     result = solve(model=table(rows, "reward", terminal_states=[0, size]), criterion={"type": "total"})
     assert np.abs(result.values[:-2] - np.arange(1, size) / size).max() <= result.error_bound <= 1e-6
     assert set(result.policy[:-2]) == {"bet"}
+
+
+@pytest.mark.parametrize("side", [8, 40])
+@pytest.mark.parametrize("holes", [0, 0.02, 0.15])
+def test_a_frozen_lake_where_a_policy_may_dawdle_for_ages(side, holes):
+    is_hole = np.random.default_rng(side).random(side**2) < holes
+    is_hole[[0, -1]] = False
+    goal, moves, rows = side**2 - 1, [(0, -1), (1, 0), (0, 1), (-1, 0)], []
+    for state, action, turn in itertools.product(
+        np.flatnonzero(~is_hole[:-1]).tolist(), range(4), (-1, 0, 1)
+    ):
+        row, column = np.clip(np.add(divmod(state, side), moves[(action + turn) % 4]), 0, side - 1).tolist()
+        rows.append((state, action, row * side + column, 1 / 3, float(row * side + column == goal)))
+    model = table(rows, "reward", terminal_states=[*np.flatnonzero(is_hole).tolist(), goal])
+    result = solve(model=model, criterion={"type": "total"})
+    patient = solve(model=model, criterion=discounted(1 - 1e-9))
+    assert result.converged
+    assert (patient.values - patient.error_bound <= result.values + result.error_bound).all()
+    assert result.values.max() <= 1 + result.error_bound
+    assert evaluate(model=model, criterion={"type": "total"}, policy=result).loss <= 2e-6
