@@ -20,7 +20,7 @@ import psutil
 from app.settings import MEGABYTE
 from app.tables.files import PARQUET
 from benchmarks.harness import show, timed
-from tests.requests import PRICE, SOLVE, discounted, endless, lattice, machine, put
+from tests.requests import PRICE, SOLVE, discounted, endless, machine, put
 from tests.servers import Server, eventually, is_gone
 
 
@@ -122,7 +122,6 @@ def cancel() -> None:
     with serving() as server:
         for name, route, body in [
             ("a simulation", PRICE, endless()),
-            ("a lattice", PRICE, lattice(400_000)),
             ("an LP", SOLVE, program),
         ]:
             job = server.submit(route, body)

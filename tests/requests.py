@@ -47,7 +47,7 @@ def put(count=4, **method):
 
 
 def lattice(steps):
-    """A put whose work, all inside kernels, grows with the square of `steps`."""
+    """A put whose work, all inside kernels, grows with `steps`."""
     request = put() | {"method": {"type": "lattice", "steps": steps}}
     request["option"]["exercise"] = {"type": "american"}
     return request

@@ -60,14 +60,15 @@ def submission(kind: Kind) -> dict[str, Any]:
     return {"requestBody": body, "responses": _accepted(_job_name(kind))}
 
 
-def media(media_type: str) -> dict[str, Any]:
+def media(media_type: str, schema: dict[str, Any] | None = None) -> dict[str, Any]:
     """Return the route arguments for an answer that is not JSON."""
     return {
         "response_class": Response,
-        "responses": {200: {"content": {media_type: {"schema": {"type": "string"}}}}},
+        "responses": {200: {"content": {media_type: {"schema": schema or {"type": "string"}}}}},
     }
 
 
+EVENTS = media("text/event-stream", {"type": "object", "properties": {"data": {"type": "string"}}})
 ANY_JOB = {"responses": {"200": {"description": "The job.", **_json("Job")}}}
 _PATCHES = {
     "discount": {

@@ -62,7 +62,7 @@ def router(service: Service) -> APIRouter:
             service.jobs.document(service.jobs.get(id).id, "request"), media_type="application/json"
         )
 
-    @routes.get("/{id}/events", summary="Follow a job's progress", **description.media("text/event-stream"))
+    @routes.get("/{id}/events", summary="Follow a job's progress", **description.EVENTS)
     async def get_job_events(id: Id) -> Response:
         """Server-sent events, each the job without its result. The stream ends with the job."""
         await service.wait(id, 0)

@@ -120,7 +120,7 @@ def submit_through_faults(servers, count, strike):
     is_long = lambda number: number % 25 == 0  # noqa: E731
 
     def submit(number):
-        route, body = (PRICE, lattice(20_000)) if is_long(number) else (SOLVE, annuity(number))
+        route, body = (PRICE, lattice(200_000)) if is_long(number) else (SOLVE, annuity(number))
         while True:
             with suppress(httpx.TransportError):
                 response = servers[number % len(servers)].client.post(
