@@ -3,7 +3,16 @@
 from solvers.options.chains.request import ChainDefaults, ChainRequest
 from solvers.options.chains.result import ChainPrices
 from solvers.options.chains.task import chain
-from solvers.options.contracts import American, Average, Bermudan, Call, European, FormulaPayoff, Option, Put
+from solvers.options.contracts import (
+    American,
+    AveragingPeriod,
+    Bermudan,
+    Call,
+    European,
+    FormulaPayoff,
+    Option,
+    Put,
+)
 from solvers.options.markets import Binomial, BlackScholes, Dividend, Heston, Paths, ZeroCurve
 from solvers.options.pricing import AutoPricing, Lattice, OptionPrice, PriceRequest, price
 from solvers.options.simulation import Lsm, OptionBounds, OptionBoundsRequest, TsitsiklisVanRoy, bounds
@@ -11,7 +20,7 @@ from solvers.options.simulation import Lsm, OptionBounds, OptionBoundsRequest, T
 __all__ = [
     "American",
     "AutoPricing",
-    "Average",
+    "AveragingPeriod",
     "Bermudan",
     "Binomial",
     "BlackScholes",

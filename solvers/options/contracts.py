@@ -15,7 +15,7 @@ LEAST_PRICE = 1e-12
 LARGEST_PRICE = 1e15
 
 
-class Average(Spec):
+class AveragingPeriod(Spec):
     """The part of an Asian option's average that is already known, or the time at which it will begin."""
 
     since: Time = Field(description="When averaging begins, in years from now (negative if past) or a date.")
@@ -44,7 +44,7 @@ class StrikePayoff(Spec):
         max_length=MOST_ASSETS,
         description="For `weighted_sum`: units of each asset, of any sign.",
     )
-    average: Average | None = Field(
+    average: AveragingPeriod | None = Field(
         default=None, description="For `running_average`, when averaging does not begin now."
     )
 
