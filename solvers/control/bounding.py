@@ -1,24 +1,35 @@
 """The task that bounds the optimum from both sides."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import Field, InstanceOf, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from solvers.control.charts import Chart
 from solvers.control.model import Model
 from solvers.control.policy import Policy, StoredPolicy
 from solvers.control.portfolio import InvestmentProblem
 from solvers.control.results import ControlBounds, ControlSolution, summarise
-from solvers.control.simulation import Rule, fresh_paths, measure
+from solvers.control.simulation import Paths, Precision, Rule, fresh_paths, measure
 from solvers.control.solving import SUMMARY_PATHS, ControlRequest, fit, model_of
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located, quote
-from solvers.core.estimates import Estimate, quantile
+from solvers.core.estimates import quantile
 from solvers.core.spec import Confidence, JobReference, Spec
 from solvers.core.task import Task
 from solvers.formulas import FormulaText
+
+if TYPE_CHECKING:
+    from solvers.control.certificate import Certificate
+
+# Multiples of the usual training states and quadrature nodes. The second is for a missed `target_width`.
+_EFFORTS = (1, 4)
+# The share of `target_width` that is left to sampling error at each end.
+_NOISE_SHARE = 0.1
+# An action counts as repaired if it moved by more than this share of the largest.
+_MOVED = 1e-5
 
 
 class FormulaPolicy(Spec):
@@ -55,47 +66,32 @@ def bounds(request: ControlBoundsRequest, parent: ControlBounds | None) -> Contr
 
     A problem whose convexity cannot be proven is refused, with the reason.
     """
-    from solvers.control.certificate import certify, check_convex
+    from solvers.control.certificate import added
 
-    seed = np.random.SeedSequence(request.seed)
-    model = model_of(request.problem)
+    seed, model = np.random.SeedSequence(request.seed), model_of(request.problem)
     asked = None if request.policy is None else _given_rule(request, model)
-    earlier = (
-        request.policy.policy if isinstance(request.policy, ControlSolution) else parent and parent.policy
+    width = request.target_width or np.inf
+    precision = Precision(request.paths, width, width * _NOISE_SHARE / quantile(request.confidence))
+    with located("/problem"), np.errstate(all="ignore"), progress.portion(0, 0.95):
+        stored, found = _certified(request, parent, precision, seed)
+    policy = stored.policy
+    is_graded = asked is None or (
+        isinstance(request.policy, ControlSolution) and stored is request.policy.policy
     )
-    is_solved = (
-        isinstance(request.policy, ControlSolution) and request.policy.policy.problem == request.problem
-    )
-    reach = quantile(request.confidence)
-    aim = np.inf if request.target_width is None else request.target_width / (8 * reach)
-    with located("/problem"), np.errstate(all="ignore"):
-        check_convex(request.problem, seed.spawn(1)[0])
-        with progress.portion(0, 0.5):
-            stored = (
-                earlier
-                if earlier and is_solved
-                else fit(request.problem, request.method, seed.spawn(1)[0], earlier)[0]
-            )
-        with progress.portion(0.5, 0.95):
-            found = certify(
-                stored, request.method, request.penalty != "none", seed.spawn(1)[0], request.paths, aim
-            )
-        policy = stored.policy
-        rule, reward, paths = policy.act, found.reward, found.paths
-        if asked and not is_solved:
-            rule = _repaired(policy, asked)
-            reward, paths = measure(policy, rule, seed.spawn(1)[0], request.paths, aim)
-        sample = fresh_paths(model, rule, SUMMARY_PATHS, np.random.default_rng(seed.spawn(1)[0]))
-        repaired = _repaired_share(model, asked, sample.states, sample.actions) if asked else 0.0
-    is_paired = reward is found.reward and not found.is_frictionless
-    gap = Estimate(
-        value=found.bound.value - reward.value, std_error=np.hypot(found.bound.std_error, reward.std_error)
-    )
+    rule = policy.act if asked is None or is_graded else _repaired(policy, asked)
+    sample = fresh_paths(model, rule, SUMMARY_PATHS, np.random.default_rng(*seed.spawn(1)))
+    repaired_share = _repaired_share(policy.chart, asked, sample) if asked else 0.0
+    reward, paths = found.reward, found.paths
+    if not is_graded:
+        with located("/problem"), progress.portion(0.95, 1):
+            reward, paths = measure(policy, rule, precision, *seed.spawn(1))
+    # A policy's own gap is measured path by path, and so is known better than either side.
+    gap = found.gap.estimate if is_graded and not found.is_frictionless else added(found.bound, -reward)
     lower, upper = (reward, found.bound) if model.sign > 0 else (-found.bound, -reward)
     result = ControlBounds.between(
         lower,
         upper,
-        found.gap.estimate if is_paired else gap,
+        gap,
         confidence=request.confidence,
         target_width=request.target_width,
         sample_count=min(paths, found.gap.paths),
@@ -106,13 +102,41 @@ def bounds(request: ControlBoundsRequest, parent: ControlBounds | None) -> Contr
         dual_paths=found.gap.paths,
         penalty_weight=found.gap.weight,
         frictionless=found.is_frictionless,
-        repaired_share=repaired,
+        repaired_share=repaired_share,
         policy=stored,
     )
     if isinstance(request.problem, InvestmentProblem):
         amounts = list(map(request.problem.certainty_equivalent, result.interval))
         return result.model_copy(update={"certainty_equivalents": amounts})
     return result
+
+
+def _certified(
+    request: ControlBoundsRequest,
+    parent: ControlBounds | None,
+    precision: Precision,
+    seed: np.random.SeedSequence,
+) -> "tuple[StoredPolicy, Certificate]":
+    """Solve the problem unless the request's policy does, and bound it. Try harder for a missed target."""
+    from solvers.control.certificate import certify, check_convex
+
+    check_convex(request.problem, *seed.spawn(1))
+    source = request.policy if isinstance(request.policy, ControlSolution) else parent
+    stored = source.policy if source else None
+    is_solved = isinstance(source, ControlSolution) and source.policy.problem == request.problem
+    is_penalised = request.penalty != "none"
+    efforts = _EFFORTS if request.target_width and is_penalised else _EFFORTS[:1]
+    for attempt, effort in enumerate(efforts):
+        with progress.portion(attempt / len(efforts), (attempt + 1) / len(efforts)):
+            if stored is None or attempt or not is_solved:
+                with progress.portion(0, 0.6):
+                    stored, _ = fit(request.problem, request.method, seed.spawn(1)[0], stored, effort)
+            with progress.portion(0.6, 1):
+                found = certify(stored, request.method, is_penalised, precision, effort, *seed.spawn(1))
+        if found.bound.value - found.reward.value <= (1 - 2 * _NOISE_SHARE) * precision.width:
+            break
+    assert stored is not None
+    return stored, found
 
 
 def _given_rule(request: ControlBoundsRequest, model: Model) -> Rule:
@@ -160,7 +184,12 @@ def _repaired(policy: Policy, asked: Rule) -> Rule:
     return lambda t, x: policy.chart.repair(t, x, asked(t, x))
 
 
-def _repaired_share(model: Model, asked: Rule, states: FloatArray, actions: FloatArray) -> float:
-    wanted = np.array([asked(t, x) for t, x in enumerate(states[:-1])])
-    is_moved = np.abs(wanted - actions) > 1e-5 * np.abs(actions).max(axis=2, keepdims=True)
-    return float(is_moved.any(axis=2).mean())
+def _repaired_share(chart: Chart, asked: Rule, paths: Paths) -> float:
+    with np.errstate(all="ignore"):
+        wanted = np.array([asked(t, x) for t, x in enumerate(paths.states[:-1])])
+    for t, _, entry in np.argwhere(~np.isfinite(wanted)):
+        raise InputError(
+            f"In period {t} it gives no finite number for {chart.model.actions.labels[entry]}.", "/policy"
+        )
+    is_moved = np.abs(wanted - paths.actions) > _MOVED * np.abs(paths.actions).max(axis=2, keepdims=True)
+    return float(is_moved[..., : chart.free_actions].any(axis=2).mean())

@@ -30,6 +30,7 @@ class Chart(ABC):
     def __init__(self, model: Model) -> None:
         self.model = model
         self.feasible = FeasibleSet(model)
+        self.free_actions = model.actions.size  # Any after these follow from them.
 
     @abstractmethod
     def features(self, x: Array, xp: Backend = np) -> Array: ...

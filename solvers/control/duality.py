@@ -45,9 +45,10 @@ class Gap(NamedTuple):
 class Dual:
     """Making one runs a pilot, whose paths choose the multiple of the penalty and are then put aside."""
 
-    def __init__(self, policy: Policy, is_penalised: bool, seed: np.random.SeedSequence) -> None:
+    def __init__(self, policy: Policy, is_penalised: bool, effort: int, seed: np.random.SeedSequence) -> None:
         self._policy, self._model = policy, policy.model
         self._objectives = Objectives(policy)
+        self._nodes = effort * min(_NODES, _MOST_NODE_ENTRIES // self._model.states.size)
         self._rng = np.random.default_rng(seed)
         self._unknowns = self._model.horizon * (self._model.states.size + self._model.actions.size)
         self._size = int(np.clip(_PROGRAM // self._unknowns, 2, _MOST_IN_PROGRAM))
@@ -101,10 +102,9 @@ class Dual:
         """Return the discounted gradients of D in the state and in the action, as `[period, path, entry]`."""
         model, value = self._model, self._policy.stages[0].value
         blank = value.network.weights if isinstance(value, QuadraticNetwork) else None
-        count = min(_NODES, _MOST_NODE_ENTRIES // model.states.size)
         slopes = []
         for t, (x, a, normals) in enumerate(zip(paths.states, paths.actions, paths.normals, strict=False)):
-            mean = unbiased_nodes(model.noise, len(x), count, self._rng, model.is_continuous)
+            mean = unbiased_nodes(model.noise, len(x), self._nodes, self._rng, model.is_continuous)
             came = model.noise.from_normals(normals[:, None])
             noise = {name: np.concatenate([came[name], mean.noise[name]], axis=1) for name in came}
             weights = np.hstack([np.ones((len(x), 1)), -mean.weights]) if came else 0 * mean.weights
@@ -116,7 +116,7 @@ class Dual:
         if not all(np.isfinite(each).all() for each in stacked):
             raise InputError(
                 "A payoff has no finite slope on the policy's paths, so no penalty can be built from it. "
-                "Keep the actions a little away from where it is infinitely steep, or set `penalty` to `none`.",
+                "Keep the actions away from where it is infinitely steep, or set `penalty` to `none`.",
                 "/actions",
             )
         return stacked

@@ -18,7 +18,7 @@ _NUDGE = 0.05
 def explore(
     chart: Chart, guide: Policy | FloatArray, jitter: FloatArray, count: int, rng: np.random.Generator
 ) -> list[FloatArray]:
-    """Return each period's features under a policy or constant raw outputs, with wider noise and erratic actions.
+    """Return each period's features under a policy or constant outputs, made erratic, with wider noise.
 
     Only feasible actions are taken, so the states are ones that the problem can reach.
     """

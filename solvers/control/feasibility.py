@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.control.model import Model
+from solvers.control.model import Model, dependence
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.errors import InputError
 from solvers.formulas import Formula
 from solvers.formulas.building import Builder
 from solvers.formulas.nodes import Node, fold
@@ -22,6 +23,7 @@ _ROUNDS = 100
 _TRAINING_ROUNDS = 6
 # The reach of central differences, as a share of an action's size.
 _DIFFERENCE = 1e-5
+_MOST_DIFFERENCED = 250
 _LINEAR = {"add", "subtract", "negative", "spread", "join", "slice", "sum", "mean"}
 
 
@@ -45,6 +47,17 @@ class FeasibleSet:
         is_limit = uses.sum(axis=0) == 1
         self._coupled = np.flatnonzero(is_curved | (uses.sum(axis=0) > 1))
         self._is_curved = bool(is_curved.any())
+        self._constant_slopes = None
+        if not self._is_curved and all(_has_constant_slope(slack.formula, model) for slack in self._slacks):
+            x, zero = model.initial[None], np.zeros((1, model.actions.size))
+            reach = 1 + np.abs(self.slacks(0.0, x, zero)[:, self._coupled]).max(initial=0)
+            self._constant_slopes = self._slopes(0.0, x, zero, zero + reach, np)
+        elif len(self._coupled) and model.actions.size > _MOST_DIFFERENCED:
+            raise InputError(
+                f"With more than {_MOST_DIFFERENCED} actions, constraints should be linear in them, with "
+                "constant coefficients.",
+                "/constraints",
+            )
         # For each action, the rows that limit it, padded with others that `_is_own` marks false.
         own = uses & is_limit
         self._limit_rows = np.argsort(~own, axis=1, kind="stable")[:, : own.sum(axis=1).max()]
@@ -81,7 +94,9 @@ class FeasibleSet:
         if not len(self._coupled):
             return a
         low, high = self.limits(t, x, xp)
-        fixed_slopes = None if self._is_curved else self._slopes(t, x, 0 * a, units + xp.abs(a), xp)
+        fixed_slopes = self._constant_slopes
+        if fixed_slopes is None and not self._is_curved:
+            fixed_slopes = self._slopes(t, x, 0 * a, units + xp.abs(a), xp)
         tolerance = self._tolerance(t, x, a, xp)[:, self._coupled]
 
         def step(_: int, a: Array) -> Array:
@@ -160,6 +175,13 @@ def _without_abs(slack: Formula) -> list[Formula]:
         return [slack]
     sides = [root.operands[0], *root.operands[1].operands]
     return [slack.part(Builder().elementwise(each, sides, root.position)) for each in ("subtract", "add")]
+
+
+def _has_constant_slope(formula: Formula, model: Model) -> bool:
+    """Whether a formula that is linear in the actions multiplies them by constants only."""
+    moved = dependence(formula, model.system.actions)
+    products = (node for node in moved if moved[node] and node.operation in ("multiply", "matmul", "divide"))
+    return all(moved[operand] or operand.is_constant for node in products for operand in node.operands)
 
 
 def _degree(formula: Formula, model: Model) -> int:

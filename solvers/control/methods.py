@@ -47,7 +47,7 @@ class PolicyGradient(_ControlMethod):
 
 
 class AutoControl(_ControlMethod):
-    """The most accurate method for a problem of which nothing more is known: `two_networks`."""
+    """`two_networks`, with Adam taking over any fit in which the optimiser stalls at a kink."""
 
     type: Literal["auto"] = "auto"
 

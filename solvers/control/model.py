@@ -102,7 +102,7 @@ class Model:
         """Whether the best action may often be a limit, or the point of a kink such as that of abs(a)."""
         if self.system.constraints or np.isfinite([self.actions.low, self.actions.high]).any():
             return True
-        moved = _uses(self.system.payoff, self.system.actions)
+        moved = dependence(self.system.payoff, self.system.actions)
         return any(moved[node] and node.operation in _KINKS for node in moved)
 
     @cached_property
@@ -125,7 +125,7 @@ class Model:
     def scales_noise(self) -> bool:
         """Whether the actions change the size of the noise, as holdings do that of returns."""
         for formula in self._formulas:
-            moved, noisy = _uses(formula, self.controlled), _uses(formula, self.noise.variables)
+            moved, noisy = dependence(formula, self.controlled), dependence(formula, self.noise.variables)
             products = (node.operands for node in moved if node.operation in ("multiply", "matmul"))
             if any((moved[p] and noisy[q]) or (noisy[p] and moved[q]) for p, q in products):
                 return True
@@ -137,14 +137,16 @@ class Model:
 
     def _jumps_with(self, names: Container[str]) -> bool:
         for formula in self._formulas:
-            for node, uses in (used := _uses(formula, names)).items():
+            for node, uses in (used := dependence(formula, names)).items():
                 is_step = uses and (node.is_condition or node.operation in _STEPS)
                 if is_step or (node.operation == "look_up" and used[node.operands[1]]):
                     return True
         return False
 
 
-def _uses(formula: Formula, names: Container[str]) -> dict[Node, bool]:
+def dependence(formula: Formula, names: Container[str]) -> dict[Node, bool]:
+    """Say of each part of a formula whether it uses any of `names`."""
+
     def visit(node: Node, operands: list[bool]) -> bool:
         return any(operands) or (node.operation == "name" and node.detail in names)
 

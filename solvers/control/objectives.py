@@ -18,6 +18,8 @@ ACTIVATION: Activation = "silu"
 _DIFFERENCE = 0.1
 # Where payoffs jump, the network keeps this many units off a limit; the search then tries the limit itself.
 _MARGIN = 1e-6
+# On an objective with no optimum, outputs stop at this many units, well short of overflowing.
+_REACH = 1e15
 _BLOCK_NODES = 1024
 
 
@@ -88,7 +90,7 @@ class Objectives:
         fixed = jax.lax.stop_gradient(raw)
         low, high = self._chart.limits(t, x, jnp)
         margin = _MARGIN * units * self._model.has_jumps
-        clipped = jnp.clip(fixed, low + margin, high - margin)
+        clipped = jnp.clip(jnp.clip(fixed, -_REACH * units, _REACH * units), low + margin, high - margin)
         (a, overshoot), pull = jax.vjp(lambda outputs: self._chart.action(t, x, outputs, jnp), clipped)
         values, _, gains = self._lookahead(t, x, a, nodes, after)
         total, slopes = -values.sum(), -_finite(gains)
@@ -101,7 +103,7 @@ class Objectives:
     def trajectory_loss(
         self, weights: Weights, sample: Any, centers: Array, spreads: Array, units: Array
     ) -> Array:
-        """Return minus the mean total reward. The arrays of `weights` hold the periods on their first axis."""
+        """Return minus the mean total reward. The arrays of `weights` have a first axis of periods."""
         starts, noise = sample
         model, chart = self._model, self._chart
 
@@ -121,7 +123,7 @@ class Objectives:
     ) -> list[FloatArray]:
         """Return Ê[r + βW(x′)] and its gradient in the features.
 
-        The raw outputs are held fixed: at the best action their own change adds nothing (the envelope theorem).
+        The raw outputs are held fixed: by the envelope theorem, at the best action their change adds nothing.
         """
         with jax.enable_x64(True):
             return list(map(np.asarray, self._targets(float(t), features, raw, nodes, after)))

@@ -1,13 +1,16 @@
 """One pass of training: a policy and a value for every period, on given samples of states."""
 
 import math
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
 
 import jax
 import numpy as np
 
 from solvers.control.charts import Chart
 from solvers.control.exploration import usable_rows
-from solvers.control.methods import ControlMethod, ControlRegression, PolicyGradient
+from solvers.control.methods import AutoControl, ControlMethod, ControlRegression, PolicyGradient
 from solvers.control.objectives import ACTIVATION, Objectives
 from solvers.control.policy import Policy, QuadraticNetwork, Stage
 from solvers.control.quadrature import Nodes, matched, training_nodes, unbiased_nodes
@@ -16,13 +19,15 @@ from solvers.control.values import fit_value
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
-from solvers.optimize import Optimizer, SampleAverage, minimize
+from solvers.optimize import Adam, Minimum, Optimizer, SampleAverage, minimize
 from solvers.regression import Predictor
 from solvers.regression.network import Network, Weights, forward
 from solvers.regression.scaling import Scaling
 
 # Steps in each fit, as shares of the optimiser's usual number. Each period starts from the next one's.
-_POLICY_SHARE, _LINEAR_SHARE, _TRAJECTORY_SHARE = 0.25, 0.1, 0.5
+_POLICY_SHARE, _LINEAR_SHARE, _RESCUE_SHARE, _TRAJECTORY_SHARE = 0.25, 0.1, 0.15, 0.5
+# A search that ends early with a gradient above this share of its loss has met a kink.
+_KINK = 1e-4
 # Steps in a value fit, by pass: the first samples are too far from the final ones to deserve many.
 _VALUE_STEPS = (60, 200, 400)
 # Beyond this many periods, warm starts do more of the work and each fit takes fewer steps.
@@ -41,10 +46,15 @@ class Trainer:
     """Holds the compiled objectives, and the latest stages, from pass to pass."""
 
     def __init__(
-        self, chart: Chart, method: ControlMethod, guess: FloatArray, rng: np.random.Generator
+        self,
+        chart: Chart,
+        method: ControlMethod,
+        guess: FloatArray,
+        start: Policy | None,
+        rng: np.random.Generator,
     ) -> None:
         self._chart, self._model, self._method, self._rng = chart, chart.model, method, rng
-        self.policy = Policy(chart, [])
+        self.policy = Policy(chart, list(start.stages.values()) if start else [])
         self._objectives = Objectives(self.policy)
         size = chart.features(self._model.initial).size
         blank = Weights.initial([size, *method.layers, len(guess)], rng)
@@ -54,7 +64,8 @@ class Trainer:
         slope_weights = np.where(self._model.is_controlled, *_SLOPE_WEIGHTS) * self._model.has_gradient
         self._slope_weights = slope_weights[-size:]
         self._effort = max(0.3, min(1.0, math.sqrt(_SHORT_HORIZON / self._model.horizon)))
-        self._passes = self.restarts = 0
+        self._passes = 1 if start else 0
+        self.restarts = 0
 
     def run(self, samples: list[FloatArray], units: FloatArray) -> Policy:
         horizon = self._model.horizon
@@ -95,22 +106,36 @@ class Trainer:
         rows = usable_rows(np.isfinite(first), t, self._model.system.payoff.pointer)
         sample = jax.tree.map(lambda column: column[rows], (x, z, nodes))
         after = self._objectives.continuation(t, self._blank_value, is_fenced=True)
-        weights = scaled(weights, 1 / units)
-        # The linear term alone is quick to fit, and leaves the hidden layers only what it cannot do.
-        is_quasi_newton = isinstance(self._method.optimizer, SampleAverage)
-        for depth, share in [(0.0, _LINEAR_SHARE)] * is_quasi_newton + [(1.0, _POLICY_SHARE * self._effort)]:
-            weights = self._minimize(
-                self._objectives.policy_loss, weights, sample, share, float(t), after, units, depth
-            )
-        weights = scaled(weights, units)
+        weights = scaled(self._descend(scaled(weights, 1 / units), sample, (float(t), after, units)), units)
         is_far = np.abs(self._chart.clip(t, x, forward(weights, z, ACTIVATION))) > _RUNAWAY * units
         if is_far.any() and np.nanmean(outcomes(scaled(weights, 2 + 0 * units)) - outcomes(weights)) > 0:
             raise InputError(
-                f"In period {t} the objective improves without end as the actions grow. Give them a `min` and "
-                "a `max`, or check the signs of the payoffs.",
+                f"In period {t} the objective improves without end as the actions grow. Give them a `min` "
+                "and a `max`, or check the signs of the payoffs.",
                 "/actions",
             )
         return weights
+
+    def _descend(self, weights: Weights, sample: Any, context: tuple[Any, ...]) -> Weights:
+        loss, optimizer = self._objectives.policy_loss, self._method.optimizer
+        if isinstance(optimizer, SampleAverage):
+            # The linear term is quick to fit, and leaves the hidden layers only what it cannot do.
+            weights = self._minimize(
+                loss, weights, sample, optimizer, _LINEAR_SHARE, *context, 0.0
+            ).parameters
+        share = _POLICY_SHARE * self._effort
+        found = self._minimize(loss, weights, sample, optimizer, share, *context, 1.0)
+        ended_early = len(found.history) < share * optimizer.usual_steps / 2
+        if (
+            isinstance(self._method, AutoControl)
+            and ended_early
+            and found.gradient_norm > _KINK * abs(found.loss)
+        ):
+            # A line search stalls at a kink, which noisy steps pass over.
+            found = self._minimize(
+                loss, found.parameters, sample, Adam(), _RESCUE_SHARE * self._effort, *context, 1.0
+            )
+        return found.parameters
 
     def _fit_trajectories(
         self, starts: FloatArray, inputs: list[Scaling], units: FloatArray
@@ -130,10 +155,9 @@ class Trainer:
         )
         centers, spreads = np.array([(scaling.center, scaling.spread) for scaling in inputs]).swapaxes(0, 1)
         sample = (x, model.noise.from_normals(normals))
-        found = self._minimize(
-            self._objectives.trajectory_loss, stacked, sample, _TRAJECTORY_SHARE, centers, spreads, units
-        )
-        return [scaled(jax.tree.map(lambda array, t=t: array[t], found), units) for t in range(model.horizon)]
+        loss, optimizer = self._objectives.trajectory_loss, self._method.optimizer
+        found = self._minimize(loss, stacked, sample, optimizer, _TRAJECTORY_SHARE, centers, spreads, units)
+        return [scaled(jax.tree.map(itemgetter(t), found.parameters), units) for t in range(model.horizon)]
 
     def _fit_stage(self, t: int, features: FloatArray, inputs: Scaling, weights: Weights) -> Stage:
         values, gradients = self._targets(t, features, inputs, weights)
@@ -165,7 +189,7 @@ class Trainer:
         )
 
     def _targets(self, t: int, features: FloatArray, inputs: Scaling, weights: Weights) -> list[FloatArray]:
-        """Return the value of each state under a period's new policy, and its gradient where that is known."""
+        """Return each state's value under a period's new policy, and its gradient where that is known."""
         noise, count = self._model.noise, len(features)
         if noise.dimension <= _FEW_NORMALS or self._blank_value is None:
             nodes = unbiased_nodes(noise, count, _TARGET_NODES, self._rng, self._model.is_continuous)
@@ -183,15 +207,30 @@ class Trainer:
         model, dimension = self._model, self._model.noise.dimension
         if model.scales_noise and model.is_continuous and 2 < dimension <= _FEW_NORMALS:
             return unbiased_nodes(model.noise, count, _TARGET_NODES, self._rng, is_smooth=True)
-        return training_nodes(
-            model.noise, count, 8 if dimension <= 2 else 4 if dimension <= _FEW_NORMALS else 2, self._rng
-        )
+        # Where a payoff has a kink in the noise, as in stock and shortage costs, its slope is noisy.
+        nodes = (16 if model.has_corners else 8) if dimension <= 2 else 4 if dimension <= _FEW_NORMALS else 2
+        is_regression = self._blank_value is None
+        return training_nodes(model.noise, count, max(2, nodes // 4) if is_regression else nodes, self._rng)
 
     def _minimize(
-        self, loss: object, start: Weights, sample: object, share: float, *context: object
-    ) -> Weights:
-        chosen: Optimizer = self._method.optimizer
-        optimizer = chosen.replace(steps=chosen.steps or math.ceil(share * chosen.usual_steps))
-        found = minimize(loss, start, sample, optimizer, seed=int(self._rng.integers(2**31)), context=context)
+        self,
+        loss: Callable[..., Any],
+        start: Weights,
+        sample: Any,
+        optimizer: Optimizer,
+        share: float,
+        *context: Any,
+    ) -> Minimum[Weights]:
+        optimizer = optimizer.replace(steps=optimizer.steps or math.ceil(share * optimizer.usual_steps))
+        try:
+            found = minimize(
+                loss, start, sample, optimizer, seed=int(self._rng.integers(2**31)), context=context
+            )
+        except InputError:
+            raise InputError(
+                "Training diverged: this or its slope is undefined or overflows under the policy so far. "
+                "Limit the actions, rescale the problem, or choose another method.",
+                self._model.system.payoff.pointer,
+            ) from None
         self.restarts += found.restarts
-        return found.parameters
+        return found

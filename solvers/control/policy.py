@@ -79,7 +79,7 @@ class Policy:
             return np.asarray(self.model.terminal(x))
         stage = self.stages[t]
         z = stage.inputs.apply(self.chart.features(x))
-        is_finite = np.isfinite(z).all(axis=-1)
+        is_finite = np.asarray(np.isfinite(z).all(axis=-1))
         points = np.where(is_finite[..., None], z, 0).reshape(-1, z.shape[-1])
         fitted = (
             fenced(stage.value.predict, points, stage.low, stage.high)

@@ -21,6 +21,7 @@ _TAIL = 6.0
 # The share of wealth that a policy keeps even in the worst case.
 _RESERVE = 1e-6
 _MOST_STOCKS = 200
+_MOST_DIGITS = 120
 
 
 class InvestmentProblem(Spec):
@@ -66,6 +67,11 @@ class InvestmentProblem(Spec):
             raise InputError("Should be a number, or a list with one for each stock.", "/positions")
         if self.trading_cost * np.abs(np.broadcast_to(self.positions, returns.shape)).sum() >= self.wealth:
             raise InputError("Closing these positions would cost all of `wealth`.", "/positions")
+        if abs((1 - self.risk_aversion) * np.log10(self.wealth / (self.horizon + 1))) > _MOST_DIGITS:
+            raise InputError(
+                "At this risk aversion its utility would overflow or vanish. Count money in another unit.",
+                "/wealth",
+            )
         return self
 
     def distribution(self) -> Distribution:
@@ -77,7 +83,11 @@ class InvestmentProblem(Spec):
         returns = self.distribution()
         low, high = _return_range(returns)
         size = {"size": returns.shape[0]} if returns.shape else {}
-        parameters = {"rho": self.risk_aversion, "rf": self.risk_free, "fee": self.trading_cost}
+        parameters: dict[str, Any] = {
+            "rho": self.risk_aversion,
+            "rf": self.risk_free,
+            "fee": self.trading_cost,
+        }
         grown = "holdings * min(max(returns, low), high)"
         utility = "log({})" if self.risk_aversion == 1 else "{} ** (1 - rho) / (1 - rho)"
         state: dict[str, Any] = {"wealth": {"initial": self.wealth, "min": 0}}
@@ -133,6 +143,7 @@ class PortfolioChart(Chart):
     def __init__(self, problem: InvestmentProblem) -> None:
         super().__init__(Model(problem.formulas()))
         self._problem = problem
+        self.free_actions -= 1  # The bond.
         returns = problem.distribution()
         self._low, self._high = (each.ravel() for each in _return_range(returns))
         self._scenarios = _scenarios(returns)
@@ -226,8 +237,9 @@ def _return_range(returns: Distribution) -> tuple[FloatArray, FloatArray]:
 
 def _scenarios(returns: Distribution) -> FloatArray | None:
     """Return the rows of returns, if the stocks are drawn together from a list of them."""
-    is_joint = isinstance(returns, Finite) and len(returns.parts) == 1 and returns.shape
-    return returns.parts[0].values if isinstance(returns, Finite) and is_joint else None
+    if isinstance(returns, Finite) and len(returns.parts) == 1 and returns.shape:
+        return returns.parts[0].values
+    return None
 
 
 def _annuities(problem: InvestmentProblem) -> FloatArray:

@@ -19,9 +19,14 @@ class Nodes(NamedTuple):
     weights: Array  # [state, node]
 
 
+def is_exact(noise: JointNoise, count: int) -> bool:
+    """Whether a rule of about `count` nodes just lists every outcome."""
+    return noise.outcome_count <= _EXACT_ALLOWANCE * count
+
+
 def training_nodes(noise: JointNoise, states: int, count: int, rng: np.random.Generator) -> Nodes:
     """Return a rule with positive weights, so that a concave problem stays concave under it."""
-    if noise.outcome_count <= _EXACT_ALLOWANCE * count:
+    if is_exact(noise, count):
         return _exact(noise, states)
     normals = _stratified(states, count, noise.dimension, rng)
     return _equally_weighted(noise, normals if _has_atoms(noise) else matched(normals))
@@ -31,7 +36,7 @@ def unbiased_nodes(
     noise: JointNoise, states: int, count: int, rng: np.random.Generator, is_smooth: bool
 ) -> Nodes:
     """Return a rule of about `count` nodes whose mean is the true expectation, whatever it integrates."""
-    if noise.outcome_count <= _EXACT_ALLOWANCE * count:
+    if is_exact(noise, count):
         return _exact(noise, states)
     if _has_atoms(noise) or not is_smooth:
         return _equally_weighted(noise, _stratified(states, count, noise.dimension, rng))

@@ -137,7 +137,7 @@ class Relaxation:
         for variable in self._variables:
             variable.value = departure * np.cos(np.arange(variable.size)).reshape(variable.shape)
         with np.errstate(all="ignore"):
-            return np.nan_to_num(np.abs(expression.value), posinf=0)
+            return np.asarray(np.nan_to_num(np.abs(expression.value), posinf=0))
 
     def _size(self, expression: Any) -> float:
         return float(max(self._magnitudes(expression, departure).mean() for departure in (0, 0.3))) or 1.0

@@ -89,7 +89,7 @@ class ControlSolution(_WithPolicy):
 
     value: Estimate = Field(description="The policy's expected total on fresh paths, in the payoff's units.")
     certainty_equivalent: float | None = Field(
-        description="For a portfolio: the sure amount of money in each period, and at the end, that is as good."
+        description="For a portfolio: the sure money in each period, and at the end, that is as good."
     )
     method: str = Field(description="The method that ran.")
     converged: bool = Field(description="Whether the last pass of training left the value as it was.")
@@ -113,7 +113,7 @@ class ControlSolution(_WithPolicy):
 
 
 class ControlBounds(Bounds, _WithPolicy):
-    """A policy's value, and a bound on that of any other. `act` applies the solved policy behind the bound."""
+    """A policy's value, and a bound on that of any other. `act` applies the policy behind the bound."""
 
     certainty_equivalents: list[float] | None = Field(
         description="For a portfolio: `interval`, as sure amounts of money in each period and at the end."
@@ -124,7 +124,7 @@ class ControlBounds(Bounds, _WithPolicy):
         description="Whether the bound is that of the portfolio without trading costs."
     )
     repaired_share: float = Field(
-        description="The share of the given policy's actions that broke a constraint, and were moved to meet it."
+        description="The share of the given policy's actions that had to be moved to meet a constraint."
     )
 
 

@@ -5,14 +5,14 @@ of the noise in the total. So the total less ΣD is an unbiased estimate with a 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from solvers.control.charts import Chart
 from solvers.control.model import Model
 from solvers.control.policy import Policy, QuadraticNetwork
-from solvers.control.quadrature import unbiased_nodes
+from solvers.control.quadrature import is_exact, unbiased_nodes
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
@@ -32,6 +32,19 @@ _FEWEST_PATHS, _PILOT_PATHS, _MOST_PATHS = 256, 128, 200_000
 _BLOCK = 100_000
 _SLOW_REGRESSOR = 10
 _ROUNDING, _SUM_ROUNDING = 1e-9, 1e-12
+_SHOWN_ENTRIES = 6
+
+_INFEASIBLE = (
+    "no action was found that keeps this within its limits. Loosen them, or add constraints that keep the "
+    "state from getting there."
+)
+_ESCAPE = (
+    "Keep it finite and within its `min` and `max`: by constraints on the actions, or by min(…) and max(…) "
+    "in this formula."
+)
+_UNDEFINED = (
+    "this is undefined or overflows. Give the actions limits or constraints under which it is finite."
+)
 
 
 class Paths(NamedTuple):
@@ -41,8 +54,15 @@ class Paths(NamedTuple):
     normals: FloatArray  # [period, path, entry]
 
 
-def roll(model: Model, rule: Rule, starts: FloatArray, normals: FloatArray) -> Paths:
-    states, actions, rewards = [starts], [], []
+class Precision(NamedTuple):
+    paths: int | None = None  # Fixes the count.
+    width: float = np.inf  # Of the interval that is wanted.
+    aim: float = np.inf  # The standard error that this calls for, which is worth more work than usual.
+
+
+def fresh_paths(model: Model, rule: Rule, count: int, rng: np.random.Generator) -> Paths:
+    normals = rng.standard_normal((model.horizon, count, model.noise.dimension))
+    states, actions, rewards = [np.tile(model.initial, (count, 1))], [], []
     with np.errstate(all="ignore"):
         for t, draws in enumerate(normals):
             actions.append(rule(t, states[t]))
@@ -53,77 +73,55 @@ def roll(model: Model, rule: Rule, starts: FloatArray, normals: FloatArray) -> P
     return Paths(np.array(states), np.array(actions), np.array(rewards), normals)
 
 
-def fresh_paths(model: Model, rule: Rule, count: int, rng: np.random.Generator) -> Paths:
-    normals = rng.standard_normal((model.horizon, count, model.noise.dimension))
-    return roll(model, rule, np.tile(model.initial, (count, 1)), normals)
-
-
 def check_paths(chart: Chart, paths: Paths) -> None:
     """Refuse a problem on whose paths a payoff is undefined, or a constraint or a limit cannot be kept."""
-    model, system = chart.model, chart.model.system
-    for t, (x, a) in enumerate(zip(paths.states, paths.actions, strict=False)):
+    model, (states, actions, rewards, _) = chart.model, paths
 
-        def at(path: int, t: int = t, x: FloatArray = x) -> str:
-            shown = ", ".join(
-                f"{name} = {v:.6g}" for name, v in zip(model.states.labels[:6], x[path], strict=False)
-            )
-            return f"In period {t}, from {shown}{', …' if x.shape[1] > 6 else ''}"
+    def fault(t: int, path: int | np.integer[Any], detail: str, pointer: str) -> InputError:
+        entries = zip(model.states.labels[:_SHOWN_ENTRIES], states[t, path], strict=False)
+        shown = [f"{name} = {entry:.6g}" for name, entry in entries] + ["…"] * (
+            model.states.size > _SHOWN_ENTRIES
+        )
+        return InputError(f"In period {t}, from {', '.join(shown)}, {detail}", pointer)
 
-        for path in np.flatnonzero(~np.isfinite(a).all(axis=1)):
-            raise InputError(
-                f"{at(path)}, the action is not a finite number. Give the actions limits.", "/actions"
-            )
-        for path, row in np.argwhere(chart.feasible.violated(t, x, a)):
-            raise InputError(
-                f"{at(path)}, no action was found that keeps this within its limits. Loosen them, or add "
-                "constraints that keep the state from getting there.",
-                chart.feasible.pointers[row],
-            )
-        following = paths.states[t + 1]
+    for t in range(model.horizon):
+        for path in np.flatnonzero(~np.isfinite(actions[t]).all(axis=1)):
+            raise fault(t, path, "the action is not a finite number. Give the actions limits.", "/actions")
+        for path, row in np.argwhere(chart.feasible.violated(t, states[t], actions[t])):
+            raise fault(t, path, _INFEASIBLE, chart.feasible.pointers[row])
+        following = states[t + 1]
         excess = np.maximum(model.states.low - following, following - model.states.high)
-        is_outside = ~np.isfinite(following) | (excess > _ROUNDING * np.abs(paths.states[t : t + 2]).max())
+        is_outside = ~np.isfinite(following) | (excess > _ROUNDING * np.abs(states[t : t + 2]).max())
         for path, entry in np.argwhere(is_outside):
             name = model.states.labels[entry]
-            raise InputError(
-                f"{at(path)}, {name} moves to {following[path, entry]:.6g}. Keep it finite and within its "
-                "`min` and `max`: by constraints on the actions, or by min(…) and max(…) in this formula.",
-                f"/next/{name.partition('[')[0]}",
-            )
-        for step, payoff in [
-            (t, system.payoff),
-            *[(t + 1, system.terminal_payoff)] * (t + 1 == model.horizon),
-        ]:
-            for path in np.flatnonzero(~np.isfinite(paths.rewards[step])):
-                raise InputError(
-                    f"{at(path)}, this is undefined or overflows. Give the actions a `min`, a `max` or "
-                    "constraints under which it is finite.",
-                    payoff.pointer,
-                )
+            detail = f"{name} moves to {following[path, entry]:.6g}. {_ESCAPE}"
+            raise fault(t, path, detail, f"/next/{name.partition('[')[0]}")
+        for path in np.flatnonzero(~np.isfinite(rewards[t])):
+            raise fault(t, path, _UNDEFINED, model.system.payoff.pointer)
+    for path in np.flatnonzero(~np.isfinite(rewards[-1])):
+        raise fault(model.horizon, path, _UNDEFINED, model.system.terminal_payoff.pointer)
 
 
 def corrected_totals(
     policy: Policy, rule: Rule, count: int, seed: np.random.SeedSequence
 ) -> tuple[FloatArray, FloatArray]:
-    """Return the totals of fresh paths under `rule`: less ΣD with the policy's value as W, and as they are."""
+    """Return the totals of fresh paths under `rule`, with and without −ΣD. The policy's value is W."""
     model = policy.model
-    size = max(1, _BLOCK // (_node_count(model) * (model.states.size + 8)))
-    parts = blocks(
-        count, min(size, 50 * _BLOCK // (model.horizon * (model.states.size + model.actions.size)) + 1)
-    )
+    by_nodes = _BLOCK // (_node_count(model) * (max(model.states.size, model.noise.dimension) + 8))
+    by_length = 50 * _BLOCK // (model.horizon * (model.states.size + model.actions.size))
+    parts = blocks(count, max(1, min(by_nodes, by_length)))
 
+    @np.errstate(all="ignore")
     def simulate(index: int) -> FloatArray:
         rng = np.random.default_rng([*seed.generate_state(2), index])
         paths = fresh_paths(model, rule, parts[index].stop - parts[index].start, rng)
         check_paths(policy.chart, paths)
         plain = paths.rewards.sum(axis=0)
         corrected = plain.copy()
-        with np.errstate(all="ignore"):
-            for t, (x, a) in enumerate(zip(paths.states, paths.actions, strict=False)):
-                nodes = unbiased_nodes(model.noise, len(x), _NODES, rng, model.is_continuous)
-                realised = paths.rewards[t] + model.discount ** (t + 1) * policy.worth(
-                    t + 1, paths.states[t + 1]
-                )
-                corrected -= realised - model.discount**t * policy.lookahead(t, x, a, nodes)
+        for t, (x, a) in enumerate(zip(paths.states, paths.actions, strict=False)):
+            nodes = unbiased_nodes(model.noise, len(x), _NODES, rng, model.is_continuous)
+            realised = paths.rewards[t] + model.discount ** (t + 1) * policy.worth(t + 1, paths.states[t + 1])
+            corrected -= realised - model.discount**t * policy.lookahead(t, x, a, nodes)
         return np.array([corrected, plain])
 
     corrected, plain = np.hstack(parallel_map(simulate, range(len(parts))))
@@ -144,12 +142,10 @@ def affordable_paths(policy: Policy) -> int:
 
 
 def measure(
-    policy: Policy, rule: Rule, seed: np.random.SeedSequence, count: int | None = None, aim: float = np.inf
+    policy: Policy, rule: Rule, precision: Precision, seed: np.random.SeedSequence
 ) -> tuple[Estimate, int]:
-    """Return a rule's expected reward and the paths used. A pilot run, which is not counted, sizes the run.
-
-    `aim` is a standard error that is worth some more work than usual.
-    """
+    """Return a rule's expected reward and the paths used. A pilot, which is not counted, sizes the run."""
+    count, _, aim = precision
     progress.report(0, "measuring the policy")
     pilot_seed, seed = seed.spawn(2)
     model = policy.model
@@ -158,8 +154,10 @@ def measure(
     if count is None:
         usual = (spread / max(_PRECISION * abs(corrected.mean()), 1e-300)) ** 2 if spread else 0
         most = affordable_paths(policy)
-        count = int(max(_FEWEST_PATHS, min(usual, most), min((spread / aim) ** 2, 8 * most)))
-    check_size("path_dates", count * model.horizon * model.states.size, "/paths")
+        # A good W errs mostly on rare paths, which a small sample would miss along with their variance.
+        fewest = _FEWEST_PATHS if spread < _ROUNDING * plain.std() else max(_FEWEST_PATHS, most // 4)
+        count = int(max(fewest, min(usual, most), min((spread / aim) ** 2, 8 * most)))
+    check_size("path_dates", count * model.horizon * model.states.size)
     totals = corrected_totals(policy, rule, count, seed)
     # A poor W adds noise instead of removing it.
     estimate = Estimate.of(totals[int(plain.std() < corrected.std())])
@@ -169,6 +167,6 @@ def measure(
 
 
 def _node_count(model: Model) -> int:
-    if model.noise.outcome_count <= 4 * _NODES:
+    if is_exact(model.noise, _NODES):
         return int(model.noise.outcome_count)
     return max(_NODES, 2 * model.noise.dimension) + 1

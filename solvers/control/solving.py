@@ -10,17 +10,18 @@ from solvers.control.model import Model
 from solvers.control.policy import Policy, Problem, QuadraticNetwork, StoredPolicy
 from solvers.control.portfolio import InvestmentProblem
 from solvers.control.results import ControlSolution, summarise
-from solvers.control.simulation import fresh_paths, measure
+from solvers.control.simulation import Precision, fresh_paths, measure
 from solvers.control.survey import charted
 from solvers.control.training import Training, train
 from solvers.core import progress
-from solvers.core.errors import located
+from solvers.core.errors import InputError, located
 from solvers.core.estimates import Estimate
 from solvers.core.limits import check_size
 from solvers.core.spec import Request, Seed
 from solvers.core.task import Task
 
 SUMMARY_PATHS = 256
+_MOST_ENTRIES = 1_000
 
 
 class ControlRequest(Request):
@@ -38,9 +39,16 @@ class ControlRequest(Request):
     def _check_size(self) -> Self:
         model, layers = model_of(self.problem), self.method.layers
         inputs, outputs = model.states.size, model.actions.size
+        for field, size in (("state", inputs), ("actions", outputs), ("noise", model.noise.dimension)):
+            if size > _MOST_ENTRIES:
+                raise InputError(
+                    f"Should have at most {_MOST_ENTRIES:,} entries in all.", f"/problem/{field}"
+                )
         weights = (inputs + layers[0]) * (inputs + outputs) + 2 * len(layers) * max(layers) ** 2
         check_size("result_values", model.horizon * weights, "/problem/horizon")
         check_size("path_dates", (self.paths or SUMMARY_PATHS) * model.horizon * inputs, "/paths")
+        states = self.method.training_states or 0
+        check_size("path_dates", states * model.horizon * inputs, "/method/training_states")
         return self
 
 
@@ -50,10 +58,12 @@ def solve(request: ControlRequest, parent: ControlSolution | None) -> ControlSol
     training_seed, value_seed, summary_seed = np.random.SeedSequence(request.seed).spawn(3)
     with located("/problem"), np.errstate(all="ignore"):
         with progress.portion(0, 0.9):
-            stored, training = fit(request.problem, request.method, training_seed, parent and parent.policy)
+            stored, training = fit(
+                request.problem, request.method, training_seed, parent.policy if parent else None
+            )
         policy, model = training.policy, training.policy.model
         with progress.portion(0.9, 1):
-            reward, paths = measure(policy, policy.act, value_seed, request.paths)
+            reward, paths = measure(policy, policy.act, Precision(request.paths), value_seed)
         sample = fresh_paths(model, policy.act, SUMMARY_PATHS, np.random.default_rng(summary_seed))
 
     def signed(estimate: Estimate) -> Estimate:
@@ -70,7 +80,7 @@ def solve(request: ControlRequest, parent: ControlSolution | None) -> ControlSol
         paths=paths,
         method="two_networks" if request.method.type == "auto" else request.method.type,
         converged=training.converged,
-        history=[each and signed(each) for each in training.history],
+        history=[signed(each) if each else None for each in training.history],
         restarts=training.restarts,
         policy=stored,
     )
@@ -81,7 +91,11 @@ def model_of(problem: Problem) -> Model:
 
 
 def fit(
-    problem: Problem, method: ControlMethod, seed: np.random.SeedSequence, earlier: StoredPolicy | None
+    problem: Problem,
+    method: ControlMethod,
+    seed: np.random.SeedSequence,
+    earlier: StoredPolicy | None = None,
+    effort: int = 1,
 ) -> tuple[StoredPolicy, Training]:
     """Train a policy, starting from an earlier one if its networks have the right shape."""
     survey_seed, seed = seed.spawn(2)
@@ -90,7 +104,7 @@ def fit(
         # Periods are matched by the time that is left.
         offset = len(earlier.stages) - problem.horizon
         start = Policy(chart, [earlier.stages[max(t + offset, 0)] for t in range(problem.horizon)])
-    training = train(chart, method, seed, start)
+    training = train(chart, method, seed, start, effort)
     return StoredPolicy(
         problem=problem, settings=chart.settings, stages=list(training.policy.stages.values())
     ), training

@@ -48,8 +48,9 @@ def first_guess(chart: Chart, rng: np.random.Generator) -> tuple[FloatArray, Pat
 
     with np.errstate(all="ignore"):
         best = max(((raw, follow(raw)) for raw in chart.first_guesses()), key=merit)
-        if not merit(best)[0]:
-            check_paths(chart, best[1])
+        paths = best[1]
+        if not merit(best)[0] or chart.feasible.violated(0, paths.states[0], paths.actions[0]).any():
+            check_paths(chart, paths)
     return best
 
 
@@ -65,7 +66,7 @@ def _action_units(model: Model, feasible: FeasibleSet, rng: np.random.Generator)
     following = model.step(0.0, np.tile(model.initial, (8, 1, 1)), trials, noise)[1]
     sizes = np.maximum(np.abs(model.initial), np.abs(following[:, 0] - model.initial).mean(axis=0))
     moves = np.abs(following[:, 1:] - following[:, :1]).mean(axis=0)
-    needed = np.where((sizes > 0) & (moves > 0), sizes / moves, np.inf).min(axis=1)
+    needed = np.where((sizes > 0) & (moves > 0), sizes / np.where(moves > 0, moves, 1), np.inf).min(axis=1)
     units = np.fmin(needed * probe, half)
     return np.where(np.isfinite(units) & (units > 0), units, 1.0)
 

@@ -33,18 +33,18 @@ class Training(NamedTuple):
 
 
 def train(
-    chart: Chart, method: ControlMethod, seed: np.random.SeedSequence, start: Policy | None
+    chart: Chart, method: ControlMethod, seed: np.random.SeedSequence, start: Policy | None, effort: int
 ) -> Training:
-    """Fit a policy. `start`, if any, has the same chart and the same shape of networks."""
+    """Fit a policy on `effort` times the usual states. `start`, if any, has the same chart and layers."""
     from solvers.control.passes import Trainer
 
     model = chart.model
     training_seed, validation_seed = seed.spawn(2)
     rng = np.random.default_rng(training_seed)
-    count = method.training_states or _state_count(chart, method)
-    check_size("path_dates", count * model.horizon * model.states.size, "/method/training_states")
+    count = effort * (method.training_states or _state_count(chart, method))
+    check_size("path_dates", count * model.horizon * model.states.size)
     guess, _ = first_guess(chart, rng)
-    trainer = Trainer(chart, method, guess, rng)
+    trainer = Trainer(chart, method, guess, start, rng)
 
     def validate(policy: Policy) -> FloatArray:
         paths = min(round(_VALIDATION_SHARE * affordable_paths(policy)), _MOST_VALIDATION_PATHS)
@@ -55,8 +55,6 @@ def train(
     guides = [start]
     history: list[Estimate | None] = []
     units, converged = chart.units, False
-    if start is not None:
-        trainer.policy.stages.update(start.stages)
     for number in range(method.passes):
         # The usual number of passes is three, so each takes a share of what is left.
         with progress.portion(1 - 0.6**number, 1 - 0.6 ** (number + 1)):

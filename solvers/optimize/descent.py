@@ -58,8 +58,8 @@ _compiled = lru_cache(maxsize=16)(_FlatLoss)
 
 def descend(
     loss: Callable[..., Any], start: Any, sample: Any, optimizer: Optimizer, seed: int, context: Any
-) -> tuple[Any, float, FloatArray, int]:
-    """Return the parameters found, their loss, the loss at each step, and the number of restarts."""
+) -> tuple[Any, float, FloatArray, int, float]:
+    """Return the fields of a `Minimum`."""
     leaves, structure = jax.tree.flatten(start)
     flat_loss = _compiled(loss, structure, tuple(np.shape(leaf) for leaf in leaves))
     flat = np.concatenate([np.ravel(leaf) for leaf in leaves])
@@ -81,7 +81,7 @@ def descend(
 
         flat = flat.astype(np.float64)
         if isinstance(optimizer, SampleAverage):
-            found, value, history, restarts = *_quasi_newton(measure, flat, steps), 0
+            found, history, restarts = *_quasi_newton(measure, flat, steps), 0
         else:
             draw_count = len(jax.tree.leaves(sample)[0])
             rng = np.random.default_rng(seed)
@@ -96,8 +96,15 @@ def descend(
                 else 1 / (_curvature(measure, flat, rng) * (1 + _STEADY_BATCH / batch))
             )
             sizes = first * optimizer.step_size.factors(steps)
-            found, value, history, restarts = _restarted(partial(run, rows=rows), measure, flat, sizes)
-    return flat_loss.unflatten(found.astype(precision)), value, history, restarts
+            found, history, restarts = _restarted(partial(run, rows=rows), measure, flat, sizes)
+        value, gradient = measure(found)
+    return (
+        flat_loss.unflatten(found.astype(precision)),
+        value,
+        history,
+        restarts,
+        float(np.linalg.norm(gradient)),
+    )
 
 
 def _at_start(measure: Measure, start: FloatArray) -> tuple[float, FloatArray]:
@@ -107,19 +114,22 @@ def _at_start(measure: Measure, start: FloatArray) -> tuple[float, FloatArray]:
     return value, gradient
 
 
-def _quasi_newton(measure: Measure, start: FloatArray, steps: int) -> tuple[FloatArray, float, FloatArray]:
+def _quasi_newton(measure: Measure, start: FloatArray, steps: int) -> tuple[FloatArray, FloatArray]:
     first, gradient = _at_start(measure, start)
     # The stopping rule is absolute for small losses, so count them in a unit of their own.
     unit = min(1.0, max(abs(first), float(np.linalg.norm(gradient)))) or 1.0
-    history = [first]
+    history, least, best = [first], first, start
 
     def guarded(point: FloatArray) -> tuple[float, FloatArray]:
+        nonlocal least, best
         value, gradient = measure(point)
+        if value < least:  # On a loss with no minimum, SciPy's last point may have overflowed.
+            least, best = value, point.copy()
         # The line search cannot back away from an infinity, and backs too far from a cliff.
         ceiling = first + unit + abs(first)
         return (value / unit, gradient / unit) if value <= ceiling else (ceiling / unit, 0 * point)
 
-    found = scipy.optimize.minimize(
+    scipy.optimize.minimize(
         guarded,
         start,
         jac=True,
@@ -133,22 +143,22 @@ def _quasi_newton(measure: Measure, start: FloatArray, steps: int) -> tuple[Floa
             "gtol": 0,
         },
     )
-    return found.x, history[-1], np.array(history)
+    return best, np.array(history)
 
 
 def _restarted(
     run: Callable[[FloatArray], Any], measure: Measure, start: FloatArray, sizes: FloatArray
-) -> tuple[FloatArray, float, FloatArray, int]:
+) -> tuple[FloatArray, FloatArray, int]:
     """Repeat a run with smaller steps for as long as it blows up. Keep the start if that is better."""
     first, _ = _at_start(measure, start)
     for restarts in range(_MOST_RESTARTS + 1):
         found, history = (np.asarray(part, dtype=np.float64) for part in run(sizes / _STEP_CUT**restarts))
         value, _ = measure(found)
         if value <= first:
-            return found, value, history, restarts
+            return found, history, restarts
         if value <= first + 0.01 * abs(first):  # The start was as good as noisy steps can get.
-            return start, first, history, restarts
-    return start, first, np.array([first]), _MOST_RESTARTS
+            return start, history, restarts
+    return start, np.array([first]), _MOST_RESTARTS
 
 
 def _shuffled_rows(draw_count: int, steps: int, batch: int, rng: np.random.Generator) -> Any:

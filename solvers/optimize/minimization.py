@@ -19,6 +19,7 @@ class Minimum(Generic[Parameters]):
     loss: float  # The mean over the whole sample. Never above the start's.
     history: FloatArray  # The loss that each step saw.
     restarts: int  # Runs that diverged, and were repeated with smaller steps.
+    gradient_norm: float  # At `parameters`. Near 0 at a smooth minimum, but not at a kink.
 
 
 class _Choice(Spec):

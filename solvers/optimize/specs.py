@@ -1,12 +1,15 @@
 """The optimisers, and the schedules by which their steps shrink."""
 
-from typing import Annotated, ClassVar, Literal, TypeAlias
+from typing import Annotated, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
 from solvers.core.spec import Spec
+
+_MOST_DRAWS = 200_000_000
 
 
 class _Schedule(Spec):
@@ -53,7 +56,7 @@ class CosineSchedule(_Schedule):
     type: Literal["cosine"] = "cosine"
 
     def factors(self, steps: int) -> FloatArray:
-        return (1 + np.cos(np.pi * np.arange(steps) / steps)) / 2
+        return np.asarray(1 + np.cos(np.pi * np.arange(steps) / steps)) / 2
 
 
 Schedule: TypeAlias = Annotated[
@@ -94,7 +97,17 @@ class StochasticGradient(_GradientMethod):
     type: Literal["stochastic"] = "stochastic"
 
 
-class MiniBatchGradient(_GradientMethod):
+class _BatchMethod(_GradientMethod):
+    batch_size: _BatchSize
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.steps or self.usual_steps) * self.batch_size > _MOST_DRAWS:
+            raise InputError(f"`steps` × `batch_size` should be at most {_MOST_DRAWS:,}.", "/batch_size")
+        return self
+
+
+class MiniBatchGradient(_BatchMethod):
     """Steps along the mean gradient of a few draws."""
 
     usual_steps = 2_000
@@ -102,7 +115,7 @@ class MiniBatchGradient(_GradientMethod):
     batch_size: _BatchSize = 32
 
 
-class Adam(_GradientMethod):
+class Adam(_BatchMethod):
     """Mini-batch steps with momentum, scaled for each parameter by the size of its gradients."""
 
     usual_steps = 2_000

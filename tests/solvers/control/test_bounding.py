@@ -1,0 +1,155 @@
+import numpy as np
+import pytest
+
+from solvers.control import ControlBounds, bounds, solve
+from solvers.control.duality import Dual
+from solvers.control.policy import Policy
+from solvers.control.simulation import Precision, measure
+from solvers.core.errors import InputError
+from solvers.regression.network import Network, Weights
+from tests.solvers.control.problems import (
+    inventory,
+    inventory_optimum,
+    linear_quadratic,
+    merton,
+    one_stock,
+    riccati,
+    storage,
+    storage_optimum,
+)
+
+PROBLEM = linear_quadratic(scale=1e-3)
+OPTIMUM = riccati(scale=1e-3)[0]
+
+
+@pytest.fixture(scope="module")
+def solution():
+    return solve(problem=PROBLEM, seed=1)
+
+
+def holds(found, optimum, slack=0.0):
+    return (
+        found.lower.value - 3 * found.lower.std_error - slack
+        <= optimum
+        <= found.upper.value + 3 * found.upper.std_error + slack
+    )
+
+
+def test_an_exact_policy_is_certified_to_many_digits(solution):
+    found = ControlBounds.load(*bounds(problem=PROBLEM, policy=solution, seed=2).dump())
+    assert found.interval[0] <= OPTIMUM <= found.interval[1] <= found.interval[0] + 1e-6 * OPTIMUM
+    assert found.act([1e-3]).actions == [solution.first_action]
+
+
+def test_perfect_foresight_matches_least_squares(solution):
+    # With the noise known, the states are x = drift·x0 + effect·(a + w), and the best a is a ridge solution.
+    drift = 1.2 ** np.arange(1, 4)
+    effect = np.tril(1.2 ** np.subtract.outer(np.arange(3), np.arange(3)).astype(float))
+    left = np.linalg.inv(np.eye(3) + effect @ effect.T)
+    truth = 1e-6 * (1 + drift @ left @ drift + 0.25 * np.trace(effect.T @ left @ effect))
+    found = bounds(problem=PROBLEM, policy=solution, penalty="none", target_width=1e-9, seed=3)
+    assert found.lower.value == pytest.approx(truth, abs=4 * found.lower.std_error)
+    assert not found.converged
+
+
+def test_a_rule_of_the_users_is_repaired_and_graded():
+    problem = linear_quadratic(horizon=1, actions={"a": {"min": -0.5}})
+    found = bounds(problem=problem, policy={"formulas": {"a": "-2 * sum(x) * (1 + t)"}}, paths=500, seed=1)
+    # The best action, −0.6, is out of reach, and the rule's −2 is moved to the same limit.
+    assert found.interval == pytest.approx([1 + 0.25 + 0.7**2 + 0.25] * 2, rel=1e-6)
+    assert (found.first_action, found.repaired_share) == ({"a": -0.5}, 1)
+
+
+def spoiled(policy, rng):
+    """Return the policy with errors in its actions, and random networks for its values."""
+
+    def shaken(network, size):
+        weights = network.weights
+        matrices = [each + size * rng.standard_normal(each.shape) for each in weights.matrices]
+        return Network.of(Weights(matrices, weights.biases, weights.skip), network.activation)
+
+    stages = []
+    for stage in policy.stages.values():
+        value = stage.value.model_copy(
+            update={"hessian": -stage.value.hessian, "network": shaken(stage.value.network, 0.2)}
+        )
+        stages.append(stage.model_copy(update={"value": value, "policy": shaken(stage.policy, 2e-5)}))
+    return Policy(policy.chart, stages)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))])
+def test_the_bound_holds_for_a_bad_value_function(solution, seed, monkeypatch):
+    monkeypatch.setattr("solvers.control.duality._BUDGET", 6_000)
+    policy = spoiled(solution.policy.policy, np.random.default_rng(seed))
+    value_seed, gap_seed = np.random.SeedSequence(seed).spawn(2)
+    reward, _ = measure(policy, policy.act, Precision(paths=20_000), value_seed)
+    gap = Dual(policy, True, 1, gap_seed).measure(np.inf).estimate
+    assert reward.value - 3 * reward.std_error <= -OPTIMUM
+    assert reward.value + gap.value + 3 * np.hypot(reward.std_error, gap.std_error) >= -OPTIMUM
+    assert gap.value > 0.01 * OPTIMUM
+
+
+def test_a_levered_portfolio_matches_the_closed_form():
+    problem = one_stock(risk_aversion=0.5, wealth=1e6, allow_borrowing=True, position_limit=10)
+    found = bounds(problem=problem, target_width=0.5, seed=1)
+    utility, consumption = merton(0.5, 1e6, largest_share=8)
+    assert holds(found, utility, slack=1e-9 * utility)
+    assert found.converged
+    assert found.first_action["consumption"] == pytest.approx(consumption, rel=1e-3)
+    assert found.first_action["bond"] < 0
+
+
+def test_trading_costs_put_the_optimum_between_two_closed_forms():
+    method = {"type": "auto", "training_states": 256, "passes": 3}
+    found = bounds(problem=one_stock(trading_cost=0.01), method=method, paths=1000, seed=1)
+    assert merton(largest_share=1e-9)[0] < found.interval[0] < found.interval[1] < merton()[0]
+    low, high = found.certainty_equivalents
+    assert high / low < 1.002
+
+
+@pytest.mark.parametrize(
+    ("changes", "pointer", "words"),
+    [
+        ({"next": {"x": "x + sin(a) + w"}}, "/problem/next/x", "whole numbers"),
+        ({"next": {"x": "max(x + a + w, 0)"}}, "/problem/next/x", "linear"),
+        (
+            {"cost": "-sum(a**2)", "actions": {"a": {"size": 1, "min": -1, "max": 1}}},
+            "/problem/cost",
+            "convex",
+        ),
+        ({"cost": "sum(a**3)", "actions": {"a": {"size": 1, "min": -1, "max": 1}}}, "/problem/cost", "sign"),
+        ({"constraints": ["sum(a**2) >= 0.01"]}, "/problem/constraints/0", "convex"),
+    ],
+)
+def test_no_bound_is_given_without_a_proof(changes, pointer, words):
+    with pytest.raises(InputError, match=words) as raised:
+        bounds(problem=linear_quadratic(**changes), seed=1)
+    assert raised.value.faults[0].pointer == pointer
+
+
+@pytest.mark.parametrize(
+    ("formulas", "words"), [({"b": "0"}, "/policy/formulas"), ({"a": "w"}, "/policy/formulas/a.*'w'")]
+)
+def test_a_rule_must_give_each_action_from_what_is_known(formulas, words):
+    with pytest.raises(InputError, match=words):
+        bounds(problem=PROBLEM, policy={"formulas": formulas})
+
+
+def test_a_policy_for_another_problem_is_refused(solution):
+    with pytest.raises(InputError, match="another horizon"):
+        bounds(problem=linear_quadratic(horizon=4), policy=solution)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(20))
+def test_no_bound_crosses_the_optimum_of_inventory(seed):
+    found = bounds(problem=inventory(3), seed=seed)
+    assert holds(found, inventory_optimum(3), slack=0.01)  # The grid's own error.
+    assert found.upper.value < 1.002 * inventory_optimum(3)
+
+
+@pytest.mark.slow
+def test_storage_is_bracketed_although_price_multiplies_the_action():
+    found = bounds(problem=storage(6), seed=1)
+    assert holds(found, storage_optimum(6), slack=0.002)
+    assert found.gap.value < 0.01 * storage_optimum(6)

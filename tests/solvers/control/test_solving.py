@@ -1,0 +1,155 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from solvers.control import ControlSolution, solve
+from solvers.core.errors import InputError
+from solvers.core.limits import limited
+from tests.solvers.control.problems import (
+    inventory,
+    inventory_optimum,
+    linear_quadratic,
+    merton,
+    one_stock,
+    riccati,
+)
+
+SETTINGS = {"size": 2, "scale": 1e4, "discount": 0.9}
+QUICK = {"training_states": 256, "passes": 3}
+
+
+@pytest.fixture(scope="module")
+def solution():
+    return solve(problem=linear_quadratic(**SETTINGS), seed=1)
+
+
+def test_linear_quadratic_matches_riccati(solution):
+    cost, gains = riccati(**SETTINGS)
+    assert solution.value.value == pytest.approx(cost, rel=1e-7)
+    assert solution.first_action["a"] == pytest.approx(-gains[0] @ [1e4, 1e4], rel=1e-4)
+    assert solution.converged
+    assert solution.history[-1].value == pytest.approx(cost, rel=1e-6)
+
+
+def test_a_stored_policy_acts_in_any_state_and_period(solution):
+    stored = ControlSolution.load(*solution.dump())
+    _, gains = riccati(**SETTINGS)
+    for time in range(3):
+        decisions = stored.act([{"x": [3e4, -1e4]}, [0, 5e3]], time)
+        actions = [action["a"] for action in decisions.actions]
+        assert actions == pytest.approx(-np.array([[3e4, -1e4], [0, 5e3]]) @ gains[time].T, abs=5)
+    assert stored.act([[1e4, 1e4]]).values == pytest.approx([solution.value.value], rel=1e-4)
+    assert stored.act([]).actions == []
+    table = stored.table()
+    assert {len(column) for column in table.values()} == {2 * 4 + 2 * 3}
+    assert table["mean"][0] == 1e4
+
+
+@pytest.mark.parametrize(
+    ("states", "time", "pointer"),
+    [
+        ([[1, 2]], 3, "/time"),
+        ([[1, 2]], True, "/time"),
+        ([[1, 2], [1]], 0, "/states/1"),
+        ([{"y": 1}], 0, "/states/0"),
+        ([{"x": [1, "2"]}], 0, "/states/0/x"),
+        ([[1e250, 1e250]], 0, "/states/0"),
+    ],
+)
+def test_act_names_what_is_wrong(solution, states, time, pointer):
+    with pytest.raises(InputError) as raised:
+        solution.act(states, time)
+    assert raised.value.faults[0].pointer == pointer
+
+
+def test_acting_needs_neither_jax_nor_cvxpy(solution, tmp_path):
+    for name, content in zip(["shown", "hidden"], solution.dump(), strict=True):
+        (tmp_path / name).write_bytes(content)
+    script = (
+        "import sys, pathlib, solvers.control as control;"
+        "parts = (pathlib.Path(sys.argv[1], name).read_bytes() for name in ['shown', 'hidden']);"
+        "control.ControlSolution.load(*parts).act([[1, 2]]);"
+        "assert not {'jax', 'cvxpy'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+
+def test_a_what_if_starts_warm_and_finds_its_own_answer(solution):
+    changed = SETTINGS | {"horizon": 4, "discount": 0.5}
+    derived = solve(problem=linear_quadratic(**changed), seed=2, parent=solution)
+    assert derived.value.value == pytest.approx(riccati(**changed)[0], rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("method", "tolerance"),
+    [
+        ({"type": "regression", "regressor": {"type": "polynomial", "degree": 2}}, 1e-6),
+        ({"type": "policy_gradient", "optimizer": {"type": "adam"}, "passes": 1}, 1e-2),
+    ],
+)
+def test_the_other_methods_find_the_optimum(method, tolerance):
+    found = solve(problem=linear_quadratic(scale=1e-3), method=method, paths=2000, seed=1)
+    assert found.value.value == pytest.approx(riccati(scale=1e-3)[0], rel=tolerance)
+    assert found.method == method["type"]
+
+
+def test_a_portfolio_in_the_users_own_formulas():
+    problem = {
+        "type": "formula",
+        "horizon": 3,
+        "discount": 0.95,
+        "state": {"wealth": {"initial": 100, "min": 0}},
+        "actions": {"spent": {"min": 0}, "invested": {"min": 0}},
+        "constraints": ["spent + invested <= wealth"],
+        "noise": {"r": one_stock()["returns"]},
+        "next": {"wealth": "1.02 * (wealth - spent - invested) + invested * r"},
+        "reward": "-0.5 / spent**2",
+        "terminal_reward": "-0.5 / wealth**2",
+    }
+    found = solve(problem=problem, method={"type": "auto", **QUICK}, paths=2000, seed=1)
+    utility, consumption = merton(wealth=100)
+    assert found.value.value == pytest.approx(utility, rel=1e-3)
+    assert found.first_action["spent"] == pytest.approx(consumption, rel=1e-2)
+
+
+def test_a_fixed_cost_is_seen_although_it_has_no_gradient():
+    found = solve(problem=inventory(2, fixed_cost=300), method={"type": "auto", **QUICK}, paths=1000, seed=1)
+    assert found.value.value == pytest.approx(inventory_optimum(2, fixed_cost=300), rel=0.01)
+    assert found.act([90], time=1).actions == [{"order": 0}]
+
+
+@pytest.mark.parametrize(
+    ("changes", "pointer", "words"),
+    [
+        ({"cost": "x**2 - 3 * a**2"}, "/problem/actions", "without end"),
+        ({"cost": "log(-1 - a**2)"}, "/problem/cost", "undefined"),
+        ({"constraints": ["a >= 1", "a <= 0"]}, "/problem/constraints/0", "no action"),
+        ({"state": {"x": {"initial": 0, "min": -0.1, "max": 0.1}}}, "/problem/next/x", "moves to"),
+    ],
+)
+def test_an_ill_posed_problem_is_refused_with_the_reason(changes, pointer, words):
+    with pytest.raises(InputError, match=words) as raised:
+        solve(problem=linear_quadratic(horizon=1, **changes), method={"type": "auto", "passes": 1}, seed=1)
+    assert raised.value.faults[0].pointer == pointer
+
+
+@pytest.mark.parametrize(
+    ("changes", "pointer"),
+    [
+        ({"returns": {"type": "discrete", "values": [0.1, -0.05]}}, "/problem/returns"),
+        ({"positions": [0.1, 0.2]}, "/problem/positions"),
+        ({"positions": 5, "trading_cost": 0.5}, "/problem/positions"),
+        ({"wealth": 1e12, "risk_aversion": 40}, "/problem/wealth"),
+    ],
+)
+def test_a_senseless_portfolio_is_refused(changes, pointer):
+    with pytest.raises(InputError) as raised:
+        solve(problem=one_stock(**changes))
+    assert raised.value.faults[0].pointer == pointer
+
+
+def test_sizes_are_checked_before_any_work():
+    with limited({"result_values": 10**6, "path_dates": 10**6}), pytest.raises(InputError, match="/paths"):
+        solve(problem=linear_quadratic(), paths=10**7)
