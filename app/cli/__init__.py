@@ -8,7 +8,10 @@ import typer
 
 from app.cli.failure import fail
 
-cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Plain help, since importing Rich would take most of the time that it needs.
+cli = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 LOCAL_URL = "http://127.0.0.1:8000"
 Url = Annotated[str, typer.Option(envvar="SNELL_URL", help="Where the service listens.")]
@@ -119,7 +122,8 @@ def examples(
 
 @cli.command()
 def precompile() -> None:
-    """Compile the kernels now, by solving every example, so that no job waits for them."""
+    """Compile the kernels now, so that no job waits for them. It solves every example."""
+    import app.pages.plots  # noqa: F401  # Matplotlib indexes the fonts when it is first imported.
     from app.catalog import examples
     from app.kinds import KINDS
 

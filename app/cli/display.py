@@ -35,8 +35,8 @@ def show_summary(summary: Any, report: str) -> None:
         console.print(_plain(warning, "yellow"))
     console.print(_plain(" ".join(summary["certificate"])))
     for table in summary["tables"]:
-        console.print("", _plain(table["title"], "bold"), sep="\n")
-        for shown in _column_groups(table, console.width):
+        for count, shown in enumerate(_column_groups(table, console.width)):
+            console.print("", _plain(table["title"] + (", continued" if count else ""), "bold"), sep="\n")
             names, is_numeric = ([table[key][index] for index in shown] for key in ("columns", "is_numeric"))
             console.print(
                 _table(names, ([_plain(row[i]) for i in shown] for row in table["rows"]), is_numeric)

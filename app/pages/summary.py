@@ -16,7 +16,7 @@ from solvers.core.result import Columns
 
 _MOST_ROWS = 20
 _ROWS_OF_LONG_TABLE = 10
-_MOST_COLUMNS = 12
+_MOST_COLUMNS = 14
 _LONGEST_CELL = 240
 _MOST_LISTED = 5
 _MISSING = "–"
@@ -74,6 +74,8 @@ def ceiling(bound: float) -> str:
 
 def interval_text(low: float, high: float) -> str:
     """Write an interval to two digits of its width, rounded outwards so that it still holds."""
+    if low == high:
+        return number(low, 15)
     size = max(abs(low), abs(high))
     place = min(_second_digit(max(high - low, size * _FINEST)), _second_digit(size) - 2)
     ends = _rounded(low, place, ROUND_FLOOR), _rounded(high, place, ROUND_CEILING)

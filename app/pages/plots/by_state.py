@@ -1,7 +1,6 @@
 """Plots along the list of states, for a few of them or for millions."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from matplotlib.ticker import PercentFormatter
@@ -14,13 +13,15 @@ from solvers.core.arrays import FloatArray, IntArray, LabelArray
 _MOST_POINTS, _MOST_MARKED, _MOST_PIXELS, _RUNS = 1000, 40, 300, 250
 
 
-def amounts(title: str, unit: str, states: Scale, series: Mapping[str, FloatArray]) -> Chart:
+def amounts(
+    title: str, unit: str, states: Scale, series: Mapping[str, FloatArray], from_zero: bool = False
+) -> Chart:
     chart = Chart(title, y=unit)
     axes, order = chart.axes, states.order
     positions, width = states.positions[order], 0.7 / len(series)
     for index, (name, by_state) in enumerate(series.items()):
         ordered, style = by_state[order], "--" if index else "-"
-        if states.is_named:
+        if states.is_named or (from_zero and np.ptp(positions) < _MOST_MARKED):
             axes.bar(positions + (index - (len(series) - 1) / 2) * width, ordered, width, label=name)
         elif len(order) <= _MOST_POINTS:
             marker = "o" if len(order) <= _MOST_MARKED else ""
@@ -31,6 +32,8 @@ def amounts(title: str, unit: str, states: Scale, series: Mapping[str, FloatArra
             low, high = np.fmin.reduceat(ordered, starts), np.fmax.reduceat(ordered, starts)
             axes.fill_between(positions[starts], low, high, color=line.get_color(), alpha=0.15, linewidth=0)
             chart.caption = f"The mean and the range of each run of about {starts[1]:,} states. "
+    if from_zero:
+        axes.set_ylim(bottom=0)
     states.mark(axes.xaxis)
     if len(series) > 1:
         chart.legend()
@@ -39,16 +42,20 @@ def amounts(title: str, unit: str, states: Scale, series: Mapping[str, FloatArra
 
 def actions(title: str, states: Scale, policies: Mapping[str, LabelArray]) -> Chart:
     """Mark each state's action under the first policy with a dot, and under any other with a ring."""
-    if len(states.labels) > _MOST_POINTS:
-        return _actions_by_run(title, states, next(iter(policies.values())))
-    chart = Chart(title, "The action in each state. ")
-    scale, positions = Scale.of_actions(np.stack([policy.astype(object) for policy in policies.values()]))
-    size = np.clip(200 / len(states.labels), 2, 6)
+    count = len(states.labels)
+    if count > _MOST_POINTS:
+        scale, taken = Scale.of_actions(next(iter(policies.values())))
+        if len(scale.labels) <= len(COLORS):
+            return _action_shares(title, states, scale, taken)
+    shown = states.order[spaced(count, _MOST_POINTS)]
+    chart = Chart(title, "" if count == len(shown) else f"{len(shown):,} of the states, evenly spread.")
+    scale, positions = Scale.of_actions(np.stack([each[shown].astype(object) for each in policies.values()]))
+    size = np.clip(200 / len(shown), 2, 6)
     for index, (name, taken) in enumerate(zip(policies, positions, strict=True)):
-        ring: dict[str, Any] = (
-            {"markersize": size * 1.9, "markerfacecolor": "none"} if index else {"markersize": size}
+        width, fill = (1.9 * size, "none") if index else (size, "full")
+        chart.axes.plot(
+            states.positions[shown], taken, "o", ms=width, mew=size / 5, fillstyle=fill, label=name
         )
-        chart.axes.plot(states.positions, taken, "o", label=name, markeredgewidth=size / 5, **ring)
     states.mark(chart.axes.xaxis)
     scale.mark(chart.axes.yaxis)
     if len(policies) > 1:
@@ -71,22 +78,15 @@ def actions_in_time(states: Scale, policy: LabelArray) -> Chart:
     return chart
 
 
-def _actions_by_run(title: str, states: Scale, policy: LabelArray) -> Chart:
-    scale, taken = Scale.of_actions(policy)
-    if scale.is_numeric and len(scale.labels) > len(COLORS):
-        return amounts(title, scale.name, states, {scale.name: taken})
+def _action_shares(title: str, states: Scale, scale: Scale, taken: FloatArray) -> Chart:
     starts, ordered = _run_starts(states), taken[states.order]
-    counts = np.bincount(np.searchsorted(scale.positions[scale.order], ordered))[: len(scale.labels)]
-    commonest = scale.order[np.argsort(-counts, kind="stable")[: len(COLORS)]]
-    caption = f"The share of each run of about {starts[1]:,} states that takes each action. "
-    if len(commonest) < len(counts):
-        caption += f"Only the {len(commonest)} commonest of {len(counts):,} are shown."
+    caption = f"The share of each run of about {starts[1]:,} states that takes each action."
     chart = Chart(title, caption, y="share of states")
-    shares = [_run_means(1.0 * (ordered == position), starts) for position in scale.positions[commonest]]
+    shares = [_run_means(1.0 * (ordered == action), starts) for action in scale.positions[scale.order]]
     layers = chart.axes.stackplot(states.positions[states.order[starts]], shares, alpha=0.75, linewidth=0)
     chart.axes.yaxis.set_major_formatter(PercentFormatter(1))
     states.mark(chart.axes.xaxis)
-    chart.legend(layers, map(label, scale.labels[commonest]))
+    chart.legend(layers, map(label, scale.labels[scale.order]))
     return chart
 
 

@@ -1,6 +1,5 @@
 """Maps of models whose states lie in a plane: the city, or a formula with two state variables."""
 
-import math
 import re
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,12 +11,14 @@ from matplotlib.patches import Patch
 
 from app.pages.plots.chart import COLORS, INK, Chart, count_on, label
 from app.pages.plots.scales import Scale
-from solvers.core.arrays import FloatArray, IntArray, LabelArray
+from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.mdp.models.grid import MOVES, cell_positions
 
 _MOST_PIXELS, _MOST_ARROWS, _MOST_NUMBERED, _MOST_EXITS = 256, 32, 20, 500
 _TWO_VARIABLES = re.compile(r"([^=,]+)=-?\d+,([^=,]+)=-?\d+")
-_NO_STATE = "#c9ced6"
+_NO_STATE, _RED = "#c9ced6", "#d11a2a"
+_ARROW: dict[str, Any] = {"pivot": "middle", "headwidth": 4.5, "headlength": 4, "headaxislength": 3.6}
+_EXIT: dict[str, Any] = {"ls": "", "marker": "*", "ms": 11, "color": _RED, "mec": "white", "clip_on": False}
 # The darkest blues would hide the arrows.
 _SHADES = ListedColormap(colormaps["YlGnBu"](np.linspace(0, 0.68, 128))).with_extremes(bad=_NO_STATE)
 _PALETTE = [*colormaps["Set3"](range(8)), *colormaps["tab20"](range(1, 14, 2))]
@@ -25,12 +26,12 @@ _PALETTE = [*colormaps["Set3"](range(8)), *colormaps["tab20"](range(1, 14, 2))]
 
 @dataclass(frozen=True, eq=False)
 class Plane:
-    """`cells` holds the state at each row and column, or -1. A large plane keeps every `stride`-th."""
+    """`cells` holds the state at each row and column, or -1. A large plane keeps some, `strides` apart."""
 
     names: tuple[str, str]
     cells: IntArray
     corner: IntArray
-    stride: int
+    strides: IntArray
     exits: IntArray | None  # Only a city has them.
 
     @classmethod
@@ -44,13 +45,13 @@ class Plane:
             corner, size = places.min(axis=0), np.ptp(places, axis=0) + 1
         else:
             return None
-        stride = math.ceil(size.max() / _MOST_PIXELS)
-        slots, remainders = np.divmod(places - corner, stride)
+        strides = -(-size // _MOST_PIXELS)
+        slots, remainders = np.divmod(places - corner, strides)
         kept = np.flatnonzero(~remainders.any(axis=1))
-        cells = np.full(-(-size // stride), -1)
+        cells = np.full(-(-size // strides), -1)
         cells[tuple(slots[kept].T)] = kept
         exits = np.reshape(model["exits"][:_MOST_EXITS], (-1, 2)) if model["type"] == "grid" else None
-        return cls(names, cells, corner, stride, exits)
+        return cls(names, cells, corner, strides, exits)
 
     def amounts(self, title: str, unit: str, by_state: FloatArray, is_count: bool = False) -> Chart:
         """Shade each cell by a number. Counts go on a logarithmic scale, where 0 is grey."""
@@ -75,37 +76,32 @@ class Plane:
         shade_actions(chart, np.append(policy, [None])[self.cells], self._placement)
         return chart
 
-    def add_arrows(self, chart: Chart, policy: LabelArray, is_wrong: np.ndarray | None = None) -> None:
-        step = math.ceil(max(self.cells.shape) / _MOST_ARROWS)
-        cells, spacing = self.cells[::step, ::step], step * self.stride
+    def add_arrows(self, chart: Chart, policy: LabelArray, is_wrong: BoolArray) -> None:
+        steps = -(-np.array(self.cells.shape) // _MOST_ARROWS)
+        cells = self.cells[:: steps[0], :: steps[1]]
+        side = "width" if cells.shape[1] >= cells.shape[0] else "height"
+        cell_size = 1 / max(cells.shape)  # As a share of that side.
         for move, (down, right) in MOVES.items():
-            rows, columns = np.nonzero((cells >= 0) & (policy[cells] == move))
-            colors = INK if is_wrong is None else np.where(is_wrong[cells[rows, columns]], "#d11a2a", INK)
-            if len(rows):
+            places = np.argwhere((cells >= 0) & (policy[cells] == move))
+            rows, columns = (places * steps * self.strides).T
+            colors = np.where(is_wrong[cells[tuple(places.T)]], _RED, INK)
+            size = {"scale": 1 / (0.62 * cell_size), "width": min(0.07 * cell_size, 0.008)}
+            if len(places):
                 chart.axes.quiver(
-                    *(columns * spacing, rows * spacing, np.full(len(rows), right), np.full(len(rows), down)),
-                    color=colors,
-                    angles="xy",
-                    scale_units="xy",
-                    scale=1 / (0.62 * spacing),
-                    pivot="middle",
-                    width=min(0.07 / max(cells.shape), 0.008),
-                    headwidth=4.5,
-                    headlength=4,
-                    headaxislength=3.6,
+                    columns, rows, right, -down, color=colors, units=side, scale_units=side, **size, **_ARROW
                 )
 
     @property
     def _placement(self) -> dict[str, Any]:
         low = self.corner - 0.5
-        high = low + np.array(self.cells.shape) * self.stride
+        high = low + np.array(self.cells.shape) * self.strides
         if self.exits is None:
             return {"extent": (low[1], high[1], low[0], high[0]), "origin": "lower", "aspect": "auto"}
         is_strip = max(self.cells.shape) > 8 * min(self.cells.shape)
         return {"extent": (low[1], high[1], high[0], low[0]), "aspect": "auto" if is_strip else "equal"}
 
     def _chart(self, title: str) -> Chart:
-        caption = f"One cell in {self.stride} is shown each way. " if self.stride > 1 else ""
+        caption = f"One cell in {self.strides.prod():,} is shown. " if self.strides.max() > 1 else ""
         rows, columns = self.cells.shape
         height = 3.2 if self.exits is None else np.clip(3.3 * rows / columns + 0.6, 2, 3.9)
         chart = Chart(title, caption, x=self.names[1], y=self.names[0], height=height)
@@ -121,18 +117,7 @@ class Plane:
         )
         if self.exits is not None:
             rows, columns = self.exits.T
-            chart.axes.plot(
-                columns,
-                rows,
-                "*",
-                color="#d11a2a",
-                markersize=10,
-                markeredgecolor="white",
-                clip_on=False,
-                markeredgewidth=0.5,
-                scalex=False,
-                scaley=False,
-            )
+            chart.axes.plot(columns, rows, scalex=False, scaley=False, **_EXIT)
         return chart, image
 
 

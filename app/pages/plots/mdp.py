@@ -18,7 +18,7 @@ from solvers.mdp.approximation.result import Approximation
 from solvers.mdp.learning.results import Learned
 from solvers.mdp.results import PolicyResult
 
-_MOST_SCENARIOS, _MOST_CLUSTERS = 5, 500
+_MOST_SCENARIOS, _MOST_CLUSTERS, _MOST_MARKED = 5, 500, 40
 
 
 def solution(result: Solution, request: Any) -> Iterator[Chart]:
@@ -42,16 +42,14 @@ def solution(result: Solution, request: Any) -> Iterator[Chart]:
 def evaluation(result: Evaluation, request: Any) -> Iterator[Chart]:
     model = _Model(result, request)
     values = {"this policy": result.values, "the best policy": result.optimal_values}
-    yield from model.overview(
-        values, {"this policy": result.policy, "the best policy": result.optimal_policy}
-    )
+    policies = {"this policy": result.policy, "the best policy": result.optimal_policy}
+    yield from model.overview(values, policies)
     if result.gain is None:
         loss = np.abs(at_start(result.values) - at_start(result.optimal_values))
         yield model.amounts("Loss against the best policy", result.objective, loss)
     if result.reach < 1:  # Or else all of it is spent in terminal states.
-        yield model.amounts(
-            "Where the policy spends its time", "long-run share", result.long_run_distribution
-        )
+        shares = result.long_run_distribution
+        yield model.amounts("Where the policy spends its time", "long-run share", shares)
 
 
 def approximation(result: Approximation, request: Any) -> Iterator[Chart]:
@@ -97,21 +95,17 @@ class _Model:
 
     def __init__(self, result: PolicyResult, request: Any) -> None:
         self._result = result
-        self._unit = (
-            f"relative {result.objective}" if request["criterion"]["type"] == "average" else result.objective
-        )
+        is_relative = request["criterion"]["type"] == "average"
+        self._unit = f"relative {result.objective}" if is_relative else result.objective
         self._when = " at time 0" if result.values.ndim == 2 else ""
-        self.layout = Plane.of(result.states, request["model"] or {"type": "log"}) or Scale.of(
-            result.states, "state"
-        )
+        plane = Plane.of(result.states, request["model"]) if request["model"] else None
+        self.layout = plane or Scale.of(result.states, "state")
 
     def amounts(self, title: str, unit: str, numbers: FloatArray, is_count: bool = False) -> Chart:
         """Draw numbers that are never negative."""
         if isinstance(self.layout, Plane):
             return self.layout.amounts(title, unit, numbers, is_count)
-        chart = by_state.amounts(title, unit, self.layout, {unit: numbers})
-        chart.axes.set_ylim(bottom=0)
-        return chart
+        return by_state.amounts(title, unit, self.layout, {unit: numbers}, from_zero=True)
 
     def overview(
         self, values: Mapping[str, FloatArray], policies: Mapping[str, LabelArray]
@@ -124,9 +118,8 @@ class _Model:
             if policy.ndim == 2:
                 yield by_state.actions_in_time(layout, policy)
             elif (policy != None).any():  # noqa: E711
-                yield by_state.actions(
-                    f"Policy{when}", layout, {name: at_start(each) for name, each in policies.items()}
-                )
+                at_first = {name: at_start(each) for name, each in policies.items()}
+                yield by_state.actions(f"Policy{when}", layout, at_first)
         elif layout.exits is None:
             yield layout.amounts(f"Values{when}", self._unit, at_start(self._result.values))
             yield layout.actions(f"Policy{when}", at_start(policy))
@@ -137,11 +130,9 @@ class _Model:
         result = self._result
         chart = city.amounts(f"The city{self._when}", self._unit, at_start(result.values))
         chart.caption += "Arrows are the policy and stars the exits. Grey is a wall, or has no way out."
-        is_wrong = None
+        is_wrong = np.zeros(len(result.states), dtype=bool)
         if isinstance(result, Evaluation):
-            is_wrong = np.isin(
-                np.arange(len(result.states)), result.state_index.find(result.differing_states)
-            )
+            is_wrong[result.state_index.find(result.differing_states)] = True
             chart.caption += " Red arrows are not optimal."
         city.add_arrows(chart, at_start(result.policy), is_wrong)
         return chart
@@ -150,7 +141,7 @@ class _Model:
 def _clusters(result: Approximation, layout: Plane | Scale) -> Chart:
     if isinstance(layout, Plane):
         chart = layout.groups(f"The {counted(result.cluster_count, 'cluster')}", result.clusters)
-        chart.caption += "States in one cluster share a colour and a number. Colours repeat."
+        chart.caption += "States in one cluster share a colour, though colours repeat."
         return chart
     sizes = np.sort(np.bincount(result.clusters))[::-1]
     shown = spaced(len(sizes), _MOST_CLUSTERS)
@@ -169,12 +160,9 @@ def _convergence(result: Solution) -> Iterator[Chart]:
         if residuals[-1] == 0:
             caption += f" At iteration {iterations[-1]:,} it is 0."
         chart = Chart("Convergence", caption, x="iteration", y="Bellman residual")
-        chart.axes.semilogy(
-            iterations[is_shown], residuals[is_shown], marker="o" if len(residuals) < 40 else ""
-        )
-        chart.axes.set_ylim(
-            residuals[is_shown].min() / 10, residuals[is_shown].max() * 10
-        )  # Two ticks at least.
+        shown = residuals[is_shown]
+        chart.axes.semilogy(iterations[is_shown], shown, marker="o" if len(shown) < _MOST_MARKED else "")
+        chart.axes.set_ylim(shown.min() / 10, shown.max() * 10)  # Room for two ticks at least.
         chart.axes.yaxis.set_major_formatter("{x:g}")
         chart.axes.yaxis.set_minor_formatter(NullFormatter())
         count_on(chart.axes.xaxis)

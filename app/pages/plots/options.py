@@ -12,6 +12,7 @@ from matplotlib.ticker import PercentFormatter
 
 from app.pages.plots.bounds import bracket
 from app.pages.plots.chart import BLUE, COLORS, GREY, INK, ORANGE, Chart, label, spaced
+from app.pages.summaries.options import underlying_name
 from app.pages.summary import number, spoken
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
@@ -20,7 +21,7 @@ from solvers.options.chains.result import ChainColumns, ChainPrices
 from solvers.options.payoffs import payoff_formula
 from solvers.options.pricing import OptionPrice
 from solvers.options.simulation import OptionBounds
-from solvers.options.valuation import ExerciseBoundary, ExerciseProbabilities, ExerciseThresholds
+from solvers.options.valuation import ExerciseProbabilities, ExerciseThresholds
 
 _CURVE_POINTS, _MOST_TIMES, _MOST_MARKED, _MOST_ROWS = 121, 500, 30, 1500
 _YEARS = "years from now"
@@ -28,8 +29,7 @@ _YEARS = "years from now"
 
 def price(result: OptionPrice, request: Any) -> Iterator[Chart]:
     yield from _payoff(result, request)
-    if result.boundary:
-        yield from _boundary(result.boundary, request)
+    yield from _boundary(result, request)
     if result.thresholds:
         yield _thresholds(result.thresholds, request)
     if result.exercise_probabilities:
@@ -38,8 +38,7 @@ def price(result: OptionPrice, request: Any) -> Iterator[Chart]:
 
 def bounds(result: OptionBounds, request: Any) -> Iterator[Chart]:
     yield bracket(result, "price", "the fitted rule")
-    if result.boundary:
-        yield from _boundary(result.boundary, request)
+    yield from _boundary(result, request)
     yield _exercises(result.exercise_probabilities)
 
 
@@ -55,7 +54,7 @@ def chain(result: ChainPrices, request: Any) -> Iterator[Chart]:
         known = np.flatnonzero(~np.isnan(figures) & (underlyings.codes == commonest))
         if len(known):
             shown = known[spaced(len(known), _MOST_ROWS)]
-            caption = "Puts point down and calls up."
+            caption = "▼ is a put and ▲ a call."
             if len(shown) < len(rows):
                 caption += f" {len(shown):,} of the {len(rows):,} rows are shown."
             chart = Chart(title + suffix, caption, x="strike", y=spoken(column))
@@ -109,7 +108,7 @@ def _payoff(result: OptionPrice, request: Any) -> Iterator[Chart]:
         )
     else:
         paid = (prices - payoff["strike"]) * (1 if payoff["type"] == "call" else -1)
-    chart = Chart("Payoff and value", x=spoken(payoff.get("on") or "spot"), y="money")
+    chart = Chart("Payoff and value", x=underlying_name(payoff), y="money")
     chart.axes.plot(prices, np.maximum(paid, np.zeros_like(prices)), color=GREY, label="payoff at expiry")
     if spot is None:
         chart.axes.axhline(result.price, color=ORANGE, linestyle="--", linewidth=1.2, label="price now")
@@ -122,27 +121,32 @@ def _payoff(result: OptionPrice, request: Any) -> Iterator[Chart]:
     yield chart
 
 
-def _boundary(boundary: ExerciseBoundary, request: Any) -> Iterator[Chart]:
-    kept = spaced(len(boundary.times), _MOST_TIMES)
-    times, lower, upper = boundary.times[kept], boundary.lower[kept], boundary.upper[kept]
-    lower = np.where(lower > 0, lower, np.nan)
-    is_open = ~np.isnan(boundary.lower[kept]) | ~np.isnan(upper)
+def _boundary(result: OptionPrice | OptionBounds, request: Any) -> Iterator[Chart]:
+    if (boundary := result.boundary) is None:
+        return
+    times, edges = boundary.times, np.array([boundary.lower, boundary.upper])
+    is_open = ~np.isnan(edges).all(axis=0)
     if len(times) < 2 or not is_open.any():
         return
+    edges[edges <= 0] = np.nan  # A region that reaches down to 0 has no lower edge to draw.
+    # A time that stands alone, such as the eve of a dividend, has no width to shade.
+    is_bermudan = request["option"]["exercise"]["type"] == "bermudan"
+    is_sparse = is_bermudan and len(result.times.exercise) <= _MOST_MARKED
+    neighbours = np.pad(is_open, 1)
+    alone = np.flatnonzero(is_open & (is_sparse | ~(neighbours[:-2] | neighbours[2:])))[:_MOST_TIMES]
+    curve = spaced(len(times), 0 if is_sparse else _MOST_TIMES)
+
     chart = Chart("Exercise boundary", "Exercise while the spot is in the shaded region.", x=_YEARS, y="spot")
-    axes, is_discrete = chart.axes, request["option"]["exercise"]["type"] == "bermudan"
-    style = "o" if is_discrete and len(times) <= _MOST_MARKED else "-"
-    axes.plot(times, upper, style, times, lower, style, color=BLUE)
+    axes = chart.axes
+    axes.plot(times[curve], edges.T[curve], "-", times[alone], edges.T[alone], "o", color=BLUE)
     _mark_strike(chart, request)
     if (spot := _spot(request)) is not None:
         axes.plot(0, spot, "o", color=ORANGE, markersize=6, label="spot now")
     axes.margins(y=0.2)
-    bottom, top = axes.set_ylim(max(axes.get_ylim()[0], 0), None)
-    ends = np.where(is_open, [np.nan_to_num(lower, nan=bottom), np.nan_to_num(upper, nan=top)], np.nan)
-    if style == "o":
-        axes.vlines(times, *ends, color=BLUE, alpha=0.2, linewidth=5, label="exercise")
-    else:
-        axes.fill_between(times, *ends, color=BLUE, alpha=0.15, linewidth=0, label="exercise")
+    limits = np.array(axes.set_ylim(max(axes.get_ylim()[0], 0), None))
+    low, high = np.where(np.isnan(edges) & is_open, limits[:, None], edges)
+    axes.fill_between(times[curve], low[curve], high[curve], color=BLUE, alpha=0.15, lw=0, label="exercise")
+    axes.vlines(times[alone], low[alone], high[alone], color=BLUE, alpha=0.2, linewidth=5)
     chart.legend()
     yield chart
 
@@ -177,6 +181,6 @@ def _exercises(exercises: ExerciseProbabilities) -> Chart:
     times, shares = np.append(0, exercises.times[kept]), np.append(0, exercises.probabilities.cumsum()[kept])
     chart.axes.step(times, shares, where="post")
     chart.axes.fill_between(times, shares, step="post", alpha=0.15, linewidth=0)
-    chart.axes.set_ylim(bottom=0)
+    chart.axes.set_ylim(0, 1)
     chart.axes.yaxis.set_major_formatter(PercentFormatter(1))
     return chart

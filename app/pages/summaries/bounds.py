@@ -4,8 +4,8 @@ from app.pages.summary import Summary, ceiling, estimate_text, interval_text, nu
 from solvers.core.estimates import Bounds
 
 
-def bracket(result: Bounds, subject: str, own: str, is_charged: bool, is_cost: bool = False) -> Summary:
-    """`subject` is what lies in the interval, and `own` says what the bound without foresight is."""
+def bracket(result: Bounds, claim: str, own: str, is_charged: bool, is_cost: bool = False) -> Summary:
+    """`claim` leads up to the interval, and `own` says what the bound without foresight is."""
     low, high = result.interval
     width, size = high - low, abs(low + high) / 2
     foresight = "foresight that is paid for" if is_charged else "free foresight"
@@ -13,7 +13,7 @@ def bracket(result: Bounds, subject: str, own: str, is_charged: bool, is_cost: b
     lower, upper = (dual, f"is {own}") if is_cost else (f"is {own}", dual)
     relative = f", or {number(100 * width / size, 2)}%" if 0 < width < size else ""
     return Summary(
-        answer=f"{subject} lies {interval_text(low, high)}, with {percent(result.confidence)} confidence.",
+        answer=f"{claim} {interval_text(low, high)}, with {percent(result.confidence)} confidence.",
         warnings=[]
         if result.converged
         else ["The interval is wider than its target. It holds all the same."],
@@ -29,4 +29,6 @@ def bracket(result: Bounds, subject: str, own: str, is_charged: bool, is_cost: b
 def policy_bracket(result: Bounds, objective: str, penalty: str) -> Summary:
     """Describe the bounds that information relaxation gives."""
     own = f"the policy's own {objective}"
-    return bracket(result, f"The best expected {objective}", own, penalty != "none", objective == "cost")
+    return bracket(
+        result, f"The optimal expected {objective} is", own, penalty != "none", objective == "cost"
+    )

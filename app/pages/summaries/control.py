@@ -31,7 +31,7 @@ def bounds(result: ControlBounds, request: Any) -> Summary:
     summary.tables.append(_first_action(result))
     remarks = summary.certificate
     if sure := result.certainty_equivalents:
-        remarks.append(f"As a sure amount in each period, it lies {interval_text(*sure)}.")
+        remarks.append(f"As a sure amount in each period, that is {interval_text(*sure)}.")
     if result.frictionless:
         remarks.append("The bound is that of the same portfolio without trading costs.")
     if result.repaired_share:

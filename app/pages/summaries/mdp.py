@@ -15,7 +15,7 @@ from solvers.mdp.results import PolicyResult
 def solution(result: Solution, request: Any) -> Summary:
     how = f"Solved by {spoken(result.method)} in {counted(result.iterations, 'iteration')}."
     return Summary(
-        answer=_worth(result, request, "The best" if result.converged else "The approximate"),
+        answer=_worth(result, request, "The optimal" if result.converged else "The approximate"),
         warnings=_shortfalls(result, request),
         certificate=[_proof(result), how, *_setting(result, request)],
         tables=[_by_state(result)],
@@ -63,7 +63,7 @@ def approximation(result: Approximation, request: Any) -> Summary:
     if result.time_ratio is not None:
         remarks.append(f"It took {number(result.time_ratio, 2)} times as long as the exact solver.")
     return Summary(
-        answer=_worth(result, request, "The best" if result.converged else "The approximate"),
+        answer=_worth(result, request, "The optimal" if result.converged else "The approximate"),
         warnings=_shortfalls(result, request) + _stranded(result.reach, request),
         certificate=remarks + _setting(result, request),
         tables=[_by_state(result)],

@@ -38,9 +38,10 @@ def price(result: OptionPrice, request: Any) -> Summary:
             "That covers sampling, but not the fit of the exercise rule: options.bounds covers both.",
         ]
     elif result.error_estimate or result.method == "finite_difference":
+        error = ceiling(result.error_estimate or 0)
         certificate = [
             f"It comes from {method}, with no sampling.",
-            f"A coarser run puts its error near {ceiling(result.error_estimate or 0)}: an estimate, not a bound.",
+            f"A coarser run puts its error near {error}: an estimate, not a bound.",
         ]
     else:
         certificate = [f"It comes from {method}, and is exact for this model but for rounding."]
@@ -54,7 +55,7 @@ def price(result: OptionPrice, request: Any) -> Summary:
 
 def bounds(result: OptionBounds, request: Any) -> Summary:
     own = f"what a fitted exercise rule earns on {result.paths:,} fresh paths"
-    summary = bracket(result, f"The price of the {_contract(request)}", own, result.martingale != "none")
+    summary = bracket(result, f"The {_contract(request)} is worth", own, result.martingale != "none")
     if result.allowance:
         allowance = number(result.allowance, 2)
         summary.certificate.append(f"The gap includes {allowance} for exercise between the simulated dates.")
@@ -83,17 +84,21 @@ def chain(result: ChainPrices, request: Any) -> Summary:
     )
 
 
+def underlying_name(payoff: Any) -> str:
+    on = payoff.get("on") or "spot"
+    return {"max": "highest price", "min": "lowest price", "mean": "mean price"}.get(on, spoken(on))
+
+
 def _has_any(cells: np.ndarray) -> bool:
     return bool(np.any((cells == cells) & (cells != None)))  # noqa: E711
 
 
 def _contract(request: Any) -> str:
-    """Name an option as a trader would: `Bermudan call on the max`."""
+    """Name an option as a trader would: `Bermudan call on the highest price`."""
     payoff, style = request["option"]["payoff"], request["option"]["exercise"]["type"].title()
     if payoff["type"] == "formula":
         return f"{style} option"
-    on = {"max": "best asset", "min": "worst asset"}.get(payoff["on"], payoff["on"])
-    return f"{style} {payoff['type']}" + (f" on the {spoken(on)}" if on else "")
+    return f"{style} {payoff['type']}" + (f" on the {underlying_name(payoff)}" if payoff["on"] else "")
 
 
 def _greeks(greeks: Greeks) -> SummaryTable:

@@ -35,7 +35,7 @@ def solving(request):
 def test_run_prints_the_answer_and_saves_the_table_and_the_report(snell, tmp_path):
     run = snell("run", "-", "--csv", "out.csv", "--report", "out.html", request=solving(machine()))
     assert run.exit_code == 0
-    assert "best expected cost is 23.1707 to 28.0488" in run.stdout and "proven to be within" in run.stdout
+    assert "optimal expected cost is 23.1707 to 28.0488" in run.stdout and "proven to be within" in run.stdout
     assert (tmp_path / "out.csv").read_text().startswith("state,action,value")
     assert "23.1707 to 28.0488" in (tmp_path / "out.html").read_text()
 
@@ -133,4 +133,4 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
-    assert "typer" in imported and not imported & {"numpy", "pydantic", "httpx", "fastapi", "solvers"}
+    assert "typer" in imported and not imported & {"numpy", "pydantic", "httpx", "rich", "solvers"}

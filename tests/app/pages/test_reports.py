@@ -8,13 +8,15 @@ import numpy as np
 import orjson
 import pytest
 
+from app.catalog import examples
 from app.kinds import KINDS
-from app.pages.plots import draw
+from app.pages.plots import draw, options
 from app.pages.summaries import summarise
 from solvers.core.arrays import to_json
 from tests.requests import SOLVE, annuity, discounted, machine, put
 
 TOTAL, HORIZON = {"criterion": {"type": "total"}}, {"criterion": {"type": "finite_horizon", "horizon": 3}}
+AMERICAN = {"type": "american"}
 STAY = {"state": ["good", "worn"], "action": ["maintain", "repair"]}
 WALLED = {"type": "grid", "rows": 1, "columns": 4, "exits": [[0, 0]], "blocked": [[0, 2]]}
 THREE_MEANS = {"type": "aggregation", "clustering": {"type": "kmeans", "clusters": 3}, "refine": False}
@@ -41,10 +43,18 @@ def sheet(expiries):
     return {"rows": rows, "defaults": defaults}
 
 
+def stored(kind, body):
+    """Return the request and the result as the service would keep them."""
+    task = KINDS[kind].task
+    request = task.request_type.parse(body)
+    return orjson.loads(to_json(request.model_dump())), task.result_type.load(*task.run(request).dump())
+
+
 CASES = {
-    "odd labels": ("mdp.solve", ring(ODD_LABELS), "The best expected reward", ["Values", "Policy"]),
+    "odd labels": ("mdp.solve", ring(ODD_LABELS), "The optimal expected reward", ["Values", "Policy"]),
     "odd labels in time": ("mdp.solve", ring(ODD_LABELS) | HORIZON, "reward", ["Values at time 0", "Policy"]),
     "many actions in time": ("mdp.solve", ring([1, 2, 4, *range(9, 40)]) | HORIZON, "reward", ["Policy"]),
+    "many actions": ("mdp.solve", ring(list(range(1500))), "reward", ["Policy"]),
     "huge": ("mdp.solve", ring([1, 2], reward=1e300), "tolerance of 1e-6 was not reached", ["Values"]),
     "tiny": ("mdp.solve", annuity(1e-300), "reward is 2e-300.", ["Values"]),
     "average": (
@@ -84,8 +94,8 @@ CASES = {
     ),
     "clusters without a map": (
         "mdp.approximate",
-        ring(list(range(30)), ["on"] * 30) | {"method": THREE_MEANS, "seed": 1},
-        "30 states were reduced to 3 clusters",
+        examples()["machine_replacement"].request | {"method": THREE_MEANS, "seed": 1},
+        "8 states were reduced to 3 clusters",
         ["Cluster sizes"],
     ),
     "european": (
@@ -96,7 +106,7 @@ CASES = {
     ),
     "expiring": (
         "options.price",
-        option(expiry=0, exercise={"type": "american"}),
+        option(expiry=0, exercise=AMERICAN),
         "is worth 4.",
         ["Payoff and value"],
     ),
@@ -122,18 +132,24 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_words_and_plots(name):
     kind, body, words, titles = CASES[name]
-    task = KINDS[kind].task
-    request = task.request_type.parse(body)
-    result = task.result_type.load(*task.run(request).dump())
-    stored = orjson.loads(to_json(request.model_dump()))
-
-    summary = summarise(kind, result, stored)
+    request, result = stored(kind, body)
+    summary = summarise(kind, result, request)
     assert words in " ".join([summary.answer, *summary.warnings, *summary.certificate])
-    plots = draw(kind, result, stored)
+    plots = draw(kind, result, request)
     assert set(titles) <= {plot.title for plot in plots}
     for plot in plots:
         text = "".join(ElementTree.fromstring(plot.svg).itertext())
         assert "mathdefault" not in text and len(plot.svg) < 200_000
+
+
+def test_exercise_on_the_eve_of_a_dividend_is_visible():
+    market = {"dividends": [{"time": 0.5, "amount": 3}]}
+    request, result = stored(
+        "options.price", option({"type": "call", "strike": 30}, market, exercise=AMERICAN)
+    )
+    _, boundary = options.price(result, request)
+    marked = [time for line in boundary.axes.lines if line.get_marker() == "o" for time in line.get_xdata()]
+    assert any(time == pytest.approx(0.5, abs=1e-3) for time in marked)
 
 
 def test_odd_labels_are_drawn_as_they_are(server):
@@ -145,7 +161,10 @@ def test_odd_labels_are_drawn_as_they_are(server):
 
 @pytest.mark.parametrize(
     "request_",
-    [ring(list(range(60_000))), {"model": WALLED | {"rows": 300, "columns": 300}} | TOTAL],
+    [
+        ring(list(range(60_000)), ["on", "off"] * 30_000),
+        {"model": WALLED | {"rows": 300, "columns": 300}} | TOTAL,
+    ],
     ids=["table", "city"],
 )
 def test_a_large_result_is_summarised(server, request_):

@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from app.pages.outline import outline
@@ -24,6 +24,7 @@ def test_a_printed_bound_still_holds(bound):
 @given(AMOUNTS, st.floats(0, 1e9))
 def test_a_printed_interval_still_holds(low, share):
     high = min(low + abs(low) * share, 1e300)
+    assume(low < high)
     start, end = map(read, re.fullmatch("between (.+) and (.+)", interval_text(low, high)).groups())
     assert start <= low and high <= end
     assert end - start <= 1.2 * (high - low) + 1e-9 * abs(low)
