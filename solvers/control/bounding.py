@@ -1,10 +1,11 @@
 """The task that bounds the optimum from both sides."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, InstanceOf, model_validator
+from pydantic import Field, GetPydanticSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import core_schema
 
 from solvers.control.charts import Chart
 from solvers.control.model import Model
@@ -31,6 +32,11 @@ _NOISE_SHARE = 0.1
 # An action counts as repaired if it moved by more than this share of the largest.
 _MOVED = 1e-5
 
+# What the service puts in place of a job. Unlike `InstanceOf`, this adds nothing to the OpenAPI schema.
+_EarlierSolution = SkipJsonSchema[
+    Annotated[ControlSolution, GetPydanticSchema(lambda cls, _: core_schema.is_instance_schema(cls))]
+]
+
 
 class FormulaPolicy(Spec):
     """A rule of the user's own."""
@@ -41,7 +47,7 @@ class FormulaPolicy(Spec):
 
 
 class ControlBoundsRequest(ControlRequest):
-    policy: FormulaPolicy | JobReference | SkipJsonSchema[InstanceOf[ControlSolution]] | None = Field(
+    policy: FormulaPolicy | JobReference | _EarlierSolution | None = Field(
         default=None, description="The policy to grade. Left out, the problem is solved first."
     )
     penalty: Literal["policy_value", "none"] = Field(

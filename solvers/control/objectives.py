@@ -11,7 +11,7 @@ import numpy as np
 from solvers.control.policy import Policy, QuadraticNetwork, fenced
 from solvers.control.quadrature import Nodes
 from solvers.core.arrays import FloatArray
-from solvers.regression.network import Activation, Array, Weights, last_hidden
+from solvers.regression.network import Activation, Array, Backend, Weights, last_hidden
 
 ACTIVATION: Activation = "silu"
 # A regressor's slope is a central difference over this many standard deviations of a feature.
@@ -75,9 +75,16 @@ class Objectives:
         return Continuation(*scalings, np.diag(zeros), None, low, high)
 
     def policy_loss(
-        self, weights: Weights, sample: Any, t: Array, after: Continuation, units: Array, depth: Array
+        self,
+        weights: Weights,
+        sample: Any,
+        t: Array,
+        after: Continuation,
+        units: Array,
+        size: Array,
+        depth: Array,
     ) -> Array:
-        """Return −Ê[r + βW(x′)] under a policy. A `depth` of 0 trains only its linear term.
+        """Return −Ê[r + βW(x′)] / `size` under a policy. A `depth` of 0 trains only its linear term.
 
         An output that is clipped has no gradient, and would stay stuck even where it should come back. So
         it also pays for its excess, at the rate at which coming back would gain.
@@ -98,10 +105,10 @@ class Objectives:
         slopes = _finite(pull((slopes, jnp.where(regret > 0, slopes, 0)))[0])
         slopes = jnp.where(slopes * (fixed - clipped) >= 0, slopes, 0)
         total += jnp.maximum(regret, 0).sum() + (slopes * (fixed - clipped)).sum()
-        return (total + (slopes * (raw - fixed)).sum()) / len(x)
+        return (total + (slopes * (raw - fixed)).sum()) / (len(x) * size)
 
     def trajectory_loss(
-        self, weights: Weights, sample: Any, centers: Array, spreads: Array, units: Array
+        self, weights: Weights, sample: Any, centers: Array, spreads: Array, units: Array, size: Array
     ) -> Array:
         """Return minus the mean total reward. The arrays of `weights` have a first axis of periods."""
         starts, noise = sample
@@ -116,7 +123,7 @@ class Objectives:
         by_period = jax.tree.map(lambda draws: draws.swapaxes(0, 1), noise)
         periods = (jnp.arange(float(model.horizon)), weights, centers, spreads, by_period)
         final, rewards = jax.lax.scan(period, starts, periods)
-        return -rewards.sum() - model.discount**model.horizon * model.terminal(final, jnp).mean()
+        return -(rewards.sum() + model.discount**model.horizon * model.terminal(final, jnp).mean()) / size
 
     def targets(
         self, t: int, features: FloatArray, raw: FloatArray, nodes: Nodes, after: Continuation
@@ -148,9 +155,14 @@ class Objectives:
 
     def _lookahead(self, t: Array, x: Array, a: Array, nodes: Nodes, after: Continuation) -> Any:
         def standardised(z: Array) -> Array:
+            # Slopes are taken on their own: the scale of a payoff could overflow single precision.
+            fixed = jax.lax.stop_gradient(z)
             if after.weights is None:
-                return _regressed(self._predict, t + 1, z.astype(jnp.float32))
-            return quadratic_network(after.hessian, after.weights, z)
+                value, slopes = self._regressed(t + 1, fixed)
+            else:
+                value, pull = jax.vjp(partial(quadratic_network, after.hessian, after.weights), fixed)
+                (slopes,) = pull(jnp.ones_like(value))
+            return value + (slopes * (z - fixed)).sum(axis=-1)
 
         def fitted(following: Array) -> Array:
             z = (self._chart.features(following, jnp) - after.center) / after.spread
@@ -170,9 +182,19 @@ class Objectives:
         )
         return jax.lax.cond(t + 1 == self._model.horizon, last, earlier, (x, a, nodes))
 
-    def _predict(self, t: Array, z: Array) -> Array:
-        points = np.nan_to_num(np.asarray(z, dtype=np.float64), posinf=0, neginf=0).reshape(-1, z.shape[-1])
-        return self._policy.stages[int(t)].value.predict(points).reshape(z.shape[:-1]).astype(np.float32)
+    def _regressed(self, t: Array, z: Array) -> tuple[Array, Array]:
+        """Call a NumPy regressor from compiled code, for its values and its slopes."""
+
+        def predict(t: Array, z: Array) -> Array:
+            points = _finite(np.asarray(z, dtype=np.float64), np).reshape(-1, size)
+            return self._policy.stages[int(t)].value.predict(points).reshape(z.shape[:-1]).astype(np.float32)
+
+        size = z.shape[-1]
+        shifted = z[..., None, :] + _DIFFERENCE * np.vstack([np.eye(size), -np.eye(size), np.zeros(size)])
+        # The callback's thread may not have double precision enabled.
+        output = jax.ShapeDtypeStruct(shifted.shape[:-1], jnp.float32)
+        values = jax.pure_callback(predict, output, t, shifted.astype(jnp.float32)).astype(z.dtype)
+        return values[..., -1], (values[..., :size] - values[..., size:-1]) / (2 * _DIFFERENCE)
 
 
 def _in_blocks(function: Callable[[Any], Any], most: int, rows: Any) -> Any:
@@ -185,21 +207,5 @@ def _in_blocks(function: Callable[[Any], Any], most: int, rows: Any) -> Any:
     return jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), jax.lax.map(function, parts))
 
 
-def _finite(array: Array) -> Array:
-    return jnp.nan_to_num(array, posinf=0, neginf=0)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _regressed(predict: Callable[[Array, Array], Array], t: Array, z: Array) -> Array:
-    """Call a NumPy regressor from compiled code."""
-    return jax.pure_callback(predict, jax.ShapeDtypeStruct(z.shape[:-1], jnp.float32), t, z)
-
-
-@_regressed.defjvp
-def _regressed_tangent(predict: Callable[[Array, Array], Array], primals: Any, tangents: Any) -> Any:
-    t, z = primals
-    size = z.shape[-1]
-    shifts = _DIFFERENCE * np.vstack([np.eye(size), -np.eye(size), np.zeros(size)]).astype(np.float32)
-    values = _regressed(predict, t, z[..., None, :] + shifts)
-    slopes = (values[..., :size] - values[..., size:-1]) / (2 * _DIFFERENCE)
-    return values[..., -1], (slopes * tangents[1]).sum(axis=-1)
+def _finite(array: Array, xp: Backend = jnp) -> Array:
+    return xp.nan_to_num(array, posinf=0, neginf=0)

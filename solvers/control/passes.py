@@ -106,7 +106,9 @@ class Trainer:
         rows = usable_rows(np.isfinite(first), t, self._model.system.payoff.pointer)
         sample = jax.tree.map(lambda column: column[rows], (x, z, nodes))
         after = self._objectives.continuation(t, self._blank_value, is_fenced=True)
-        weights = scaled(self._descend(scaled(weights, 1 / units), sample, (float(t), after, units)), units)
+        weights = scaled(
+            self._descend(scaled(weights, 1 / units), sample, (float(t), after, units, _size(first))), units
+        )
         is_far = np.abs(self._chart.clip(t, x, forward(weights, z, ACTIVATION))) > _RUNAWAY * units
         if is_far.any() and np.nanmean(outcomes(scaled(weights, 2 + 0 * units)) - outcomes(weights)) > 0:
             raise InputError(
@@ -155,8 +157,12 @@ class Trainer:
         )
         centers, spreads = np.array([(scaling.center, scaling.spread) for scaling in inputs]).swapaxes(0, 1)
         sample = (x, model.noise.from_normals(normals))
+        a = self._chart.act(0, x, self._guess.biases[-1])
+        size = _size(model.lookahead(0, x, a, self._policy_nodes(len(x)), model.terminal))
         loss, optimizer = self._objectives.trajectory_loss, self._method.optimizer
-        found = self._minimize(loss, stacked, sample, optimizer, _TRAJECTORY_SHARE, centers, spreads, units)
+        found = self._minimize(
+            loss, stacked, sample, optimizer, _TRAJECTORY_SHARE, centers, spreads, units, size
+        )
         return [scaled(jax.tree.map(itemgetter(t), found.parameters), units) for t in range(model.horizon)]
 
     def _fit_stage(self, t: int, features: FloatArray, inputs: Scaling, weights: Weights) -> Stage:
@@ -234,3 +240,8 @@ class Trainer:
             ) from None
         self.restarts += found.restarts
         return found
+
+
+def _size(payoffs: FloatArray) -> float:
+    """Return what to divide a loss by, so that its gradients fit single precision."""
+    return float(np.nan_to_num(np.abs(payoffs), posinf=0).mean()) or 1.0

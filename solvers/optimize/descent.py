@@ -116,8 +116,8 @@ def _at_start(measure: Measure, start: FloatArray) -> tuple[float, FloatArray]:
 
 def _quasi_newton(measure: Measure, start: FloatArray, steps: int) -> tuple[FloatArray, FloatArray]:
     first, gradient = _at_start(measure, start)
-    # The stopping rule is absolute for small losses, so count them in a unit of their own.
-    unit = min(1.0, max(abs(first), float(np.linalg.norm(gradient)))) or 1.0
+    # SciPy's stopping rule is absolute for small losses, and its products overflow for large ones.
+    unit = max(abs(first), float(np.abs(gradient).max())) or 1.0
     history, least, best = [first], first, start
 
     def guarded(point: FloatArray) -> tuple[float, FloatArray]:

@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.special import ndtri
 
 from solvers.control import ControlSolution, solve
 from solvers.core.errors import InputError
@@ -112,6 +113,17 @@ def test_a_portfolio_in_the_users_own_formulas():
     utility, consumption = merton(wealth=100)
     assert found.value.value == pytest.approx(utility, rel=1e-3)
     assert found.first_action["spent"] == pytest.approx(consumption, rel=1e-2)
+
+
+def test_payoffs_beyond_single_precision_are_fitted_as_well():
+    limited_actions = {"a": {"size": 1, "min": -3e29, "max": 3e29}}
+    problem = linear_quadratic(horizon=2, scale=1e30, actions=limited_actions)
+    found = solve(problem=problem, method={"type": "two_networks", **QUICK}, paths=2000, seed=1)
+    # The first action is at its limit, and the last is the clipped one-period optimum.
+    x = 0.9 + 0.5 * ndtri((np.arange(100_000) + 0.5) / 100_000)
+    a = np.clip(-0.6 * x, -0.3, 0.3)
+    cost = 1.09 + np.mean(x**2 + a**2 + (1.2 * x + a) ** 2) + 0.25
+    assert found.value.value == pytest.approx(1e60 * cost, rel=1e-3)
 
 
 def test_a_fixed_cost_is_seen_although_it_has_no_gradient():
