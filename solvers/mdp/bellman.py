@@ -15,7 +15,6 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.mdp.bellman_kernels import Choices, Terms, advance, back_up, richest, shape, value_pairs
-from solvers.mdp.bellman_kernels import pair_value as pair_value
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.robust.nature import Nature
 from solvers.mdp.robust.sets import Uncertainty

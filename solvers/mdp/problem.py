@@ -187,6 +187,7 @@ class Problem:
         chosen = copies.ravel() if states is None else copies[:, states].ravel()
         return staging.lower(solve_program(self.bellman, weights, lifted, chosen))
 
+    @np.errstate(over="ignore", invalid="ignore")  # The backup refuses values that overflow.
     def _solve(
         self, staging: Unstaged, tolerance: float, method: Method, start: FloatArray | None
     ) -> Optimum:

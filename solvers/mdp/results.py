@@ -16,10 +16,6 @@ from solvers.mdp.models.finite import FiniteMdp
 Objective = Literal["reward", "cost"]
 
 
-def objective_of(model: FiniteMdp) -> Objective:
-    return model.objective
-
-
 def in_user_sign(model: FiniteMdp, values: Any) -> Any:
     # Subtracting from 0, where negating would not, keeps -0.0 out of results.
     return values if model.sign > 0 or values is None else 0.0 - values
@@ -80,13 +76,6 @@ def _for_each_time(column: np.ndarray, times: int) -> np.ndarray:
     """No decision is made at the horizon, so a column of decisions is blank there."""
     if column.ndim == 1:
         return np.tile(column, (times, 1))
-    return (
-        np.vstack(
-            [
-                column,
-                np.full((times - len(column), column.shape[1]), np.nan if column.dtype == float else None),
-            ]
-        )
-        if len(column) < times
-        else column
-    )
+    if len(column) == times:
+        return column
+    return np.vstack([column, np.full(column.shape[1], np.nan if column.dtype == float else None)])

@@ -116,7 +116,7 @@ class _Adapting(_Evaluating):
 
     def __init__(self, bellman: Bellman, method: Method, is_anchored: bool) -> None:
         super().__init__(bellman, method, is_anchored)
-        self.solver = LinearSolver(pauses=True)
+        self.solver = LinearSolver(pauses=not is_anchored)
         self.may_climb = (
             not is_anchored and bellman.model.pair_count >= _MANY_ACTIONS * bellman.model.state_count
         )
@@ -169,6 +169,9 @@ class _Adapting(_Evaluating):
         return np.argsort(-step.backed_up)
 
     def _cut(self, change_count: int) -> float:
-        """Rough evaluations could cycle, so each iteration without progress tightens them."""
+        """Rough evaluations could cycle, so each iteration without progress tightens them.
+
+        Without a discount, they could also make a policy that never ends look best.
+        """
         share = min(max(change_count / self.bellman.model.state_count, _TIGHTEST_CUT), _LOOSEST_CUT)
-        return share * 0.8**self.idle_count if change_count else 0.0
+        return share * 0.8**self.idle_count if change_count and not self.is_anchored else 0.0

@@ -19,6 +19,9 @@ from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.exact.total import solve_total
 from solvers.mdp.models.finite import FiniteMdp
 
+# Gains that differ by less than this share of the rewards are not worth a journey.
+_RELATIVE_TIE = 1e-13
+
 
 def solve_average(model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
     components, stays = end_components(model, np.ones(model.pair_count, dtype=bool))
@@ -31,7 +34,10 @@ def solve_average(model: FiniteMdp, method: Method, tolerance: float, start: Flo
     chosen = solve_total(choice.model, Auto(), 0.0, None)
     gains, bound = chosen.values[:-1], chosen.error_bound + float(staying.errors.max())
 
-    is_settled = (components >= 0) & (staying.gains >= gains - 4 * chosen.error_bound - staying.errors)
+    tie = 4 * chosen.error_bound + min(
+        _RELATIVE_TIE * float(np.abs(model.rewards).max(initial=0)), tolerance / 4
+    )
+    is_settled = (components >= 0) & (staying.gains + staying.errors >= gains - tie)
     is_settled = np.isin(components, components[is_settled])
     keeps = keeps_gain(model, gains, chosen.error_bound, choice.original(chosen.pairs))
     relative = replace(model, rewards=model.rewards - gains[model.pair_states])

@@ -73,14 +73,13 @@ def _minimise(objective: FloatArray, matrix: sparse.sparray, limits: FloatArray)
 
     # HiGHS's tolerances are absolute, and it takes 1e20 for infinity.
     sizes = np.abs(limits[limits != 0])
-    scale = max(float(np.median(sizes / 2)), float(sizes.max()) / 1e9) if len(sizes) else 1.0
+    scale = max(float(np.median(sizes / 2)), float(sizes.max()) / 1e9, 1e-300) if len(sizes) else 1.0
     costs = np.append(objective, np.zeros(matrix.shape[1] - len(objective)))
     bounds = np.zeros((len(costs), 2))
     bounds[: len(objective), 0], bounds[:, 1] = -np.inf, np.inf
     for algorithm in ("highs", "highs-ipm"):
         answer = linprog(costs, A_ub=matrix, b_ub=limits / scale, bounds=bounds, method=algorithm)
         if answer.success:
-            with np.errstate(over="ignore"):
-                return np.asarray(scale * answer.x[: len(objective)])
-    verdict = {2: "infeasible", 3: "unbounded"}.get(answer.status, "too ill-conditioned for HiGHS")
-    raise InputError(f"The linear program is {verdict}. Use another method.", "/method")
+            return np.asarray(scale * answer.x[: len(objective)])
+    verdict = {2: "infeasible", 3: "unbounded"}.get(answer.status, "too ill-conditioned")
+    raise InputError(f"HiGHS finds the linear program {verdict}. Use another method.", "/method")

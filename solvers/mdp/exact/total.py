@@ -11,12 +11,10 @@ import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.mdp.bellman import Bellman, Step, alternatives
-from solvers.mdp.exact.chain import Chain
-from solvers.mdp.exact.enclosure import enclose, greedy_where_ending
+from solvers.mdp.exact.enclosure import enclose, greedy_where_ending, policy_values
 from solvers.mdp.exact.graphs import ending_policy, risks
 from solvers.mdp.exact.iteration import iterate
 from solvers.mdp.exact.linear_program import solve_program
-from solvers.mdp.exact.linear_solver import LinearSolver
 from solvers.mdp.exact.loops import Untangled
 from solvers.mdp.exact.methods import Auto, LinearProgram, Method, ModifiedPolicyIteration, ValueIteration
 from solvers.mdp.exact.optimum import Optimum
@@ -41,13 +39,17 @@ def solve_total(model: FiniteMdp, method: Method, tolerance: float, start: Float
     def goal(rounding: float, size: float) -> float:
         if not isinstance(method, ValueIteration | ModifiedPolicyIteration):
             return 0.0
-        return tolerance * (least_cost / (3 * size + 3 * tolerance) if least_cost > 0 else _SWEPT_RESIDUAL)
+        return min(tolerance, size) * (
+            least_cost / (6 * size) if least_cost > 0 and size else _SWEPT_RESIDUAL
+        )
 
     run = iterate(
         bellman, method, goal, *_ending_start(bellman, untangled.ending_pairs, start), is_anchored=True
     )
     values, pairs, bound = run.step.values, run.step.pairs, _scaling_bound(run.step, least_cost)
-    if bound > tolerance or math.isinf(bound):
+    if not core.rewards.any():
+        values, bound = np.zeros(len(values)), untangled.reward_error
+    elif bound > tolerance or math.isinf(bound):
         step = iterate(bellman, Auto(), lambda *_: 0.0, values, pairs, is_anchored=True).step
         values, pairs, bound = enclose(bellman, step, tolerance)
     values, pairs = untangled.values(values), untangled.pairs(pairs)
@@ -92,10 +94,7 @@ def _ending_start(bellman: Bellman, pairs: IntArray, start: FloatArray | None) -
     values = np.zeros(model.state_count) if start is None else np.where(model.is_terminal, 0.0, start)
     if start is not None:
         pairs = greedy_where_ending(bellman, values, pairs)
-    with np.errstate(over="ignore", invalid="ignore"):
-        residual = np.where(pairs < 0, 0.0, bellman.pair_values(values, pairs) - values)
-        chain = Chain.of(bellman.rows, pairs, 1.0, is_anchored=True)
-        return values + LinearSolver().solve(chain, residual, 1e-3 * float(np.abs(residual).max())), pairs
+    return policy_values(bellman, values, pairs, 0.0), pairs
 
 
 def _scaling_bound(step: Step, least_cost: float) -> float:

@@ -133,7 +133,7 @@ class _Layout:
             return cls(problem, problem.bellman, np.zeros(problem.model.state_count, dtype=bool))
         is_lost = ~Untangled(staged).is_finite
         safe = staged.with_pairs(np.flatnonzero(~is_lost[staged.pair_states] & ~risks(staged, is_lost)))
-        return cls(problem, Bellman(safe, 1.0), problem.staging.lower(1.0 * is_lost) > 0)
+        return cls(problem, Bellman(safe, 1.0), problem.staging.lower(np.where(is_lost, 1.0, 0.0)) > 0)
 
     def simulator(self, starts: IntArray | None, episode_length: int | None) -> Simulator:
         staging, criterion, model = self.problem.staging, self.problem.criterion, self.bellman.model

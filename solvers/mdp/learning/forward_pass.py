@@ -12,7 +12,7 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import inline, kernel
-from solvers.mdp.bellman import pair_value
+from solvers.mdp.bellman_kernels import pair_value
 from solvers.mdp.learning.episodes import (
     DRAW_BLOCK,
     FOR_ACTION,

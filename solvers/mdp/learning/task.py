@@ -20,17 +20,19 @@ from solvers.mdp.learning.ending import prefer_ending
 from solvers.mdp.learning.episodes import EpisodeLength, Simulator, Start, Steps
 from solvers.mdp.learning.experience import check_log, replay_model
 from solvers.mdp.learning.exploration import EpsilonGreedyExploration, Exploration
-from solvers.mdp.learning.q_learning import QTable
+from solvers.mdp.learning.q_learning import QTable, TailMean
 from solvers.mdp.learning.results import MOST_UNTRIED, Learned, LearningCurve, UntriedPair
 from solvers.mdp.learning.step_sizes import SHORT_HORIZON, StepSize, decay_of
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.models.outcomes import Outcomes
 from solvers.mdp.models.specs import Model, build_model, transition_count
 from solvers.mdp.problem import Problem
-from solvers.mdp.results import in_user_sign, objective_of
+from solvers.mdp.results import in_user_sign
 
 _FEWEST_STEPS, _MOST_STEPS = 1_000_000, 60_000_000
 _STEPS_PER_PAIR = 20_000
+# A run with this share of the steps that it wants has forgotten its start by halfway.
+_SETTLED_SHARE = 0.5
 # A step costs about as much as scanning this many actions.
 _ACTIONS_PER_STEP = 50
 _CURVE_POINTS = 20
@@ -58,7 +60,7 @@ class LearnRequest(Request):
     step_size: StepSize | None = Field(
         default=None,
         description="A schedule, or a constant. By default n^-0.7 at a pair's n-th update, slowed for "
-        "horizons beyond 10 steps.",
+        "horizons beyond 10 steps, and a long run returns the mean of Q over its second half.",
     )
     exploration: Exploration = Field(
         default_factory=EpsilonGreedyExploration, description="How actions are chosen while learning."
@@ -105,7 +107,7 @@ def learn(request: LearnRequest, parent: Learned | None) -> Learned:
     q[:, model.pair_states, model.pair_actions] = table.q
     is_untried = _untried(model, table, is_log)
     return Learned(
-        objective=objective_of(model),
+        objective=model.objective,
         states=model.states,
         actions=model.actions,
         q=in_user_sign(model, _as_reported(q, criterion)),
@@ -138,7 +140,8 @@ def _train(request: LearnRequest, problem: Problem) -> tuple[QTable, LearningCur
     starts = episodes.find_start(model, request.start, "/start")
     simulator = Simulator.of(model, criterion, starts, request.episode_length)
     horizon = episodes.effective_horizon(model, criterion)
-    steps = request.steps or _usual_steps(model, simulator.periods, horizon)
+    wanted = _STEPS_PER_PAIR * model.pair_count * simulator.periods * max(1.0, horizon / SHORT_HORIZON) ** 0.5
+    steps = request.steps or _usual_steps(model, wanted)
     check_size("steps", steps, "/steps")
     initial = (
         episodes.neutral_value(model, criterion)
@@ -150,6 +153,8 @@ def _train(request: LearnRequest, problem: Problem) -> tuple[QTable, LearningCur
     rewards = Outcomes.of(model).rewards
     episodes.refuse_overflow(steps, rewards, table.values)
     rule, decay = request.exploration.rule(rewards), decay_of(request.step_size, horizon)
+    is_averaged = request.step_size is None and steps >= _SETTLED_SHARE * wanted
+    tail = TailMean(table, model, steps) if is_averaged else None
     is_log = request.model is None
     is_graded = not is_log and simulator.periods * len(rewards) <= _MOST_GRADED_TRANSITIONS
 
@@ -163,6 +168,8 @@ def _train(request: LearnRequest, problem: Problem) -> tuple[QTable, LearningCur
         for draws in episodes.uniform_draws(generator, length):
             earned += q_learning.run(simulator, rewards, is_log, rule, decay, draws, table)
             done += len(draws)
+            if tail:
+                tail.follow(done)
             progress.report(done / steps, "learning")
         worth = np.nan
         if is_graded:
@@ -182,8 +189,7 @@ def _train(request: LearnRequest, problem: Problem) -> tuple[QTable, LearningCur
     )
 
 
-def _usual_steps(model: FiniteMdp, periods: int, horizon: float) -> int:
-    wanted = _STEPS_PER_PAIR * model.pair_count * periods * max(1.0, horizon / SHORT_HORIZON) ** 0.5
+def _usual_steps(model: FiniteMdp, wanted: float) -> int:
     affordable = _MOST_STEPS / (1 + model.pair_count / model.state_count / _ACTIONS_PER_STEP)
     return int(round(max(_FEWEST_STEPS, min(wanted, affordable)), -5))
 

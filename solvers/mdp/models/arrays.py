@@ -42,6 +42,8 @@ class ArraysModel(ModelSpec):
         name, amounts = self._amounts()
         if amounts.shape != (states, actions):
             raise InputError(f"Should be {states} rows (states) of {actions} numbers (actions)", f"/{name}")
+        if self.is_quickly_built():
+            self.build()
         return self
 
     def transition_count(self) -> float:

@@ -8,11 +8,13 @@ from pydantic import Field
 from solvers.core.arrays import BoolArray
 from solvers.core.errors import InputError, located, quote
 from solvers.core.labels import Label, LabelIndex, encode
-from solvers.core.spec import Spec
+from solvers.core.spec import DatasetReference, Spec
 from solvers.core.tables import Table, TableField, loaded
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import read_states
 from solvers.mdp.models.outcomes import Outcomes, read_rewards, read_shares, transition_table
+
+_QUICKLY_BUILT = 20_000
 
 
 class BlockedAction(Spec):
@@ -40,11 +42,20 @@ class ModelSpec(Spec):
         """Estimate the size without building anything; infinite when it cannot be known yet."""
         raise NotImplementedError
 
+    def is_quickly_built(self) -> bool:
+        """Whether to build the model while it is validated, so that its faults need no job."""
+        is_stored = any(isinstance(field, DatasetReference) for _, field in self)
+        return not is_stored and self.transition_count() <= _QUICKLY_BUILT
+
+    def rescales(self) -> bool:
+        """Whether probabilities may have any sum."""
+        return False
+
     def build(self) -> FiniteMdp:
         model = self.unedited()
         if self.overrides is not None:
             with located("/overrides"):
-                model = _overridden(model, loaded(self.overrides))
+                model = _overridden(model, loaded(self.overrides), self.rescales())
         if not self.blocked_states and not self.blocked_actions:
             return model
         is_blocked = np.zeros(model.state_count, dtype=bool)
@@ -60,7 +71,7 @@ class ModelSpec(Spec):
             return without_states(model, is_blocked)
 
 
-def _overridden(model: FiniteMdp, table: Table) -> FiniteMdp:
+def _overridden(model: FiniteMdp, table: Table, normalize: bool) -> FiniteMdp:
     if not len(table):
         return model
     table = transition_table(table)
@@ -87,7 +98,7 @@ def _overridden(model: FiniteMdp, table: Table) -> FiniteMdp:
         joined = joined._replace(deviations=None)
     # In order of action, so that a replaced pair keeps its place when ties are broken.
     edited = joined.take(np.argsort(joined.actions, kind="stable")).assemble(
-        model.states, actions, model.sign
+        model.states, actions, model.sign, normalize
     )
     return replace(
         edited,

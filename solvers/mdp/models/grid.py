@@ -50,6 +50,8 @@ class GridModel(ModelSpec):
                     )
                 if name == "blocked" and (row, column) in exits:
                     raise InputError("This cell is an exit too. List it only once.", f"/blocked/{position}")
+        if self.is_quickly_built():
+            self.build()
         return self
 
     def transition_count(self) -> float:

@@ -76,11 +76,13 @@ def _group(keys: IntArray, action_count: int) -> tuple[IntArray, IntArray | slic
     by_state = np.argsort(pair_keys // action_count, kind="stable")
     rank = np.empty_like(by_state)
     rank[by_state] = np.arange(len(by_state))
+    starts = offsets(np.bincount(pairs)[by_state])
     # Sorting (pair, row) as one number is stable, and many times faster than a stable argsort.
     tagged = (rank << 32)[pairs]
+    del pairs
     tagged |= np.arange(len(keys), dtype=np.int32)
     tagged.sort()
-    return offsets(np.bincount(pairs)[by_state]), tagged.astype(np.int32), pair_keys[by_state]
+    return starts, tagged.astype(np.int32), pair_keys[by_state]
 
 
 def transition_table(table: Table) -> Table:

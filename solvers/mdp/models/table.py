@@ -11,15 +11,11 @@ from solvers.core.arrays import FloatArray, IntArray, LabelArray, as_labels
 from solvers.core.errors import InputError, located, quote
 from solvers.core.labels import Label, LabelIndex, encode
 from solvers.core.limits import check_size
-from solvers.core.spec import DatasetReference
 from solvers.core.tables import Table, TableField, loaded
 from solvers.mdp.models.base import ModelSpec
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import read_states
 from solvers.mdp.models.outcomes import Outcomes, read_rewards, read_shares, reward_sign, transition_table
-
-# A table up to this size is built while it is validated, so that its faults need no job.
-_QUICKLY_BUILT = 20_000
 
 
 class TableModel(ModelSpec):
@@ -47,13 +43,15 @@ class TableModel(ModelSpec):
             check_size("transitions", len(self.transitions), "/transitions")
             with located("/transitions"):
                 transition_table(self.transitions)
-        is_stored = any(isinstance(part, DatasetReference) for part in (self.overrides, self.attributes))
-        if not is_stored and self.transition_count() <= _QUICKLY_BUILT:
+        if self.is_quickly_built():
             self._built = self.build()
         return self
 
     def transition_count(self) -> float:
         return len(self.transitions) if isinstance(self.transitions, Table) else math.inf
+
+    def rescales(self) -> bool:
+        return self.normalize
 
     def build(self) -> FiniteMdp:
         return self._built or super().build()

@@ -173,3 +173,13 @@ def test_the_occupancy_measure_earns_the_optimum(criterion):
     result = solve(model=small.spec(), criterion=criterion, method=method)
     earned = result.occupancy @ small.chain(result.policy)[1]
     assert earned == pytest.approx(result.gain if criterion == AVERAGE else weights @ result.values)
+
+
+def test_a_total_beyond_floating_point_still_gets_a_true_bound():
+    # The sure way to the prize goes against a drift, and takes some 4**40 steps.
+    rows = [
+        (s, "push", t, p, float(t == 40)) for s in range(40) for t, p in ((s + 1, 0.2), (max(s - 1, 0), 0.8))
+    ]
+    rows += [(s, "leave", "out", 1, (s + 1) / 100) for s in range(40)]
+    result = solve(model=table(rows, "reward", terminal_states=[40, "out"]), criterion=TOTAL)
+    assert np.abs(result.values[:40] - 1).max() <= result.error_bound

@@ -50,6 +50,11 @@ def test_sums_near_one_are_rescaled_and_others_on_request():
         assert values_of(table(rows, **fields), discounted(0.999)) == pytest.approx({"a": 1000}, abs=1e-9)
 
 
+def test_normalize_covers_overrides():
+    overrides = table([("worn", "repair", "good", 7, 1)])["transitions"]
+    assert values_of(table(MACHINE, overrides=overrides, normalize=True))["worn"] == pytest.approx(10)
+
+
 def test_edits_compose():
     overrides = [
         {"state": "worn", "action": "scrap", "next_state": "good", "probability": 1, "cost": 1},
@@ -143,9 +148,9 @@ def test_bad_pairs_are_refused(arguments, words):
         (ARRAYS | {"probabilities": [[[1, 0]]], "costs": [[1]]}, "layout"),
     ],
 )
-def test_bad_models_are_refused(model, words):
+def test_bad_models_are_refused_before_any_solve(model, words):
     with pytest.raises(InputError, match=words):
-        solve(model=model, criterion=discounted())
+        solve.request_type.parse({"model": model, "criterion": discounted()})
 
 
 def test_sizes_are_checked_before_the_work():
