@@ -22,6 +22,7 @@ from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.rows import unsigned
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
+_MOST_SNAPSHOTS = 64
 
 
 class QTable(NamedTuple):
@@ -60,6 +61,26 @@ class QTable(NamedTuple):
         acts = ~model.is_terminal
         pairs[:, acts] = np.minimum.reduceat(candidates, model.first_pair[:-1][acts], axis=1)
         return pairs
+
+
+class TailMean:
+    """The mean of Q over the second half of a run, in which the noise of single steps cancels (Polyak)."""
+
+    def __init__(self, table: QTable, model: FiniteMdp, steps: int) -> None:
+        self._table, self._model, self._steps = table, model, steps
+        self._mean, self._count, self._due = np.zeros_like(table.q), 0, steps // 2
+
+    def follow(self, done: int) -> None:
+        """Take the table in when that is due. At the end of the run, put the mean in its place."""
+        table, model = self._table, self._model
+        if done >= self._due:
+            self._count += 1
+            self._mean += (table.q - self._mean) / self._count
+            self._due = min(done + self._steps // (2 * _MOST_SNAPSHOTS), self._steps)
+        if done == self._steps:
+            acts = ~model.is_terminal
+            table.q[:] = self._mean
+            table.values[: len(table.q), acts] = np.maximum.reduceat(table.q, model.first_pair[:-1][acts], 1)
 
 
 @kernel(reorder=False)

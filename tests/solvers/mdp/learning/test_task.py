@@ -41,7 +41,7 @@ def test_the_defaults_learn_the_optimum_and_grade_it_truly(amount, criterion, of
     problem = {"model": random_model(1, amount=amount, offset=offset), "criterion": criterion}
     learned, exact = mdp.learn(**problem, seed=0), mdp.solve(**problem, tolerance=1e-8)
     assert np.abs(learned.values - exact.values).max() <= learned.error_bound + 1e-8
-    assert learned.error_bound < 0.01 * max(np.abs(exact.values).max(), 1)
+    assert learned.error_bound < 0.005 * max(np.abs(exact.values).max(), 1)
     assert learned.policy_values == pytest.approx(exact.values, abs=0.02)
     best = learned.q.max(axis=-1) if amount == "rewards" else learned.q.min(axis=-1)
     assert np.array_equal(best, learned.values[: len(best)])
@@ -151,3 +151,12 @@ def test_the_trucker_needs_an_optimistic_start():
     assert cities == pytest.approx(11, abs=1.5) and share == pytest.approx(0.70, abs=0.04)
     cities, share = study(2000)
     assert cities == 25 and share == pytest.approx(0.99, abs=0.01)
+
+
+def test_a_long_run_returns_the_mean_of_its_second_half():
+    coin = {"model": table(("s", "a", "s", 0.5, 1), ("s", "a", "s", 0.5, -1)), "criterion": discounted(0)}
+
+    def error(**fields):
+        return np.linalg.norm([mdp.learn(**coin, **fields, seed=seed).values for seed in range(8)])
+
+    assert error() < 0.5 * error(step_size={"type": "polynomial", "power": 0.7})
