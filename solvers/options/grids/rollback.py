@@ -4,6 +4,7 @@ At point k, node j stands for the price centres[k]·ratios[j], plus any escrowed
 the price moves one node up, one node down, or stays.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,13 @@ class Mesh(NamedTuple):
     stride: int
 
 
+class Corners(NamedTuple):
+    """Prices at which a payoff jumps or peaks, and what exercise pays there, by point and corner."""
+
+    prices: FloatArray
+    payoffs: FloatArray
+
+
 @elementwise
 def cubic(nodes: FloatArray, values: FloatArray, first: Any, at: Any) -> Any:
     """Interpolate through the four nodes from `first` on, by Lagrange's formula."""
@@ -49,6 +57,7 @@ def roll_back(
     sign: float,
     strike: float,
     payoff_table: FloatArray,
+    corners: Corners,
     recorded: IntArray,
     holding: FloatArray,
 ) -> None:
@@ -74,6 +83,10 @@ def roll_back(
                 floor = intercept if is_plain and line.may_stop[point] else -np.inf
                 up, down = mesh.ups[point], mesh.downs[point]
                 _step(later, values, ratios, line.discounts[point], up, down, slope, floor)
+        if line.may_stop[point] and not line.is_lone[point]:
+            for corner in range(len(corners.prices)):
+                ratio = (corners.prices[corner] - line.escrows[point]) / mesh.centres[point]
+                _wait_for_corner(values, ratios, ratio, corners.payoffs[point, corner])
         if is_recorded:
             for node in range(len(values)):
                 holding[slot, node] = values[node]
@@ -86,6 +99,9 @@ def roll_back(
                 values[node] = max(values[node], payoff)
             if mesh.is_kinked[point]:
                 _correct_kinks(values, gains, mesh.stride)
+            if line.is_lone[point] and point < last and line.durations[point] > 0:
+                for price in corners.prices:
+                    _average_jump(values, ratios, (price - line.escrows[point]) / mesh.centres[point])
 
 
 @inline
@@ -111,6 +127,33 @@ def _step(
     values[0] = max(held, slope * ratios[0] + intercept)
     held = discount * later[top] + (up * ratio - down) * (later[top] - later[top - 1])
     values[top] = max(held, slope * ratios[top] + intercept)
+
+
+@inline
+def _wait_for_corner(values: FloatArray, ratios: FloatArray, corner: float, payoff: float) -> None:
+    """Let the node on either side of a corner wait until the price reaches it, or the next node away.
+
+    That takes about one step, so it is worth the chord between the two (after Shortley and Weller).
+    """
+    if ratios[2] <= corner < ratios[-3]:
+        left = int(_position(ratios, corner))
+        for node, away in ((left, left - 1), (left + 1, left + 2)):
+            share = (ratios[node] - ratios[away]) / (corner - ratios[away])
+            values[node] = max(values[node], values[away] + share * (payoff - values[away]))
+
+
+@inline
+def _average_jump(values: FloatArray, ratios: FloatArray, corner: float) -> None:
+    """Give the node whose cell holds a jump the mean of the values on its two sides."""
+    if ratios[2] <= corner < ratios[-3]:
+        position = _position(ratios, corner)
+        left = int(position)
+        values[int(position + 0.5)] += (left + 0.5 - position) * (values[left + 1] - values[left])
+
+
+@inline
+def _position(ratios: FloatArray, ratio: float) -> float:
+    return math.log(ratio / ratios[0]) / math.log(ratios[1] / ratios[0])
 
 
 @inline

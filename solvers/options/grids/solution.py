@@ -9,6 +9,7 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.options.deal import SAME_TIME, Deal
+from solvers.options.grids.corners import NO_CORNERS, find_corners
 from solvers.options.grids.mesh import LEAST_DEVIATION, Style, lay_out
 from solvers.options.grids.rollback import NOTHING, Mesh, find_exercise_ranges, roll_back
 from solvers.options.grids.timeline import Timeline
@@ -27,6 +28,7 @@ class GridSolution:
     line: Timeline
     mesh: Mesh
     middle: int
+    corner_prices: FloatArray
     # The value of not exercising, by recorded point and node. The first point is now.
     recorded: IntArray
     holding: FloatArray
@@ -47,13 +49,18 @@ class GridSolution:
         return max(self.held_value, self.payoff_now)
 
     def slopes(self) -> tuple[float, float]:
-        """Return delta and gamma, from the nodes on either side of the spot."""
-        nodes = slice(self.middle - self.mesh.stride, self.middle + self.mesh.stride + 1, self.mesh.stride)
+        """Return delta and gamma, from three nodes at the spot that have no corner between them."""
+        nodes = self.middle + self.mesh.stride * np.arange(-1, 2)
+        around = self.mesh.centres[0] * self.mesh.ratios[nodes]
+        if self.line.may_stop[0]:
+            sides = around.searchsorted(self.corner_prices - self.line.escrows[0])
+            nodes += int(1 in sides) - int(2 in sides)
         prices, values = self.mesh.centres[0] * self.mesh.ratios[nodes], self.holding[0, nodes]
         if self.line.may_stop[0]:
             payoffs = exercise_values(self.deal.payoff, prices[:, None] + self.line.escrows[0], 0.0)
             values = np.maximum(values, payoffs)
-        return slopes(prices, values)
+        delta, gamma = slopes(prices, values)
+        return delta + gamma * float(around[1] - prices[1]), gamma
 
     def boundary(self) -> ExerciseBoundary | None:
         payoff, line = plain_payoff(self.deal), self.line
@@ -91,12 +98,19 @@ def solve_grid(deal: Deal, line: Timeline, style: Style, with_history: bool = Fa
     mesh, middle = lay_out(deal, line, style, with_history)
     recorded = _points_to_record(line) if with_history else np.zeros(1, dtype=np.int64)
     holding = np.empty((len(recorded), len(mesh.ratios)))
-    payoff = plain_payoff(deal)
+    payoff, corners = plain_payoff(deal), NO_CORNERS
     if payoff is None:
-        roll_back(line, mesh, 0.0, 0.0, _payoff_table(deal, line, mesh, style), recorded, holding)
+        table = _payoff_table(deal, line, mesh, style)
+        if not (deal.is_european or style.is_binomial) and _diffuses(deal):
+            corners = find_corners(deal, line, mesh)
+        roll_back(line, mesh, 0.0, 0.0, table, corners, recorded, holding)
     else:
-        roll_back(line, mesh, payoff.sign, payoff.strike, _NO_TABLE, recorded, holding)
-    return GridSolution(deal, line, mesh, middle, recorded, holding)
+        roll_back(line, mesh, payoff.sign, payoff.strike, _NO_TABLE, corners, recorded, holding)
+    return GridSolution(deal, line, mesh, middle, corners.prices, recorded, holding)
+
+
+def _diffuses(deal: Deal) -> bool:
+    return bool(deal.volatilities[0] ** 2 * deal.expiry > LEAST_DEVIATION**2)
 
 
 def _points_to_record(line: Timeline) -> IntArray:
@@ -119,7 +133,7 @@ def _payoff_table(deal: Deal, line: Timeline, mesh: Mesh, style: Style) -> Float
     table = np.zeros((len(line.times), len(mesh.ratios)))
     prices = np.outer(mesh.centres[points], mesh.ratios) + line.escrows[points, None]
     table[points] = exercise_values(deal.payoff, prices[..., None], line.times[points, None])
-    if style.is_smooth and deal.volatilities[0] ** 2 * deal.expiry > LEAST_DEVIATION**2:
+    if style.is_smooth and _diffuses(deal):
         # Averaging over each cell smooths whatever kinks and jumps the final payoff has.
         shares = mesh.stride * ((np.arange(_POINTS_PER_CELL) + 0.5) / _POINTS_PER_CELL - 0.5)
         within = (mesh.ratios[1] / mesh.ratios[0]) ** shares

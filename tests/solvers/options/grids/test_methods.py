@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.integrate import quad
-from scipy.stats import norm
+from scipy.stats import multivariate_normal, norm
 
 from solvers.core.errors import InputError
 from solvers.options import chain
@@ -109,6 +109,43 @@ def test_a_digital_payoff():
     assert priced(formula("where(s > 40, 1, 0)"), exercise=EUROPEAN).price == pytest.approx(
         expected, abs=1e-4
     )
+
+
+def one_touch(spot, barrier):
+    """The worth of 1 paid when the price first meets the barrier, by Reiner and Rubinstein's formula."""
+    distance, speed = np.log(barrier / spot), np.sqrt(0.04**2 + 2 * 0.06 * 0.04)
+    return sum(
+        np.exp(distance * (0.04 + root) / 0.04) * norm.cdf(-np.sign(distance) * (distance + root) / 0.2)
+        for root in (speed, -speed)
+    )
+
+
+@pytest.mark.parametrize(("side", "barrier"), [("<", 30), ("<", 35), ("<", 35.97), (">", 36.03), (">", 44)])
+def test_an_american_digital_is_exercised_at_its_barrier(side, barrier):
+    result = priced(formula(f"where(s {side} {barrier}, 1, 0)"), greeks=True)
+    assert result.price == pytest.approx(one_touch(36, barrier), abs=4e-4)
+    delta = (one_touch(36.001, barrier) - one_touch(35.999, barrier)) / 0.002
+    assert result.greeks.delta.value == pytest.approx(delta, rel=0.01)
+
+
+def test_a_capped_call_is_exercised_at_its_cap():
+    def untouched(x):
+        mirror = np.log(40 / 36)
+        return norm.pdf(x, 0.04, 0.2) - np.exp(2 * mirror) * norm.pdf(x, 2 * mirror + 0.04, 0.2)
+
+    at_expiry = quad(lambda x: (36 * np.exp(x) - 30) * untouched(x), np.log(30 / 36), np.log(40 / 36))[0]
+    expected = 10 * one_touch(36, 40) + np.exp(-0.06) * at_expiry
+    assert priced(formula("min(s - 30, 10)")).price == pytest.approx(expected, abs=3e-4)
+
+
+@pytest.mark.parametrize("barrier", [33.3, 35, 41])
+def test_a_bermudan_digital(barrier):
+    times = np.array([0.5, 1])
+    limits = (np.log(barrier / 36) - 0.04 * times) / (0.2 * np.sqrt(times))
+    both = multivariate_normal(cov=[[1, 0.5**0.5], [0.5**0.5, 1]]).cdf(limits)
+    expected = np.exp(-0.06 * times) @ (norm.cdf(limits) - [0, both])
+    result = priced(formula(f"where(s < {barrier}, 1, 0)"), exercise={"type": "bermudan", "count": 2})
+    assert result.price == pytest.approx(expected, abs=2e-4)
 
 
 def test_a_payoff_that_decays_has_that_theta_once_exercised():
