@@ -10,8 +10,9 @@ from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.core.errors import quote
 from solvers.core.labels import encode
 from solvers.core.tables import Table
-from solvers.options.chains.typed_dates import date_of_number, read_dates
-from solvers.options.dates import DatedRequest, year_fractions
+from solvers.options.chains.request import ChainRequest
+from solvers.options.chains.typed_dates import date_of_number, read_date
+from solvers.options.dates import year_fractions
 
 LONGEST_EXPIRY = 100.0
 
@@ -34,7 +35,7 @@ class Faults:
 class ColumnReader:
     """Each method returns a column, with `default` for blanks. A row without a value holds NaN."""
 
-    def __init__(self, table: Table, calendar: DatedRequest) -> None:
+    def __init__(self, table: Table, calendar: ChainRequest) -> None:
         self.table = table
         self.calendar = calendar
         self.faults = Faults(len(table))
@@ -77,7 +78,7 @@ class ColumnReader:
             return column.astype(np.float64)
         cells, codes = self._distinct(name)
         years, unread = replace(self.table, columns={name: cells}).read_numbers(name)
-        dates = dict(zip(unread, read_dates([str(cells[code]) for code in unread]), strict=True))
+        dates = {code: read_date(str(cells[code]), self.calendar.date_order) for code in unread}
         dates |= {int(code): date_of_number(years[code]) for code in np.flatnonzero(years > LONGEST_EXPIRY)}
         today = self.calendar.valuation_date
         if today is None:

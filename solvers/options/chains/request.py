@@ -9,6 +9,7 @@ from solvers.core.errors import InputError, located, quote
 from solvers.core.limits import check_size
 from solvers.core.spec import DatasetReference, Spec
 from solvers.core.tables import Table, TableField
+from solvers.options.chains.typed_dates import DateOrder
 from solvers.options.contracts import LARGEST_PRICE
 from solvers.options.dates import DatedRequest, Time
 from solvers.options.markets import DividendModel, Price, Rate, Volatility, ZeroCurve
@@ -63,6 +64,9 @@ class ChainRequest(DatedRequest):
         default=None,
         description="Cash dividends: `time` (ex-dividend, in years or as a date), `amount` (money) and "
         "`underlying`. Without that last column they apply to every row.",
+    )
+    date_order: DateOrder | None = Field(
+        default=None, description="How to read a date such as 03/04/2027. Without it, such a date is refused."
     )
     greeks: bool = Field(default=True, description="Whether to give delta, gamma, vega, theta and rho.")
 

@@ -3,6 +3,9 @@
 import re
 from contextlib import suppress
 from datetime import date, timedelta
+from typing import Literal, TypeAlias
+
+DateOrder: TypeAlias = Literal["day_first", "month_first"]
 
 _MONTHS = "january february march april may june july august september october november december"
 _TIME_OF_DAY = re.compile(r"(?:t|,?\s+)\d{1,2}:\d\d.*$")
@@ -13,26 +16,21 @@ _EXCEL_EPOCH = date(1899, 12, 30)
 _SERIALS = (20_000, 100_000)
 _LONGEST_TEXT = 60
 
-AMBIGUOUS = "whose day and month could be swapped. Write it as 2027-01-15 or 15-Jan-2027."
+AMBIGUOUS = (
+    "whose day and month could be swapped. Write it as 2027-01-15 or 15-Jan-2027, or set `date_order`."
+)
 UNREADABLE = "which is neither a number of years nor a date. Write it as 0.5 or 2027-01-15."
 
 
-def read_dates(cells: list[str]) -> list[date | str]:
-    """Return each cell's date, or the reason why it has none.
+def read_date(cell: str, order: DateOrder | None) -> date | str:
+    """Return a cell's date, or the reason why it has none.
 
-    The order of day and month in 03/04/2027 is settled by the other cells, if they prove just one order.
+    Other cells cannot settle 03/04/2027: a spreadsheet in the wrong locale swaps just those that it can.
     """
-    readings = [_readings(cell) for cell in cells]
-    proven = {next(iter(found)) for found in readings if len(found) == 1} - {"fixed"}
-    dates: list[date | str] = []
-    for found in readings:
-        if len(set(found.values())) == 1:
-            dates.append(next(iter(found.values())))
-        elif found and len(proven) == 1:
-            dates.append(found[next(iter(proven))])
-        else:
-            dates.append(AMBIGUOUS if found else UNREADABLE)
-    return dates
+    found = _readings(cell)
+    if len(set(found.values())) > 1:
+        return found[order] if order else AMBIGUOUS
+    return next(iter(found.values()), UNREADABLE)
 
 
 def date_of_number(number: float) -> date | str:

@@ -17,8 +17,9 @@ def json_rows(result):
     return orjson.loads(result.dump()[0])["rows"]
 
 
-def expiry_days(*cells):
-    rows = chain(rows={"expiry": list(cells)}, defaults=PUT | {"volatility": 0.2}, valuation_date=TODAY).rows
+def expiry_days(*cells, **fields):
+    defaults = PUT | {"volatility": 0.2}
+    rows = chain(rows={"expiry": list(cells)}, defaults=defaults, valuation_date=TODAY, **fields).rows
     return [error or round(365 * years) for years, error in zip(rows.expiry, rows.error, strict=True)]
 
 
@@ -123,13 +124,12 @@ def test_dates_in_any_usual_form(cell):
     assert expiry_days(cell) == [11]
 
 
-def test_the_column_settles_the_order_of_day_and_month_or_the_row_is_refused():
-    assert expiry_days("03/02/2027", "15/01/2027") == [30, 11]
-    assert expiry_days("03/02/2027", "01/15/2027") == [57, 11]
-    unsettled = expiry_days("03/02/2027", "02/02/2027", "2027-01-15")
+def test_a_date_that_could_be_swapped_is_refused_unless_the_order_is_given():
+    assert expiry_days("03/02/2027", "15/01/2027", date_order="day_first") == [30, 11]
+    assert expiry_days("03/02/2027", "01/15/2027", date_order="month_first") == [57, 11]
+    unsettled = expiry_days("03/02/2027", "02/02/2027", "15/01/2027")
     assert "day and month could be swapped" in unsettled[0]
     assert unsettled[1:] == [29, 11]
-    assert "could be swapped" in expiry_days("03/02/2027", "15/01/2027", "01/15/2027")[0]
 
 
 @pytest.mark.parametrize(
