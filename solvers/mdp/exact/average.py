@@ -10,9 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.errors import InputError
 from solvers.mdp.bellman import Bellman, alternatives
+from solvers.mdp.exact.enclosure import policy_values
 from solvers.mdp.exact.gains import solve_components, solve_one_gain
-from solvers.mdp.exact.graphs import end_components
+from solvers.mdp.exact.graphs import end_components, ending_policy
 from solvers.mdp.exact.loops import Rewired
 from solvers.mdp.exact.methods import Auto, Method
 from solvers.mdp.exact.optimum import Optimum
@@ -45,7 +47,7 @@ def solve_average(model: FiniteMdp, method: Method, tolerance: float, start: Flo
     ways = Rewired.with_endings(
         relative, keeps & ~is_settled[model.pair_states], settled, staying.values[settled]
     )
-    way = solve_total(ways.model, method, tolerance, None)
+    way = _best_way(ways.model, method, tolerance)
     values, pairs = way.values[:-1], np.where(is_settled, staying.pairs, ways.original(way.pairs[:-1]))
 
     keeps[pairs[pairs >= 0]] = True
@@ -63,6 +65,16 @@ def solve_average(model: FiniteMdp, method: Method, tolerance: float, start: Flo
         runners_up=runners_up,
         margins=margins,
     )
+
+
+def _best_way(ways: FiniteMdp, method: Method, tolerance: float) -> Optimum:
+    """Every way that ends has the same gain, so any will do if the best dawdles beyond floating point."""
+    try:
+        return solve_total(ways, method, tolerance, None)
+    except InputError:
+        _, pairs = ending_policy(ways)
+        values = policy_values(Bellman(ways, 1.0), np.zeros(ways.state_count), pairs, 0.0)
+        return Optimum(values, pairs, np.inf, method="policy_iteration")
 
 
 def keeps_gain(model: FiniteMdp, gains: FloatArray, error: float, chosen: IntArray) -> BoolArray:

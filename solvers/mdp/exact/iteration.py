@@ -32,7 +32,7 @@ class Run:
 
     @property
     def is_at_rounding(self) -> bool:
-        return self.history[-1] <= _NEAR_ROUNDING * self.step.rounding
+        return self.step.high - self.step.low <= _NEAR_ROUNDING * self.step.rounding
 
     def optimum(self, values: FloatArray, bound: float) -> Optimum:
         step, history = self.step, self.history
@@ -58,6 +58,7 @@ def iterate(
     """
     advance = Advance.of(bellman, method, is_anchored)
     watch = _Watch(len(values), advance.is_sweeping)
+    least = math.inf
     with np.errstate(over="ignore", invalid="ignore"):
         if pairs is not None:
             size = float(np.abs(values).max())
@@ -69,11 +70,15 @@ def iterate(
             step = bellman.backup(values, pairs, ranks=ranks and advance.has_aimed_at_target)
             width = max(step.high, -step.low) if is_anchored else step.high - step.low
             target = max(goal(step.rounding, step.size), step.rounding / 2)
+            if width + 2 * step.rounding <= least:
+                best, least = step, width + 2 * step.rounding
             if watch.should_stop(step, width, target):
                 break
             values, pairs = advance(step, watch.history, target)
+    if width > target:
+        step = best
     if ranks and step.margins is None:
-        step = bellman.backup(values, step.pairs, ranks=True)
+        step = bellman.backup(step.values, step.pairs, ranks=True)
     return Run(step, watch.history, advance.name)
 
 

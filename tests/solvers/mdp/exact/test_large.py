@@ -114,3 +114,14 @@ def test_a_frozen_lake_where_a_policy_may_dawdle_for_ages(side, holes):
     assert (patient.values - patient.error_bound <= result.values + result.error_bound).all()
     assert result.values.max() <= 1 + result.error_bound
     assert evaluate(model=model, criterion={"type": "total"}, policy=result).loss <= 2e-6
+
+
+def test_gains_are_proven_where_relative_values_are_beyond_floating_point():
+    pairs = families.grid(45, slip=0.1, walls=0.3)
+    result = solve(model=pairs._replace(rewards=-pairs.rewards).model(), criterion={"type": "average"})
+    assert result.converged
+    # Slipping ends in the goal at last, from wherever it can be reached; a walled-in pocket earns for ever.
+    assert (result.gain[-2], result.gain.max()) == pytest.approx((0, 1), abs=1e-9)
+    assert (pairs.transitions @ result.gain).reshape(-1, 4).max(axis=1) == pytest.approx(
+        result.gain, abs=1e-9
+    )
