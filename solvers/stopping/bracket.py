@@ -12,7 +12,7 @@ from solvers.core.random_normals import Stream
 from solvers.stopping import duals, effort
 from solvers.stopping.policy import Policy
 from solvers.stopping.problem import StoppingProblem
-from solvers.stopping.sampling import PILOT_PATHS, Measure, Tally, measure_to, policy_value
+from solvers.stopping.sampling import PILOT_PATHS, Measure, Tally, measure_to, policy_value, within_reach
 from solvers.stopping.training import Recipe, train
 
 Martingale = Literal["policy", "value_function", "none"]
@@ -44,36 +44,35 @@ def bracket(
     martingale: Martingale,
     stream: Stream,
     policy: Policy,
+    pilot: Tally,
     width: float,
     reach: float,
 ) -> Bracket:
     """Refine the policy and bound the optimum, so that with `reach` standard errors at each end the interval
-    is about `width` wide. The two bounds and the fit all use independent paths.
+    is about `width` wide. `pilot` measures the policy. The bounds and the fit use independent paths.
     """
+    most = effort.most_paths(problem, effort.regressor_cost(recipe))
+    width = 4 * reach * within_reach(width / (4 * reach), pilot, most)
     with progress.portion(0, 0.4):
-        policy, dual = _fitted_dual(problem, recipe, martingale, stream.child(0), policy, width)
+        refined, dual = _fitted_dual(problem, recipe, martingale, stream.child(0), policy, width)
+        lower_measure = policy_value(problem, refined)
+        if refined is not policy:
+            pilot = lower_measure(stream.child(1), PILOT_PATHS)
     is_anchored = martingale == "policy"
-    lower_measure, most = (
-        policy_value(problem, policy),
-        effort.most_paths(problem, effort.regressor_cost(recipe)),
-    )
-    lower_pilot = lower_measure(stream.child(1), PILOT_PATHS)
-    gap = dual.pilot.estimate.value - (0.0 if is_anchored else lower_pilot.estimate.value)
-
+    room = _room(width, dual.pilot.estimate.value - (0.0 if is_anchored else pilot.estimate.value), reach)
+    # With errors s for the lower bound and g for the gap, those at the two ends are s and √(s² + g²).
+    error = room * _GAP_NOISE / (1 + math.hypot(1, _GAP_NOISE)) if is_anchored else room / 2
     with progress.portion(0.4, 0.65):
-        error = (
-            _room(width, gap, reach) / (1 + math.hypot(1, _GAP_NOISE)) * (_GAP_NOISE if is_anchored else 1)
-        )
         above = measure_to(error, dual.measure, stream.child(2), dual.pilot, dual.most_paths)
     measured = above.estimate
-    with progress.portion(0.65, 1):
-        room = max(_room(width, measured.value if is_anchored else gap, reach), 1.5 * measured.std_error)
-        # The errors at the two ends are s and √(s² + g²) if the upper bound is the lower plus the gap.
-        error = (room**2 - measured.std_error**2) / (2 * room) if is_anchored else min(error, room / 3)
-        lower = measure_to(error, lower_measure, stream.child(3), lower_pilot, most)
     if is_anchored:
-        return Bracket(lower, plus(lower.estimate, measured), measured, policy, above.paths)
-    return Bracket(lower, measured, plus(measured, -lower.estimate), policy, above.paths)
+        room = max(_room(width, measured.value, reach), 1.5 * measured.std_error)
+        error = (room**2 - measured.std_error**2) / (2 * room)
+    with progress.portion(0.65, 1):
+        lower = measure_to(error, lower_measure, stream.child(3), pilot, most)
+    if is_anchored:
+        return Bracket(lower, plus(lower.estimate, measured), measured, refined, above.paths)
+    return Bracket(lower, measured, plus(measured, -lower.estimate), refined, above.paths)
 
 
 def plus(first: Estimate, second: Estimate) -> Estimate:
@@ -133,8 +132,8 @@ def _dual(
     outer_paths: int,
 ) -> _Dual:
     is_nested = martingale == "policy"
-    # In plain runs. Most nested samples are small, and last for a fraction of the remaining dates.
-    cost = 1 + (problem.can_stop[1:-1].sum() * (4 + 2**bits / 16) / 4 if is_nested else 2**bits)
+    # In plain runs. Nested paths last for a fraction of the remaining dates.
+    cost = 1 + (problem.can_stop[1:-1].sum() * duals.mean_inner_paths(bits) / 6 if is_nested else 2**bits)
     most = max(effort.most_paths(problem, cost * effort.regressor_cost(recipe)), _OUTER_LIMITS[0])
     outer_paths = min(outer_paths, most // 2)
     check_size("path_dates", cost * outer_paths * problem.last * problem.source.width)

@@ -19,7 +19,8 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.random_normals import PathIds, Singles, Stream, path_ids
 from solvers.core.threads import blocks, parallel_map
 from solvers.stopping.policy import Departures, Outcome, Policy, follow
-from solvers.stopping.problem import Position, StoppingProblem
+from solvers.stopping.position import Position
+from solvers.stopping.problem import StoppingProblem
 from solvers.stopping.sampling import Measure, Tally, grouped_for, tally
 
 _LEAST_INNER_BITS = 2
@@ -81,7 +82,7 @@ def excess(problem: StoppingProblem, policy: Policy, inner_bits: int, *, is_nest
 def _branchings(
     problem: StoppingProblem, policy: Policy, stream: Stream, ids: PathIds, most_bits: int, is_nested: bool
 ) -> list[_Branching]:
-    source, layout = problem.source, problem.features.layout
+    source = problem.source
     states, branchings = source.start(ids), []
     for step in range(1, problem.last):
         states = source.advance(step - 1, states, source.draw(step - 1, stream, ids))
@@ -89,14 +90,16 @@ def _branchings(
             continue
         stage, position = (
             policy.stages[step],
-            Position.at_rest(problem.reward, problem.features, step, states),
+            Position.of(problem, step, states),
         )
-        stops, values = stage.decide(layout, position, can_stop=True)
+        stops, values = stage.decide(position, can_stop=True)
         if is_nested:
             paths, values = position.paying, np.where(stops, values, np.float32("nan"))
             noise = _CLEARANCE * stage.noise * position.description.scale
-            clearance = np.abs(stage.margins(layout, position), dtype=np.float64) + 1e-30
-            bits = np.ceil(2 * np.log2(noise / clearance + 1)).clip(_LEAST_INNER_BITS, most_bits).astype(int)
+            clearance = np.where(
+                position.reward > 0, np.abs(stage.margins(position), dtype=np.float64) + 1e-30, np.inf
+            )
+            bits = _inner_bits(noise / clearance, most_bits)
         else:
             paths, bits = np.arange(len(ids)), np.full(len(ids), most_bits)
         states_there = states.take(paths, axis=1)
@@ -104,6 +107,19 @@ def _branchings(
             _Branching(step, paths, states_there, bits[paths], position.reward[paths], values[paths])
         )
     return branchings
+
+
+def mean_inner_paths(most_bits: int) -> float:
+    """Return the most that nested samples hold on average."""
+    return float(32 + 2**most_bits / 8)
+
+
+def _inner_bits(noise_per_margin: FloatArray, most_bits: int) -> IntArray:
+    """Give close calls more paths, but fewer to all if most calls are close."""
+    wanted = np.ceil(2 * np.log2(noise_per_margin + 1)).clip(_LEAST_INNER_BITS, most_bits)
+    while np.exp2(wanted).mean() > mean_inner_paths(most_bits):
+        wanted = np.minimum(wanted, wanted.max() - 1)
+    return np.asarray(wanted.astype(np.int64))
 
 
 def _inner_means(

@@ -1,5 +1,6 @@
 """A fitted stopping policy, and what it earns along paths."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from solvers.core.random_normals import PathIds, Singles, Stream
 from solvers.core.result import Record
 from solvers.regression import Fitted
 from solvers.stopping.expansion import Expansion
-from solvers.stopping.problem import Layout, Position, StoppingProblem
+from solvers.stopping.position import Position
+from solvers.stopping.problem import StoppingProblem
 
 # Stopped paths are carried along until fewer than this share are alive: dropping them has a cost too.
 _LIVE_SHARE = 0.75
@@ -29,32 +31,33 @@ class Stage(Record):
         default=None, description="A classifier's log-odds that stopping is best."
     )
 
-    def outlook(self, layout: Layout, position: Position) -> tuple[Singles, Singles]:
+    def outlook(self, position: Position) -> tuple[Singles, Singles]:
         """Return the rough value of continuing, and the martingale's increment."""
-        return self.surface.evaluate(layout if self.has_martingale else plain(layout), position.description)
+        layout = position.layout if self.has_martingale else position.layout.without_shocks()
+        return self.surface.evaluate(layout, position.description)
 
-    def increments(self, layout: Layout, position: Position) -> Singles:
+    def increments(self, position: Position) -> Singles:
         if self.has_martingale:
-            return self.outlook(layout, position)[1]
+            return self.outlook(position)[1]
         return np.zeros(position.states.shape[1], np.float32)
 
-    def margins(self, layout: Layout, position: Position) -> Singles:
-        """Return what stopping gains over continuing. Of a classifier's, only the sign has that meaning."""
+    def margins(self, position: Position) -> Singles:
+        """Return what stopping gains over continuing, where it pays. A classifier's has only that sign."""
         if self.margin is not None:
-            return self.margin.evaluate(plain(layout), position.description)[0]
-        chosen = self.log_odds or self.continuation
-        if chosen is None:
-            return position.reward - self.outlook(layout, position)[0]
-        predicted = np.zeros_like(position.reward)
-        predicted[position.paying] = chosen.predict(position.paying_inputs.T.astype(np.float64))
-        return predicted if self.log_odds else position.reward - predicted
+            return self.margin.evaluate(position.layout.without_shocks(), position.description)[0]
+        if self.continuation is not None:
+            return position.less_on_paying(self.continuation.predict(position.paying_inputs), position.reward)
+        if self.log_odds is not None:
+            odds = self.log_odds.predict(position.paying_inputs)
+            return position.less_on_paying(-odds, np.zeros_like(position.reward))
+        return position.reward - self.outlook(position)[0]
 
-    def decide(self, layout: Layout, position: Position, can_stop: bool) -> tuple[BoolArray, Singles]:
+    def decide(self, position: Position, can_stop: bool) -> tuple[BoolArray, Singles]:
         """Return where the policy stops, and the fitted value of doing as it does."""
-        rough = np.maximum(self.outlook(layout, position)[0], 0)
+        rough = np.maximum(self.outlook(position)[0], 0)
         if not can_stop:
             return np.zeros(len(rough), bool), rough
-        reward, margins = position.reward, self.margins(layout, position)
+        reward, margins = position.reward, self.margins(position)
         stops = (reward > 0) & (margins > 0)
         held = np.maximum(rough, reward) if self.log_odds else np.where(reward > 0, reward - margins, rough)
         return stops, np.where(stops, reward, held)
@@ -63,10 +66,6 @@ class Stage(Record):
 class Policy(Record):
     stages: list[Stage] = Field(description="One for each date but the last.")
     paths: int = Field(description="How many paths it was fitted on.")
-
-
-def plain(layout: Layout) -> Layout:
-    return Layout(layout.costs, ())
 
 
 class Outcome(NamedTuple):
@@ -88,7 +87,7 @@ def follow(
     problem: StoppingProblem, policy: Policy, stream: Stream, departures: Departures, end: int | None = None
 ) -> Outcome:
     """Return unbiased samples of the policy's value. Paths that reach an `end` get the fitted value there."""
-    source, layout = problem.source, problem.features.layout
+    source = problem.source
     first, end = int(departures.origins[0]), problem.last if end is None else end
     stops = np.zeros(problem.last + 1, np.int64)
     convoy = _Convoy(departures)
@@ -97,12 +96,12 @@ def follow(
         if convoy.live_count == 0:
             continue
         stage = policy.stages[step]
-        position = Position.of(problem, step, convoy.states, source.draw(step, stream, convoy.ids, first))
-        increments = stage.increments(layout, position)
-        may_stop = travelled if problem.can_stop[step] else 0
-        reward, margins = (
-            (position.reward, stage.margins(layout, position)) if may_stop else (increments,) * 2
+        position = Position.of(
+            problem, step, convoy.states, partial(source.draw, step, stream, convoy.ids, first)
         )
+        increments = stage.increments(position)
+        may_stop = travelled if problem.can_stop[step] else 0
+        reward, margins = (position.reward, stage.margins(position)) if may_stop else (increments,) * 2
         stops[step] = _settle(reward, margins, increments, may_stop, convoy.earned, convoy.is_live)
         convoy.states = source.advance(step, convoy.states, position.noise)
         convoy.release(stops[step])
@@ -151,8 +150,8 @@ class _Convoy:
 def fitted_values(problem: StoppingProblem, policy: Policy, step: int, states: Singles) -> Singles:
     if step == problem.last:
         return problem.final_reward(states)
-    position = Position.at_rest(problem.reward, problem.features, step, states)
-    return policy.stages[step].decide(problem.features.layout, position, problem.can_stop[step])[1]
+    position = Position.of(problem, step, states)
+    return policy.stages[step].decide(position, problem.can_stop[step])[1]
 
 
 @kernel()

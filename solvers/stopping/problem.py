@@ -4,13 +4,13 @@ It works on blocks of paths in single precision, with paths along the last axis 
 rewards and states should be scaled to about 1. Sums over paths are taken in double precision.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from solvers.core.arrays import BoolArray, IntArray
+from solvers.core.arrays import BoolArray
 from solvers.core.random_normals import PathIds, Singles, Stream
 from solvers.core.threads import blocks
 
@@ -54,6 +54,9 @@ class Layout(NamedTuple):
     costs: tuple[int, ...]
     shocks: tuple[Shock, ...]
 
+    def without_shocks(self) -> "Layout":
+        return Layout(self.costs, ())
+
 
 class Description(NamedTuple):
     """States as a fit sees them: value/`scale` is a smooth, bounded function of `coordinates`."""
@@ -70,8 +73,8 @@ class Features(Protocol):
     def describe(self, step: int, states: Singles, noise: Singles) -> Description:
         """Describe states, and the noise that will move them. Only the shocks may depend on the noise."""
 
-    def inputs(self, position: "Position") -> Singles:
-        """Return what a regressor of the user's choice is given."""
+    def inputs(self, states: Singles, describe: Callable[[], Description]) -> Singles:
+        """Return what a regressor of the user's choice is given, calling `describe` only if that needs it."""
 
 
 class Reward(Protocol):
@@ -109,40 +112,3 @@ class StoppingProblem:
 
     def blocks(self, paths: int) -> list[slice]:
         return blocks(paths, self.block_size)
-
-
-class Position:
-    """A block of paths at one date, about to take a step. What is asked of it is computed once."""
-
-    def __init__(self, reward: Reward, features: Features, step: int, states: Singles, noise: Singles):
-        self._reward, self._features = reward, features
-        self.step, self.states, self.noise = step, states, noise
-
-    @classmethod
-    def of(cls, problem: StoppingProblem, step: int, states: Singles, noise: Singles) -> "Position":
-        return cls(problem.reward, problem.features, step, states, noise)
-
-    @classmethod
-    def at_rest(cls, reward: Reward, features: Features, step: int, states: Singles) -> "Position":
-        """For states that are only to be valued."""
-        return cls(reward, features, step, states, np.zeros_like(states))
-
-    @cached_property
-    def reward(self) -> Singles:
-        return self._reward(self.step, self.states)
-
-    @cached_property
-    def description(self) -> Description:
-        return self._features.describe(self.step, self.states, self.noise)
-
-    @cached_property
-    def inputs(self) -> Singles:
-        return self._features.inputs(self)
-
-    @cached_property
-    def paying(self) -> IntArray:
-        return np.flatnonzero(self.reward > 0)
-
-    @cached_property
-    def paying_inputs(self) -> Singles:
-        return self.inputs.take(self.paying, axis=1)

@@ -25,6 +25,7 @@ PILOT_PATHS = 2**12
 _PILOT_REACH = 48
 # The variances of the pilot and of the run are both estimates.
 _SAFETY = 1.4
+_HOPELESS = 6
 
 
 class Tally(NamedTuple):
@@ -41,10 +42,10 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, outcome: Outcome, stream: Stream) -> Self:
         paths = len(outcome.returns)
-        return cls._of_sums(_group_sums(outcome, stream), outcome.stops / paths, paths, stream)
+        return cls.of_sums(_group_sums(outcome, stream), outcome.stops / paths, paths, stream)
 
     @classmethod
-    def _of_sums(cls, sums: FloatArray, stops: FloatArray, paths: int, stream: Stream) -> Self:
+    def of_sums(cls, sums: FloatArray, stops: FloatArray, paths: int, stream: Stream) -> Self:
         """The last group may be short, so restate the sums as samples with the ratio's mean and variance."""
         sizes = np.diff([*range(0, paths, 2**stream.group_bits), paths])
         mean = sums.sum() / paths
@@ -74,7 +75,7 @@ def tally(
     for rows, (block_sums, block_stops) in zip(blocks, parallel_map(add_up, blocks), strict=True):
         sums[rows.start >> stream.group_bits :][: len(block_sums)] += block_sums
         stops += block_stops
-    return Tally._of_sums(sums, stops, paths, stream)
+    return Tally.of_sums(sums, stops, paths, stream)
 
 
 def policy_value(problem: StoppingProblem, policy: Policy, end: int | None = None) -> Measure:
@@ -91,9 +92,15 @@ def paths_needed(pilot: Tally, target: float) -> float:
     return _SAFETY * pilot.paths * min(pilot.estimate.std_error / target, 1e9) ** 2
 
 
+def within_reach(target: float, pilot: Tally, most_paths: int) -> float:
+    """Return the target, unless the most paths would miss it by far: then it is not worth running them."""
+    best = pilot.estimate.std_error * math.sqrt(pilot.paths / most_paths)
+    return target if target * _HOPELESS > best else best * _HOPELESS
+
+
 def measure_to(target: float, measure: Measure, stream: Stream, pilot: Tally, most_paths: int) -> Tally:
     """Measure afresh, with enough paths for a standard error of `target`, or else with the most allowed."""
-    least_paths = 2 * pilot.paths
+    target, least_paths = within_reach(target, pilot, most_paths), 2 * pilot.paths
     for attempt in range(4):
         paths = math.ceil(min(max(paths_needed(pilot, target), least_paths), most_paths))
         if paths > _PILOT_REACH * pilot.paths:

@@ -1,25 +1,25 @@
 """Fits a policy backward through the dates, by the method of Longstaff-Schwartz or Tsitsiklis-Van Roy.
 
-Each path carries a target: what it earns from the next date on. Longstaff-Schwartz keeps the realised
-reward, and fits the paths on which stopping would pay. Tsitsiklis-Van Roy keeps the fitted value, and fits
-all paths. With a martingale, its increments are taken out of the targets as they are fitted.
+Longstaff-Schwartz regresses realised rewards, on the paths where stopping would pay. Tsitsiklis-Van Roy
+regresses the next date's fitted value, on all paths. With a martingale, its increments are taken out of the
+targets as they are fitted, so that each earlier date sees less noise.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from solvers.core import progress
-from solvers.core.arrays import IntArray
-from solvers.core.kernels import kernel
-from solvers.core.random_normals import PathIds, Singles, Stream, path_ids
+from solvers.core.arrays import FloatArray
+from solvers.core.random_normals import Singles, Stream, path_ids
 from solvers.core.threads import parallel_map
-from solvers.regression import LinearRegressor, Predictor, Regressor, train_logistic
+from solvers.regression import LinearFit, LinearRegressor, Predictor, Regressor, train_logistic
+from solvers.stopping.cohort import Cohort
 from solvers.stopping.expansion import Expansion, Sample, degree_within
-from solvers.stopping.policy import Outcome, Policy, Stage, plain
-from solvers.stopping.problem import Description, Layout, Position, StoppingProblem
+from solvers.stopping.policy import Outcome, Policy, Stage
+from solvers.stopping.problem import Description, StoppingProblem
 
 # The surface takes at most so many paths and terms, and the margin so many terms; both need paths per term.
 _SURFACE_PATHS = 2**16
@@ -28,11 +28,13 @@ _MARGIN_TERMS = 256
 _PATHS_PER_SURFACE_TERM = 64
 _PATHS_PER_MARGIN_TERM = 24
 # Beside a chosen regressor, a surface without a martingale only gives rough values.
-_ROUGH_PATHS = 1024
+_ROUGH_PATHS = 512
 # The margin's fit concentrates on this share of the paying paths, those nearest the boundary.
 _NEAR_SHARE = 0.2
 _LEAST_WEIGHT = 0.0002
-# Beyond this many numbers, paths are kept only at checkpoints, and redrawn between them.
+# A linear regressor's basis is scaled to so many paths.
+_BASIS_PATHS = 4096
+# Beyond this many numbers, paths are kept only at checkpoints, and drawn again between them.
 _STORED_NUMBERS = 2**25
 
 
@@ -42,183 +44,136 @@ class Recipe:
 
     regressor: Regressor | None = None
     has_martingale: bool = True
+    # Tsitsiklis-Van Roy, rather than Longstaff-Schwartz.
     iterates_values: bool = False
+    # Fit the decision by logistic regression.
     classifies: bool = False
+    # Start the paths around the true start. Their outcome then says nothing of its value.
     scatters: bool = True
 
 
 def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) -> tuple[Policy, Outcome]:
     """Return the policy, and its outcome on the paths that it was fitted on."""
-    is_small = 2 * paths * problem.last * problem.source.width <= _STORED_NUMBERS
-    stride = problem.last if is_small else math.isqrt(problem.last)
-    blocks = parallel_map(
-        lambda rows: _Block(problem, recipe, stream, path_ids(rows), stride), problem.blocks(paths)
-    )
-    stages: list[Stage] = []
-    for step in reversed(range(problem.last)):
-        progress.report(1 - step / problem.last, "fitting the exercise rule")
-        stage = _fit_surface(problem.features.layout, recipe, blocks)
-        if problem.can_stop[step]:
-            stage = _with_rule(stage, problem.features.layout, recipe, blocks, stages[-1:], stream.seed)
-        parallel_map(lambda block, stage=stage: block.retreat(stage), blocks)  # type: ignore[misc]
-        stages.append(stage)
-    stops = sum(np.bincount(block.stop_dates, minlength=problem.last + 1) for block in blocks)
-    outcome = Outcome(
-        np.concatenate([block.targets for block in blocks]), np.append(0, np.asarray(stops)[1:])
-    )
-    return Policy(stages=stages[::-1], paths=paths), outcome
+    source, last = problem.source, problem.last
+    stride = last if paths * last * source.width <= _STORED_NUMBERS else math.isqrt(last)
 
-
-class _Block:
-    """Training paths at the date being fitted, with their targets. A stop date of 0 means that they lapse."""
-
-    def __init__(self, problem: StoppingProblem, recipe: Recipe, stream: Stream, ids: PathIds, stride: int):
-        self._problem, self._recipe = problem, recipe
-        source = problem.source
+    def set_out(rows: slice) -> Cohort:
+        ids = path_ids(rows)
         start = source.scatter(stream.child(0), ids) if recipe.scatters else source.start(ids)
-        self._earlier = _backward(problem, stream, ids, start, stride)
-        self.position = next(self._earlier)
-        self.targets = problem.final_reward(source.advance(problem.last - 1, *self._moving))
-        self.stop_dates = np.where(self.targets > 0, problem.last, 0).astype(np.int32)
-        self.continuation = self.targets
+        return Cohort(problem, stream, ids, start, stride)
 
-    @property
-    def _moving(self) -> tuple[Singles, Singles]:
-        return self.position.states, self.position.noise
-
-    def sample(self, count: int) -> Sample:
-        """Return the first paths, equally weighted."""
-        targets = self.targets[:count]
-        if len(targets) == len(self.targets):
-            return Sample(self.position.description, targets, np.ones_like(targets))
-        states, noise = (np.ascontiguousarray(array[:, :count]) for array in self._moving)
-        description = self._problem.features.describe(self.position.step, states, noise)
-        return Sample(description, targets, np.ones_like(targets))
-
-    def clean(self, surface: Expansion, layout: Layout) -> None:
-        self.continuation, increments = surface.evaluate(layout, self.position.description)
-        self.targets -= increments
-
-    def near_boundary(self, band: float) -> Sample:
-        """Return the margins of the paying paths, weighted by how hard their decision is."""
-        position, paying = self.position, self.position.paying
-        coordinates, scale, shocks = position.description
-        description = Description(coordinates.take(paying, axis=1), scale[paying], shocks[:0, : len(paying)])
-        weights = _LEAST_WEIGHT + 1 / (1 + np.square(np.minimum(self.rough_margins() / band, 1e6)))
-        return Sample(description, (position.reward - self.targets)[paying], weights)
-
-    def rough_margins(self) -> Singles:
-        position = self.position
-        return (np.abs(position.reward - self.continuation) / position.description.scale)[position.paying]
-
-    def retreat(self, stage: Stage) -> None:
-        """Apply the stage to the targets, and move to the date before."""
-        position, layout = self.position, self._problem.features.layout
-        if position.step == 0:
-            return
-        if self._problem.can_stop[position.step]:
-            margins = stage.margins(layout, position)
-            if self._recipe.iterates_values:
-                self.targets = self._fitted_continuation(stage, layout)
-            _stop(position.reward, margins, position.step, self.targets, self.stop_dates)
-        self.position = next(self._earlier)
-
-    def _fitted_continuation(self, stage: Stage, layout: Layout) -> Singles:
-        if stage.continuation is None:
-            return np.maximum(stage.outlook(layout, self.position)[0], 0)
-        inputs = self.position.inputs.T.astype(np.float64)
-        return np.maximum(stage.continuation.predict(inputs), 0).astype(np.float32)
+    cohorts = parallel_map(set_out, problem.blocks(paths))
+    stages: list[Stage] = []
+    for step in reversed(range(last)):
+        progress.report(1 - step / last, "fitting the exercise rule")
+        stage, rough_values = _fit_surface(recipe, cohorts)
+        if problem.can_stop[step]:
+            start = stages[-1].continuation if stages else None
+            stage = stage.model_copy(update=_fit_rule(recipe, cohorts, rough_values, stream.seed, start))
+        if step > 0:
+            parallel_map(partial(_step_back, recipe, stage, problem.can_stop[step]), cohorts)
+        stages.append(stage)
+    stops = np.bincount(np.concatenate([cohort.stop_dates for cohort in cohorts]), minlength=last + 1)
+    stops[0] = 0
+    returns = np.concatenate([cohort.targets for cohort in cohorts])
+    return Policy(stages=stages[::-1], paths=paths), Outcome(returns, stops)
 
 
-def _backward(
-    problem: StoppingProblem, stream: Stream, ids: PathIds, start: Singles, stride: int
-) -> Iterator[Position]:
-    """Yield a block at each date from the last but one down to 0, holding about `stride` dates at a time."""
-    source = problem.source
-
-    def walk(first: int, states: Singles) -> list[Position]:
-        walked = [Position.of(problem, first, states, source.draw(first, stream, ids))]
-        for step in range(first + 1, min(first + stride, problem.last)):
-            states = source.advance(step - 1, states, walked[-1].noise)
-            walked.append(Position.of(problem, step, states, source.draw(step, stream, ids)))
-        return walked
-
-    checkpoints = [(0, start)]
-    for first in range(stride, problem.last, stride):
-        before = walk(*checkpoints[-1])[-1]
-        checkpoints.append((first, source.advance(first - 1, before.states, before.noise)))
-    while checkpoints:
-        segment = walk(*checkpoints.pop())
-        while segment:
-            yield segment.pop()
-
-
-def _fit_surface(layout: Layout, recipe: Recipe, blocks: list[_Block]) -> Stage:
-    """Fit the continuation value on all states, with the martingale, and take that out of the targets."""
-    is_rough = not recipe.has_martingale and recipe.regressor is not None
-    layout = layout if recipe.has_martingale else plain(layout)
-    most_paths = _ROUGH_PATHS if is_rough else _SURFACE_PATHS
-    used = blocks[: math.ceil(most_paths / len(blocks[0].targets))]
-    samples = parallel_map(lambda block: block.sample(most_paths), used)
-    count = sum(len(sample.targets) for sample in samples)
-    degree = degree_within(layout, min(count // _PATHS_PER_SURFACE_TERM, _SURFACE_TERMS))
-    surface = Expansion.fit(layout, degree, samples)
-    noise = 0.0
-    if not is_rough:
-        parallel_map(lambda block: block.clean(surface, layout), blocks)
-        first = blocks[0]
-        residuals = (first.targets - first.continuation) / first.position.description.scale
-        noise = math.sqrt(float(residuals @ residuals) / len(residuals))
-    return Stage(surface=surface, has_martingale=recipe.has_martingale, noise=noise)
-
-
-def _with_rule(
-    stage: Stage, layout: Layout, recipe: Recipe, blocks: list[_Block], later: list[Stage], seed: int
-) -> Stage:
-    rule: dict[str, Expansion | Predictor] = {}
-    if recipe.regressor is None and not recipe.classifies:
-        paying = [block for block in blocks if len(block.position.paying)]
-        if paying and not recipe.iterates_values:
-            rule["margin"] = _fit_margin(plain(layout), paying)
-        return stage.model_copy(update=rule)
-
-    def points(block: _Block) -> tuple[Singles, Singles]:
-        position = block.position
+def _step_back(recipe: Recipe, stage: Stage, can_stop: bool, cohort: Cohort) -> None:
+    position = cohort.position
+    if can_stop:
         if recipe.iterates_values:
-            return position.inputs, block.targets
-        targets = position.reward - block.targets if recipe.classifies else block.targets
-        return position.paying_inputs, targets.take(position.paying)
+            chosen = stage.continuation
+            values = stage.outlook(position)[0] if chosen is None else chosen.predict(position.inputs.T)
+            cohort.targets = np.maximum(values, 0).astype(np.float32)
+        cohort.stop_where(stage.margins(position))
+    cohort.step_back()
 
-    x, y = (
-        np.concatenate(parts, -1, dtype=np.float64)
-        for parts in zip(*parallel_map(points, blocks), strict=True)
-    )
+
+def _fit_surface(recipe: Recipe, cohorts: list[Cohort]) -> tuple[Stage, list[Singles]]:
+    """Fit the value of continuing, with the martingale. Take that out of the targets; return the values."""
+    is_rough = not recipe.has_martingale and recipe.regressor is not None
+    most_paths = _ROUGH_PATHS if is_rough else _SURFACE_PATHS
+    layout = cohorts[0].position.layout
+    layout = layout if recipe.has_martingale else layout.without_shocks()
+
+    def sample(cohort: Cohort) -> Sample:
+        targets = cohort.targets[:most_paths]
+        return Sample(cohort.position.first(most_paths).description, targets, np.ones_like(targets))
+
+    samples = parallel_map(sample, cohorts[: math.ceil(most_paths / len(cohorts[0].targets))])
+    most_terms = sum(len(sample.targets) for sample in samples) // _PATHS_PER_SURFACE_TERM
+    surface = Expansion.fit(layout, degree_within(layout, min(most_terms, _SURFACE_TERMS)), samples)
+
+    def clean(cohort: Cohort) -> Singles:
+        values, increments = surface.evaluate(layout, cohort.position.description)
+        cohort.targets -= increments
+        return values
+
+    values = [] if is_rough else parallel_map(clean, cohorts)
+    description, targets, _ = samples[0]
+    residuals = (targets - (values[0] if values else targets.mean())) / description.scale
+    noise = math.sqrt(float(residuals @ residuals) / len(residuals))
+    return Stage(surface=surface, has_martingale=recipe.has_martingale, noise=noise), values
+
+
+def _fit_rule(
+    recipe: Recipe, cohorts: list[Cohort], rough_values: list[Singles], seed: int, start: Predictor | None
+) -> dict[str, Expansion | Predictor]:
+    """Return the stage's field that decides, or none if the surface is to."""
+    regressor = recipe.regressor
+    if regressor is None and not recipe.classifies:
+        pairs = [pair for pair in zip(cohorts, rough_values, strict=True) if len(pair[0].position.paying)]
+        return {"margin": _fit_margin(pairs)} if pairs and not recipe.iterates_values else {}
+
+    def points(cohort: Cohort) -> tuple[FloatArray, FloatArray]:
+        position = cohort.position
+        if recipe.iterates_values:
+            return position.inputs.T.astype(np.float64), cohort.targets.astype(np.float64)
+        targets = position.reward - cohort.targets if recipe.classifies else cohort.targets
+        return position.paying_inputs, position.of_paying(targets[None])[0]
+
+    is_linear = isinstance(regressor, LinearRegressor)
+    first_x, first_y = points(cohorts[0])
+    if is_linear and not regressor.needs_rows and not recipe.classifies and len(first_y):
+        # Normal equations add up over blocks, so each can stay in its thread's cache.
+        basis = regressor.basis(first_x[:_BASIS_PATHS])
+
+        def products(cohort: Cohort) -> FloatArray | float:
+            x, y = (first_x, first_y) if cohort is cohorts[0] else points(cohort)
+            return basis.gram(x, y, np.ones(len(y))) if len(y) else 0.0
+
+        coefficients = regressor.solve(np.asarray(sum(parallel_map(products, cohorts))))
+        return {"continuation": LinearFit(basis=basis, coefficients=coefficients)}
+    x, y = (np.concatenate(parts) for parts in zip(*parallel_map(points, cohorts), strict=True))
     if recipe.classifies and y.any():
-        basis = recipe.regressor.basis(x.T) if isinstance(recipe.regressor, LinearRegressor) else None
-        rule["log_odds"] = train_logistic(x.T, y > 0, np.abs(y), basis)
-    elif recipe.regressor is not None and not recipe.classifies and len(y):
-        start = later[0].continuation if later else None
-        rule["continuation"] = recipe.regressor.train(x.T, y, seed=seed, start=start)
-    return stage.model_copy(update=rule)
+        return {"log_odds": train_logistic(x, y > 0, np.abs(y), regressor.basis(x) if is_linear else None)}
+    if regressor is not None and not recipe.classifies and len(y):
+        return {"continuation": regressor.train(x, y, seed=seed, start=start)}
+    return {}
 
 
-def _fit_margin(layout: Layout, blocks: list[_Block]) -> Expansion:
-    """Fit reward less continuation again, where the decision is close: only there do errors cost."""
-    distances = blocks[0].rough_margins()
-    rank = int(_NEAR_SHARE * len(distances))
-    band = float(np.partition(distances, rank)[rank]) + 1e-12
-    samples = parallel_map(lambda block: block.near_boundary(band), blocks)
+def _fit_margin(pairs: list[tuple[Cohort, Singles]]) -> Expansion:
+    """Fit reward less continuation afresh, favouring the paths whose rough values make it a close call."""
+
+    def distances(cohort: Cohort, rough_values: Singles) -> Singles:
+        position = cohort.position
+        return (np.abs(position.reward - rough_values) / position.description.scale).take(position.paying)
+
+    typical = distances(*pairs[0])
+    rank = int(_NEAR_SHARE * len(typical))
+    band = float(np.partition(typical, rank)[rank]) + 1e-12
+
+    def sample(pair: tuple[Cohort, Singles]) -> Sample:
+        cohort = pair[0]
+        paying, (coordinates, scale, _) = cohort.position.paying, cohort.position.description
+        no_shocks = np.empty((0, len(paying)), np.float32)
+        description = Description(coordinates.take(paying, axis=1), scale.take(paying), no_shocks)
+        weights = _LEAST_WEIGHT + 1 / (1 + np.square(np.minimum(distances(*pair) / band, 1e6)))
+        return Sample(description, (cohort.position.reward - cohort.targets).take(paying), weights)
+
+    samples, layout = parallel_map(sample, pairs), pairs[0][0].position.layout.without_shocks()
     weight = sum(float(sample.weights.sum()) for sample in samples)
     # Even a handful of paths should give a slope.
     most_terms = min(int(weight / _PATHS_PER_MARGIN_TERM) + 2 * len(layout.costs) + 2, _MARGIN_TERMS)
     return Expansion.fit(layout, degree_within(layout, most_terms), samples)
-
-
-@kernel()
-def _stop(reward: Singles, margins: Singles, step: int, targets: Singles, stop_dates: IntArray) -> None:
-    date = np.int32(step)
-    for path in range(len(targets)):
-        paid = reward[path]
-        stops = (paid > 0) & (margins[path] > 0)
-        targets[path] = paid if stops else targets[path]
-        stop_dates[path] = date if stops else stop_dates[path]

@@ -2,7 +2,7 @@
 
 from solvers.options.simulation.bounding import OptionBounds, OptionBoundsRequest, bounds
 from solvers.options.simulation.methods import Lsm, TsitsiklisVanRoy
-from solvers.options.simulation.pricing import is_quick, price_by_simulation
+from solvers.options.simulation.pricing import check, is_quick, price_by_simulation
 from solvers.options.simulation.rule import FittedRule
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "OptionBoundsRequest",
     "TsitsiklisVanRoy",
     "bounds",
+    "check",
     "is_quick",
     "price_by_simulation",
 ]

@@ -32,12 +32,14 @@ from solvers.stopping.sampling import GROUPS, PILOT_PATHS, Tally, policy_value
 from solvers.stopping.training import Recipe, train
 
 _DEFAULT_WIDTH = 2e-3
+_AIMED_SHARE = 0.97
 # As shares of the money unit: the least default width, and what single precision may be off by.
 _LEAST_WIDTH = 1e-5
 _ROUNDING = 5e-7
 # An American option gets the fewest dates, within these limits, whose allowance is this share of the width.
 _AMERICAN_DATES = (32, 1024)
 _ALLOWANCE_SHARE = 0.8
+# The share of the width that the bias of Heston's time steps is kept within.
 _STEP_BIAS_SHARE = 0.05
 # The cost of nested paths grows with exercise dates × steps × assets. Past this, `auto` does not nest.
 _MOST_NESTING = 2e6
@@ -112,7 +114,9 @@ class OptionBounds(Bounds):
     )
     paths: int = Field(description="How many paths `lower` is the mean of.")
     outer_paths: int = Field(description="How many paths the dual bound is the mean of.")
-    exercise_probabilities: ExerciseProbabilities = Field(description="When the fitted rule exercises.")
+    exercise_probabilities: ExerciseProbabilities = Field(
+        description="The chance that the fitted rule exercises at each date."
+    )
     boundary: ExerciseBoundary | None = Field(
         description="Where it exercises, for a put or call on one asset."
     )
@@ -162,36 +166,41 @@ def _sized(
     """Get a rough price, and from it the width, an American option's grid, and the bounds on that grid."""
     deal, unit, stream = simulated.deal, simulated.scene.money_unit, Stream(request.seed)
 
-    def first_fit(on: Simulated) -> Policy:
+    def first_fit(on: Simulated) -> tuple[Policy, Tally]:
         with progress.portion(0, 0.05):
-            return train(on.problem, recipe, stream.child(0), effort.first_fitted_paths(on.problem, recipe))[
-                0
-            ]
+            policy, _ = train(
+                on.problem, recipe, stream.child(0), effort.first_fitted_paths(on.problem, recipe)
+            )
+            return policy, policy_value(on.problem, policy)(stream.child(1), PILOT_PATHS)
 
-    policy = first_fit(simulated)
-    with progress.portion(0.05, 0.05):
-        rough = policy_value(simulated.problem, policy)(stream.child(1), PILOT_PATHS)
-    held = Estimate.of(simulated.in_money(rough.samples))
+    policy, pilot = first_fit(simulated)
+    held = Estimate.of(simulated.in_money(pilot.samples))
     price = max(held.value - 3 * held.std_error, payoff_now(deal))
-    width = request.target_width or max(_DEFAULT_WIDTH * price, _LEAST_WIDTH * unit)
-    spare = 0.0
-    if deal.is_american:
-        window = deal.expiry - deal.exercise_times[0]
-        by_one_date = (
-            allowance(deal, simulated.scene, window / _AMERICAN_DATES[1], price) * _AMERICAN_DATES[1]
-        )
-        most = min(_AMERICAN_DATES[1], math.sqrt(_MOST_NESTING) / simulated.problem.source.width)
-        dates = math.ceil(max(min(by_one_date / (_ALLOWANCE_SHARE * width), most), _AMERICAN_DATES[0]))
-        if dates > _AMERICAN_DATES[0]:
-            simulated = Simulated.of(deal, request.grid(deal, dates), simulated.scene.nets_european)
-            policy = first_fit(simulated)
-        spare = _allowance(simulated, price)
+    width = request.target_width or _default_width(price, unit)
+    if deal.is_american and (dates := _american_dates(simulated, price, width)) > _AMERICAN_DATES[0]:
+        simulated = Simulated.of(deal, request.grid(deal, dates), simulated.scene.nets_european)
+        policy, pilot = first_fit(simulated)
+    spare = _allowance(simulated, price) / unit
     # A width that the allowance rules out is not worth many paths.
-    for_grid = max((width - spare) / unit - 2 * _ROUNDING, spare / unit / 8, _ROUNDING) * 0.97
+    for_grid = _AIMED_SHARE * max(width / unit - spare - 2 * _ROUNDING, spare / 8, _ROUNDING)
     with progress.portion(0.05, 1):
         martingale, reach = _martingale(request, simulated), quantile(request.confidence, GROUPS)
-        found = bracket(simulated.problem, recipe, martingale, stream.child(2), policy, for_grid, reach)
+        found = bracket(
+            simulated.problem, recipe, martingale, stream.child(2), policy, pilot, for_grid, reach
+        )
     return simulated, found, width
+
+
+def _default_width(price: float, unit: float) -> float:
+    return max(_DEFAULT_WIDTH * price, _LEAST_WIDTH * unit)
+
+
+def _american_dates(simulated: Simulated, price: float, width: float) -> int:
+    """The allowance is proportional to the step, but for terms that make it smaller."""
+    deal, most = simulated.deal, _AMERICAN_DATES[1]
+    least_allowance = allowance(deal, simulated.scene, float(np.ptp(deal.exercise_times)) / most, price)
+    affordable = min(most, math.sqrt(_MOST_NESTING) / simulated.problem.source.width)
+    return math.ceil(min(most * least_allowance / (_ALLOWANCE_SHARE * width), affordable))
 
 
 def _on_given_paths(simulated: Simulated, recipe: Recipe, seed: int) -> Bracket:
@@ -242,7 +251,7 @@ def _in_money(
         gap=plus(gap, spare),
         interval=[low, high + spare.value],
         confidence=request.confidence,
-        converged=high + spare.value - low <= (width or max(_DEFAULT_WIDTH * low, _LEAST_WIDTH * unit)),
+        converged=high + spare.value - low <= (width or _default_width(low, unit)),
         martingale=martingale,
         allowance=spare.value,
         paths=found.lower.paths,

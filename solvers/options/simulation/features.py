@@ -1,6 +1,7 @@
 """Coordinates and shocks, chosen from the payoff, on which values are smooth and the martingale is short."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,7 @@ from solvers.core.vector_math import log
 from solvers.options.contracts import Call, FormulaPayoff, Put
 from solvers.options.simulation.rewards import StrikeReward, reward_of
 from solvers.options.simulation.scene import Scene
-from solvers.stopping.problem import Description, Layout, Position, Shock
+from solvers.stopping.problem import Description, Layout, Shock
 
 # Up to so many assets, each has a coordinate or a shock of its own.
 _FEW_ASSETS = 4
@@ -82,8 +83,8 @@ class OneAsset:
         shocks = self._heston_directions @ noise[:2] if self._is_heston else noise[:1]
         return Description(coordinates, _scale(scene.payoff, prices), shocks)
 
-    def inputs(self, position: Position) -> Singles:
-        return position.states
+    def inputs(self, states: Singles, describe: Callable[[], Description]) -> Singles:
+        return states
 
     @cached_property
     def _heston_directions(self) -> Singles:
@@ -131,8 +132,8 @@ class Index:
         shocks = np.vstack([shock, noise[: self._own_shocks]])
         return Description(np.array(rows), _scale(self._payoff, gross), shocks)
 
-    def inputs(self, position: Position) -> Singles:
-        return np.vstack([self._reward.underlying(position.states), position.description.coordinates[1:]])
+    def inputs(self, states: Singles, describe: Callable[[], Description]) -> Singles:
+        return np.vstack([self._reward.underlying(states), describe().coordinates[1:]])
 
     def _risk(self, exposures: Singles, noise: Singles) -> tuple[Singles, Singles]:
         """Return the index's standard deviation over a year, and its shock: any normal, if it has no risk."""
@@ -166,8 +167,8 @@ class Unstructured:
         scale = _scale(self._scene.payoff, np.abs(states).max(axis=0))
         return Description(coordinates, scale, noise[: len(self.layout.shocks)])
 
-    def inputs(self, position: Position) -> Singles:
-        return position.description.coordinates
+    def inputs(self, states: Singles, describe: Callable[[], Description]) -> Singles:
+        return describe().coordinates
 
     def _telling_prices(self, prices: Singles) -> Singles:
         if self._on in ("max", "min"):

@@ -4,6 +4,7 @@ A good rule is near a maximum, so holding it fixed changes nothing to first orde
 control leaves little noise in the paths whose decision a bump happens to flip.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,6 +24,8 @@ _BUMP = 0.05
 _SPOT_BUMPS = (1e-3, 0.05)
 _LEAST_VOLATILITY_BUMP = 1e-3
 _MOST_RATE_BUMP = 0.005
+# As a share of the money unit: what rounding leaves in the difference of two means.
+_ROUNDING = 2e-8
 
 # Samples of the value of a deal as of a time near 0, always on the same random numbers.
 Revalue = Callable[[Deal, float], FloatArray]
@@ -33,52 +36,59 @@ def run_count(deal: Deal) -> int:
 
 
 def bumped_greeks(simulated: Simulated, revalue: Revalue) -> Greeks:
-    deal, scene = simulated.deal, simulated.scene
-    base = revalue(deal, 0.0)
+    deal, scene, runs = simulated.deal, simulated.scene, itertools.count()
+
+    def value(moved: Deal, start: float = 0.0) -> FloatArray:
+        done = next(runs) / run_count(deal)
+        with progress.portion(done, done + 1 / run_count(deal)):
+            return revalue(moved, start)
+
+    def quotient(difference: FloatArray, step: float) -> Estimate:
+        """A sampled difference is also uncertain by its rounding."""
+        estimate = Estimate.of(difference / step)
+        rounding = _ROUNDING * scene.money_unit / step * (len(difference) > 1)
+        return Estimate(value=estimate.value, std_error=math.hypot(estimate.std_error, rounding))
+
+    base = value(deal)
     shares = np.clip(_BUMP * scene.volatilities * math.sqrt(deal.expiry), *_SPOT_BUMPS)
     deltas, gammas, vegas = [], [], []
     for asset, direction in enumerate(np.eye(deal.asset_count)):
-        with progress.portion(asset / deal.asset_count, (asset + 1) / deal.asset_count):
-            bump = shares[asset] * (deal.spots[asset] - scene.escrows[0])
-            up, down = (
-                revalue(replace(deal, spots=deal.spots + move * direction), 0.0) for move in (bump, -bump)
-            )
-            deltas.append(Estimate.of((up - down) / (2 * bump)))
-            gammas.append(Estimate.of((up - 2 * base + down) / bump**2))
-            vegas.append(_vega(deal, asset, revalue))
+        bump = shares[asset] * (deal.spots[asset] - scene.escrows[0])
+        up, down = (value(replace(deal, spots=deal.spots + move * direction)) for move in (bump, -bump))
+        deltas.append(quotient(up - down, 2 * bump))
+        gammas.append(quotient(up - 2 * base + down, bump**2))
+        higher, lower, step = _volatility_bumps(deal, direction)
+        vegas.append(quotient(value(higher) - value(lower), step))
     rate = min(float(shares.max()) / max(deal.expiry, 1e-9), _MOST_RATE_BUMP)
-    up, down = (revalue(replace(deal, curve=deal.curve.shifted(move)), 0.0) for move in (rate, -rate))
+    up, down = (value(replace(deal, curve=deal.curve.shifted(move))) for move in (rate, -rate))
+    wait = _time_bump(simulated) if deal.expiry > 0 else 1.0
     is_basket = deal.asset_count > 1
     return Greeks(
         delta=deltas if is_basket else deltas[0],
         gamma=gammas if is_basket else gammas[0],
         vega=vegas if is_basket else vegas[0],
-        theta=_theta(simulated, revalue),
-        rho=Estimate.of((up - down) / (2 * rate)),
+        theta=quotient(value(deal, wait) - value(deal, -wait), 2 * wait),
+        rho=quotient(up - down, 2 * rate),
     )
 
 
-def _vega(deal: Deal, asset: int, revalue: Revalue) -> Estimate:
-    """Under Heston, the volatility is the square root of the variance now."""
+def _volatility_bumps(deal: Deal, direction: FloatArray) -> tuple[Deal, Deal, float]:
+    """Return two deals, and the step between their volatilities: under Heston, roots of the variance now."""
     market = deal.market
-    volatility = math.sqrt(market.variance) if isinstance(market, Heston) else deal.volatilities[asset]
+    volatility = math.sqrt(market.variance) if isinstance(market, Heston) else deal.volatilities @ direction
     bump = max(_BUMP / 2 * volatility, _LEAST_VOLATILITY_BUMP)
-
-    def value_at(level: float) -> FloatArray:
-        if isinstance(market, Heston):
-            return revalue(replace(deal, market=market.model_copy(update={"variance": level**2})), 0.0)
-        volatilities = np.where(np.arange(deal.asset_count) == asset, level, deal.volatilities)
-        return revalue(replace(deal, volatilities=volatilities), 0.0)
-
     high, low = volatility + bump, max(volatility - bump, 0.0)
-    return Estimate.of((value_at(high) - value_at(low)) / (high - low))
+
+    def at(level: float) -> Deal:
+        if isinstance(market, Heston):
+            return replace(deal, market=market.model_copy(update={"variance": level**2}))
+        return replace(deal, volatilities=np.where(direction, level, deal.volatilities))
+
+    return at(high), at(low), float(high - low)
 
 
-def _theta(simulated: Simulated, revalue: Revalue) -> Estimate:
-    """Move the present a little each way, while the contract's dates stay where they are."""
+def _time_bump(simulated: Simulated) -> float:
+    """Return how far the present may move each way, while the contract's dates stay where they are."""
     deal = simulated.deal
-    if deal.expiry == 0:
-        return Estimate(value=0.0, std_error=0.0)
     averaged = -deal.average_since if deal.average_since < 0 else math.inf
-    bump = min(simulated.first_event / 4, _BUMP / 4 * deal.expiry, averaged / 2)
-    return Estimate.of((revalue(deal, bump) - revalue(deal, -bump)) / (2 * bump))
+    return min(simulated.first_event / 4, _BUMP / 4 * deal.expiry, averaged / 2)

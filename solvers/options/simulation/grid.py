@@ -14,7 +14,7 @@ from solvers.options.markets import Heston
 _AVERAGING_STEPS = 96
 _STEPS_BEFORE_EXERCISE = 24
 _LEAST_HESTON_STEPS, _MOST_HESTON_STEPS = 24, 4000
-# Heston's usual steps leave a bias of about this share of the price, and may be made so much coarser or finer.
+# Heston's usual steps leave a bias of about this share of the price, and may be so much coarser or finer.
 _USUAL_BIAS = 1e-4
 _FINENESS = (0.25, 8.0)
 _AMERICAN_DATES = (32, 256)
@@ -106,10 +106,10 @@ def _heston_steps(market: Heston, expiry: float, tolerance: float | None) -> flo
     The bias then falls with the square of the step, except that the time spent near zero, which grows as
     Feller's ratio 2κθ/ξ² falls, adds a part that is only proportional to it.
     """
-    variance = mean_variance(market, expiry) + 1e-12
+    variance = mean_variance(market, expiry)
     at_the_money = 0.4 * market.spot * math.sqrt(variance * expiry)
     fineness = 1.0 if tolerance is None else np.clip(_USUAL_BIAS * at_the_money / tolerance, *_FINENESS)
-    speed = market.vol_of_vol**2 / variance
+    speed = market.vol_of_vol**2 / variance if variance > 1e-12 else 0.0
     feller = 2 * market.mean_reversion * market.long_run_variance / (market.vol_of_vol**2 + 1e-12)
     smooth = max(expiry * (10 * market.mean_reversion + speed), _LEAST_HESTON_STEPS) * math.sqrt(fineness)
     near_zero = 4 * expiry * speed * math.exp(-2 * feller) * fineness

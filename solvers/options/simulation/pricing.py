@@ -24,7 +24,7 @@ from solvers.options.simulation.user_paths import path_count, shuffled
 from solvers.options.valuation import Greeks, Valuation
 from solvers.stopping import effort
 from solvers.stopping.policy import Policy
-from solvers.stopping.sampling import PILOT_PATHS, Tally, grouped_for, measure_to, policy_value
+from solvers.stopping.sampling import PILOT_PATHS, Tally, grouped_for, measure_to, policy_value, within_reach
 from solvers.stopping.training import Recipe, train
 
 _DEFAULT_TARGET = 2e-4
@@ -33,7 +33,9 @@ _LEAST_TARGET = 2e-6
 # The share of the standard error that the rule's own shortfall is meant to stay within.
 _AIMED_LOSS = 0.5
 _LEAST_GREEK_PATHS = 2**17
-_QUICK_WORK = 500
+_QUICK_PATHS, _QUICK_DATES = 200_000, 500
+# An in-sample fit holds about 8·√dates bytes for each component of each path: at most about 4 GB.
+_MOST_IN_SAMPLE = 2**29
 
 
 class _Leg(NamedTuple):
@@ -47,41 +49,55 @@ class _Leg(NamedTuple):
 def price_by_simulation(
     deal: Deal, method: Lsm | TsitsiklisVanRoy, *, seed: int, greeks: bool
 ) -> tuple[Valuation, FittedRule]:
-    if greeks and deal.path_values is not None:
-        raise InputError(
-            "Your own paths come with no model whose inputs could be moved, so they have no Greeks. "
-            "Price paths that were simulated from moved inputs, and take the difference.",
-            "/greeks",
-        )
     pricer = _Pricer(deal, method, seed)
     with progress.portion(0, 0.3 if greeks else 1):
-        held = pricer.value_of_holding()
-    estimate, paid = held.estimate, payoff_now(deal)
-    # On the margin, exercising now is as good, and is known exactly.
-    exercises = paid > 0 and paid >= estimate.value - 2 * estimate.std_error
+        tally = pricer.value()
+    estimate, paid = tally.estimate, payoff_now(deal)
+    exercises = paid > 0 and paid * (1 + 1e-12) >= estimate.value
     finest = pricer.legs[0]
     with progress.portion(0.3, 1):
-        sensitivities = pricer.greeks(held.paths, exercises) if greeks else None
+        sensitivities = pricer.greeks(tally.paths, exercises) if greeks else None
     rule = FittedRule.of(finest.simulated, finest.policy, pricer.recipe.scatters)
     valuation = Valuation(
         price=paid if exercises else max(estimate.value, 0.0),
         std_error=0.0 if exercises else estimate.std_error,
         method=method.type,
         converged=exercises or estimate.std_error <= pricer.target,
-        paths=held.paths,
+        paths=tally.paths,
         greeks=sensitivities,
         boundary=rule.boundary(),
-        exercise_probabilities=finest.simulated.probabilities(None if exercises else held.stops),
+        exercise_probabilities=finest.simulated.probabilities(None if exercises else tally.stops),
     )
     return valuation, rule
 
 
+def check(deal: Deal, method: Simulation, greeks: bool) -> None:
+    """Refuse what can be refused before any work."""
+    if deal.path_values is not None:
+        if greeks:
+            raise InputError(
+                "Your own paths come with no model whose inputs could be moved, so they have no Greeks. "
+                "Price paths that were simulated from moved inputs, and take the difference.",
+                "/greeks",
+            )
+    elif method.paths:
+        steps = len(_weighted_grids(deal, None)[0][1].times) - 1
+        numbers = method.paths * deal.asset_count
+        check_size("path_dates", numbers * steps * (run_count(deal) if greeks else 1), "/method/paths")
+        if not method.out_of_sample and numbers * (math.sqrt(steps) + 4) > _MOST_IN_SAMPLE:
+            raise InputError(
+                "Too many to fit on at once. Use fewer, or price `out_of_sample`.", "/method/paths"
+            )
+
+
 def is_quick(deal: Deal, method: Simulation) -> bool:
     """Whether the method's size is the default or small, on few dates of one plain asset."""
-    is_small = method.target_std_error is None and (method.paths or 0) <= 200_000 and method.regressor is None
+    is_small = (
+        method.target_std_error is None and (method.paths or 0) <= _QUICK_PATHS and method.regressor is None
+    )
     dates = 2 * american_dates(deal) if deal.is_american else len(deal.exercise_times)
     is_plain = deal.asset_count == 1 and not deal.is_asian and deal.market.type != "heston"
-    return is_small and is_plain and method.control_variate and dates <= _QUICK_WORK
+    return is_small and is_plain and method.control_variate and dates <= _QUICK_DATES
 
 
 class _Pricer:
@@ -103,12 +119,9 @@ class _Pricer:
             for weight, grid in _weighted_grids(deal, method.target_std_error)
         ]
         self._finest = self._parts[0][1]
-        if not is_given and method.paths:
-            work = method.paths * self._finest.problem.last * deal.asset_count
-            check_size("path_dates", work, "/method/paths")
 
-    def value_of_holding(self) -> Tally:
-        """Fit the legs, and return samples of the value of not exercising now, in money."""
+    def value(self) -> Tally:
+        """Fit the legs, and return samples of the price, in money."""
         method, problem = self._method, self._finest.problem
         if self._deal.expiry == 0:
             self.legs = [_Leg(1.0, self._finest, Policy(stages=[], paths=0))]
@@ -125,26 +138,25 @@ class _Pricer:
             most = effort.most_fitted_paths(problem, self.recipe)
             return measure_to(self.target, self._in_sample, self._stream.child(1), pilot, most)
         pilot = self._afresh(self._stream.child(1), PILOT_PATHS)
-        target = self._target_for(pilot)
+        target, most = self._target_for(pilot), self._most_paths(1)
         with progress.portion(0.1, 0.4):
-            if self._refine(target):
+            if self._refine(within_reach(target, pilot, most)):
                 pilot = self._afresh(self._stream.child(3), PILOT_PATHS)
         with progress.portion(0.4, 1):
             if method.paths:
                 return self._afresh(self._stream.child(4), method.paths)
             self.target = target
-            return measure_to(target, self._afresh, self._stream.child(4), pilot, self._most_paths(1))
+            return measure_to(target, self._afresh, self._stream.child(4), pilot, most)
 
     def greeks(self, priced_paths: int, exercises: bool) -> Greeks:
-        most = max(self._most_paths(run_count(self._deal)), PILOT_PATHS)
-        paths = self._method.paths or min(max(priced_paths, _LEAST_GREEK_PATHS), most)
 
         def revalue(deal: Deal, start: float) -> FloatArray:
             if exercises or deal.expiry == 0:
                 return np.array([payoff_now(deal)])
             legs = [leg._replace(simulated=leg.simulated.moved(deal, start)) for leg in self.legs]
-            with progress.monitoring(lambda fraction, stage: None):
-                return _measure(legs, self._stream.child(5), paths).samples
+            most = max(self._most_paths(run_count(deal)), PILOT_PATHS)
+            paths = self._method.paths or min(max(priced_paths, _LEAST_GREEK_PATHS), most)
+            return _measure(legs, self._stream.child(5), paths).samples
 
         return bumped_greeks(self._finest, revalue)
 
@@ -204,7 +216,9 @@ def _measure(legs: list[_Leg], stream: Stream, paths: int) -> Tally:
 
 
 def _combine(legs: list[_Leg], tallies: list[Tally]) -> Tally:
-    parts = [
-        leg.weight * leg.simulated.in_money(tally.samples) for leg, tally in zip(legs, tallies, strict=True)
-    ]
-    return tallies[0]._replace(samples=np.sum(parts, axis=0))
+    """On each grid the holder takes the better of holding and exercising now, and only then do grids mix."""
+    paid, total = payoff_now(legs[0].simulated.deal), np.zeros_like(tallies[0].samples)
+    for leg, tally in zip(legs, tallies, strict=True):
+        held = leg.simulated.in_money(tally.samples)
+        total += leg.weight * (paid if paid > 0 and paid >= held.mean() else held)
+    return tallies[0]._replace(samples=total)

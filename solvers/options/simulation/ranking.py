@@ -7,6 +7,7 @@ shocks of their own, and all are pooled in sums weighted by powers of their clos
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from solvers.core.vector_math import exp, log
 from solvers.options.contracts import Call, Put
 from solvers.options.simulation.features import zoom
 from solvers.options.simulation.scene import Scene
-from solvers.stopping.problem import Description, Layout, Position, Shock
+from solvers.stopping.problem import Description, Layout, Shock
 
 _DECAY = 0.7
 _RIVAL_COSTS = (1, 2, 3)
@@ -87,9 +88,9 @@ class Ranked:
         scale = np.ones_like(leading) if isinstance(self._payoff, Put) else leading
         return Description(np.vstack(rows), scale, shocks)
 
-    def inputs(self, position: Position) -> Singles:
-        leading = position.states.max(axis=0) if self._sign > 0 else position.states.min(axis=0)
-        return np.vstack([leading, position.description.coordinates[1 : 1 + self._rivals]])
+    def inputs(self, states: Singles, describe: Callable[[], Description]) -> Singles:
+        leading = states.max(axis=0) if self._sign > 0 else states.min(axis=0)
+        return np.vstack([leading, describe().coordinates[1 : 1 + self._rivals]])
 
 
 @kernel()

@@ -20,10 +20,11 @@ from solvers.options.simulation.scene import Scene
 from solvers.options.simulation.sources import PRICE_RANGE
 from solvers.options.valuation import ExerciseBoundary, decisions, read_states
 from solvers.stopping.policy import Policy
-from solvers.stopping.problem import Features, Position, Reward
+from solvers.stopping.position import Position
+from solvers.stopping.problem import Features, Reward
 
 _SCANNED_SPOTS = 512
-_SCANNED_DATES = 64
+_SCANNED_DATES = 32
 
 
 class FittedRule(Record):
@@ -57,7 +58,7 @@ class FittedRule(Record):
         if step == len(self.policy.stages) or not len(rows):
             return decisions(paid > 0, paid)
         position = self._position(rows, step)
-        stops, values = self.policy.stages[step].decide(self._features.layout, position, can_stop)
+        stops, values = self.policy.stages[step].decide(position, can_stop)
         held = values.astype(np.float64)
         if isinstance(self._reward, Premium):
             held += self._reward.european(step, self._reward.underlying(position.states).astype(np.float64))
@@ -83,7 +84,7 @@ class FittedRule(Record):
         edges = []
         for step in steps:
             position = self._position(spots[:, None], step)
-            margins = self.policy.stages[step].margins(self._features.layout, position)
+            margins = self.policy.stages[step].margins(position)
             changes = np.flatnonzero(np.diff((margins > 0) & (position.reward > 0), prepend=False))
             edges.append([*spots[changes], farthest][:2] if len(changes) else [np.nan, np.nan])
         near, far = np.array([*edges, [payoff.strike, farthest]]).T
@@ -121,7 +122,7 @@ class FittedRule(Record):
         is_price = np.array(self._names) != "variance"
         least = -PRICE_RANGE if scene.model == "given" else 1 / PRICE_RANGE
         states[is_price] = (states[is_price] / scene.price_unit).clip(least, PRICE_RANGE)
-        return Position.at_rest(self._reward, self._features, step, states.astype(np.float32))
+        return Position(self._reward, self._features, step, states.astype(np.float32))
 
     @cached_property
     def _names(self) -> list[str]:

@@ -123,5 +123,7 @@ def _units(deal: Deal, volatilities: FloatArray) -> tuple[float, float]:
         return largest, max(float(paid), 1e-6 * largest)
     if payoff.weights is not None:
         return largest, max(abs(payoff.strike), float(np.abs(payoff.weights) @ typical)) or 1.0
-    unit = max(payoff.strike, float(underlying(payoff, typical)), deal.average_value) or 1.0
+    level = max(float(underlying(payoff, typical)), deal.average_value)
+    # A put pays at most its strike, however high the underlying.
+    unit = max(payoff.strike, level if payoff.sign > 0 else 1e-6 * level) or 1.0
     return unit, unit

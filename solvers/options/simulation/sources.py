@@ -32,7 +32,11 @@ class Lognormal:
         if not deal.dividends.is_escrowed:
             arrivals = np.searchsorted(scene.times[1:], deal.dividends.times - SAME_TIME)
             np.add.at(self._drops, arrivals, deal.dividends.amounts / scene.price_unit)
-        self._spots = ((deal.spots - scene.escrows[0]) / scene.price_unit).astype(np.float32)
+        self._spots = (
+            ((deal.spots - scene.escrows[0]) / scene.price_unit)
+            .clip(1 / PRICE_RANGE, PRICE_RANGE)
+            .astype(np.float32)
+        )
         self._reach = deal.volatilities * math.sqrt(deal.expiry)
         is_independent = np.array_equal(scene.factor, np.eye(self.width))
         self._factor = None if is_independent else scene.factor.astype(np.float32)

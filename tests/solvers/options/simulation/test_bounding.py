@@ -1,0 +1,138 @@
+import pytest
+
+from solvers.core.errors import InputError
+from solvers.core.threads import using_threads
+from tests.solvers.options.requests import AMERICAN, CURVE, EUROPEAN, request, stored
+from tests.solvers.options.simulation.deals import (
+    HESTON,
+    HESTON_PUT,
+    TWO_ASSET_MAX_CALL,
+    bermudan,
+    bounded,
+    exact,
+    geometric_put,
+    holds,
+    max_call,
+    on,
+    simulated,
+)
+
+PUT = request(exercise=bermudan(50))
+SURE = 0.9999
+ONE_ASSET = {
+    "bermudan": (PUT, 0.005),
+    "european": (request(exercise=EUROPEAN), None),
+    "expiring": (request(expiry=0), None),
+    "no volatility": (request(volatility=0, exercise=bermudan(4)), None),
+    "american": (request(), 0.03),
+    "exercised now": (request(spot=25), 0.1),
+    "call": (request("call", spot=44, dividend_yield=0.08), 0.05),
+    "negative rates": (request(volatility=0.1, rate=-0.01, dividend_yield=-0.04), 0.05),
+    "curve": (request(rate=CURVE), 0.05),
+    "dividend": (request("call", spot=42, dividends=[{"time": 0.6, "amount": 3}]), 0.02),
+    "escrow": (request(dividends=[{"time": 0.6, "amount": 1}], dividend_model="escrowed"), 0.05),
+}
+
+
+@pytest.mark.parametrize(("fields", "width"), ONE_ASSET.values(), ids=ONE_ASSET)
+def test_the_interval_holds_the_exact_value_and_is_as_narrow_as_asked(fields, width):
+    result, value = stored(bounded(fields, target_width=width, confidence=SURE)), exact(fields)
+    assert holds(result, value)
+    assert result.converged
+    assert result.interval[1] - result.interval[0] <= (width or 0.002 * value)
+    assert result.gap.value == pytest.approx(result.upper.value - result.lower.value, abs=1e-9)
+
+
+def test_the_martingales_are_ordered_by_what_they_know():
+    value = exact(PUT)
+    results = [
+        bounded(PUT, martingale={"type": kind}, confidence=SURE)
+        for kind in ("policy", "value_function", "none")
+    ]
+    assert all(holds(result, value) for result in results)
+    assert [result.upper.value - value for result in results] == pytest.approx(
+        [0, 0, 3.25], rel=0.05, abs=0.01
+    )
+    assert not results[2].converged
+
+
+def test_a_spoiled_rule_widens_the_interval_and_still_brackets_the_value():
+    constant = {"type": "polynomial", "degree": 0}
+    result = bounded(max_call(2), regressor=constant, target_width=0.5, confidence=SURE)
+    assert result.lower.value < TWO_ASSET_MAX_CALL - 0.1
+    assert holds(result, TWO_ASSET_MAX_CALL)
+
+
+def test_the_max_call_on_one_thread_and_on_two():
+    results = []
+    for threads in (1, 2):
+        with using_threads(threads):
+            results.append(bounded(max_call(2), target_width=0.05, confidence=SURE))
+    assert results[0].dump() == results[1].dump()
+    assert holds(results[0], TWO_ASSET_MAX_CALL)
+    assert stored(results[0]).act([[170, 80], [90, 90]], 1).actions == ["stop", "continue"]
+
+
+def test_unequal_volatilities_leave_a_small_gap():
+    result = bounded(max_call(5, volatility=[0.08, 0.16, 0.24, 0.32, 0.4]), target_width=0.1)
+    assert result.converged
+    assert 0 < result.gap.value < 0.04
+
+
+def test_american_baskets_and_heston_have_an_allowance():
+    basket, single = geometric_put(3, AMERICAN)
+    assert holds(bounded(basket, target_width=0.1, confidence=SURE), exact(single))
+    assert holds(
+        bounded(request(strike=10, expiry=0.25, **HESTON), target_width=0.01, confidence=SURE), HESTON_PUT
+    )
+    twins = request(on("max", strike=40), spot=[44, 44], correlation=1, dividend_yield=0.08)
+    result = bounded(twins, target_width=0.2, confidence=SURE)
+    assert holds(result, exact(ONE_ASSET["call"][0]))
+    assert 0 < result.allowance < 0.2
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        request(on("running_average")),
+        request(on("min"), spot=[100, 100]),
+        request({"type": "formula", "formula": "40 - s"}),
+    ],
+)
+def test_american_exercise_is_refused_where_no_allowance_is_proven(fields):
+    with pytest.raises(InputError, match=r"/option/exercise.*bermudan"):
+        bounded(fields)
+
+
+def test_a_binomial_market_is_refused():
+    with pytest.raises(InputError, match="solved exactly"):
+        bounded(request(type="binomial", spot=40, up=1.1, period=0.25, rate=0.05))
+
+
+@pytest.mark.slow
+def test_the_standard_error_of_a_price_is_honest():
+    value, results = exact(PUT), [simulated(PUT, seed=seed) for seed in range(200)]
+    assert sum(abs(result.price - value) <= 1.96 * result.std_error for result in results) >= 185
+
+
+@pytest.mark.slow
+def test_the_interval_of_the_put_is_honest():
+    value = exact(PUT)
+    assert sum(holds(bounded(PUT, seed, target_width=0.005), value) for seed in range(200)) >= 185
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["max-call", "spoiled max-call", "geometric basket", "heston"])
+def test_intervals_are_honest(name):
+    basket, single = geometric_put(5, bermudan(10))
+    fields, value, settings = {
+        "max-call": (max_call(2), TWO_ASSET_MAX_CALL, {}),
+        "spoiled max-call": (
+            max_call(2),
+            TWO_ASSET_MAX_CALL,
+            {"regressor": {"type": "polynomial", "degree": 1}, "target_width": 0.5},
+        ),
+        "geometric basket": (basket, exact(single), {}),
+        "heston": (request(strike=10, expiry=0.25, **HESTON), HESTON_PUT, {"target_width": 0.008}),
+    }[name]
+    assert sum(holds(bounded(fields, seed, **settings), value) for seed in range(100)) >= 90
