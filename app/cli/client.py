@@ -38,9 +38,8 @@ class Client:
     def post(
         self, path: str, body: Any = b"", media_type: str = "application/json", **parameters: Any
     ) -> Any:
-        with self._open(
-            "POST", path, parameters, content=body, headers={"Content-Type": media_type}
-        ) as response:
+        headers = {"Content-Type": media_type}
+        with self._open("POST", path, parameters, content=body, headers=headers) as response:
             return json.loads(response.read())
 
     def upload(self, path: Path, media_type: str, sheet: str | None) -> str:

@@ -29,6 +29,8 @@ def _entries(path: str, value: Any) -> Iterator[Entry]:
         yield path, printable(value if isinstance(value, str) else _abridged(value), _LONGEST_TEXT)
     elif _is_table(value):
         yield path, SummaryTable.of(path, value)
+    elif all(member is None for member in value.values()):
+        yield path, "{}"  # Its name alone may declare something, such as an action without limits.
     else:
         for name in sorted(islice(value, _MOST_MEMBERS), key=lambda name: name != "type"):
             yield from _entries(f"{path}.{printable(name, _LONGEST_NAME)}".lstrip("."), value[name])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from itertools import islice
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class SummaryTable(BaseModel):
         return cls(
             title=printable(title, _LONGEST_CELL),
             columns=[printable(name, _LONGEST_CELL) for name in kept],
-            is_numeric=[any(isinstance(cell, float) for cell in cells) for cells in kept.values()],
+            is_numeric=[any(isinstance(cell, Real) for cell in cells) for cells in kept.values()],
             rows=[list(row) for row in zip(*map(_column_text, kept.values()), strict=True)],
             note=" ".join(notes),
         )

@@ -11,9 +11,10 @@ from app.pages.plots.chart import BLUE, GREY, INK, ORANGE, Chart, count_on, labe
 from app.pages.summaries.control import objective
 from solvers.control import ControlBounds, ControlSolution
 from solvers.control.results import PathSummary
+from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 
-_MOST_OF_A_ROLE = 2
+_MOST_OF_A_ROLE, _MOST_SLICED = 2, 6
 _SLICE_POINTS, _SLICE_PERIODS, _MOST_PERIODS = 41, 3, 300
 
 
@@ -60,23 +61,32 @@ def _paths(result: ControlSolution | ControlBounds) -> Iterator[Chart]:
 
 
 def _policy(result: ControlSolution | ControlBounds) -> Iterator[Chart]:
-    """Plot the first action against the first state that varies, over the range that the paths cover."""
+    """Plot the action's first entry against the entry of the state that moves it most."""
     states, action = _runs(result, "state"), _runs(result, "action")[0]
-    spreads = np.array([(run.high - run.low)[: len(action.mean)] for run in states]) > 0
-    entry = spreads.any(axis=1).argmax()
-    varied, periods = states[entry], np.flatnonzero(spreads[entry])
+    slices = [_slices(result, entry) for entry in range(min(len(states), _MOST_SLICED))]
+    entry = int(np.argmax([sum(np.ptp(amounts) for _, amounts in each.values()) for each in slices]))
+    if not slices[entry]:
+        return
     caption = "What to do in the states that are likely in each period."
     if len(states) > 1:
         caption += " The other state variables are at their means."
-    chart = Chart("The policy", caption, x=label(varied.name), y=label(action.name))
+    chart = Chart("The policy", caption, x=label(states[entry].name), y=label(action.name))
+    for period, (points, amounts) in slices[entry].items():
+        chart.axes.plot(points, amounts, label=f"period {period}")
+    chart.axes.plot(states[entry].mean[0], action.mean[0], "o", color=INK, label="now")
+    chart.legend()
+    yield chart
+
+
+def _slices(result: ControlSolution | ControlBounds, entry: int) -> dict[int, tuple[FloatArray, list[float]]]:
+    """For a few periods, return an entry of the state over the range of its paths, and the action there."""
+    states = _runs(result, "state")
+    low, high, slices = states[entry].low, states[entry].high, {}
+    periods = np.flatnonzero(low[:-1] < high[:-1])
     for period in periods[spaced(len(periods), _SLICE_PERIODS)].tolist():
         asked = np.tile([run.mean[period] for run in states], (_SLICE_POINTS, 1))
-        asked[:, entry] = np.linspace(varied.low[period], varied.high[period], _SLICE_POINTS)
+        asked[:, entry] = np.linspace(low[period], high[period], _SLICE_POINTS)
         with suppress(InputError):  # The means together need not make a feasible state.
-            decisions = result.act(asked.tolist(), period).actions
-            amounts = [np.ravel(next(iter(decision.values())))[0] for decision in decisions]
-            chart.axes.plot(asked[:, entry], amounts, label=f"period {period}")
-    if chart.axes.lines:
-        chart.axes.plot(varied.mean[0], action.mean[0], "o", color=INK, label="now")
-        chart.legend()
-        yield chart
+            actions = result.act(asked.tolist(), period).actions
+            slices[period] = asked[:, entry], [np.ravel(next(iter(each.values())))[0] for each in actions]
+    return slices

@@ -8,8 +8,9 @@ from solvers.control import ControlBounds, ControlSolution
 
 
 def solution(result: ControlSolution, request: Any) -> Summary:
+    error = number(result.value.std_error, 2)
     certificate = [
-        f"That is its mean on {result.paths:,} fresh paths, ± one standard error.",
+        f"That is its mean on {result.paths:,} fresh paths, with a standard error of {error}.",
         f"The policy was fitted by {spoken(result.method)}.",
         "To learn how much better any policy could do, run control.bounds.",
     ]

@@ -52,7 +52,7 @@ def test_a_table_lines_its_numbers_up_and_says_what_it_leaves_out():
     columns = {"state": np.arange(1000), "value": np.resize([10.5, np.nan, 0.125, 3e-9], 1000)}
     table = SummaryTable.of("States", columns)
     assert [row[1] for row in table.rows[:4]] == ["10.500", "–", "0.125", "3e-9"]
-    assert table.is_numeric == [False, True] and table.note == "The first 10 of 1,000 rows."
+    assert table.is_numeric == [True, True] and table.note == "The first 10 of 1,000 rows."
 
 
 def test_a_large_request_is_cut_down():
