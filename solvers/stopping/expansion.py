@@ -32,6 +32,7 @@ _MOST_ORDER = 4
 _TILE = 512
 # Coordinates are squashed beyond about this many standard deviations.
 _REACH = 2.5
+_STEADY_REACH = 3.0
 # A ridge: a share of the sample, which outweighs single-precision rounding, and a part of one path.
 _RIDGE_SHARE = 1e-6
 _RIDGE_PATHS = 0.02
@@ -94,6 +95,13 @@ class Expansion(Record):
         outputs = np.empty((2, len(description.scale)), np.float32)
         _evaluate(*terms, *self._singles, *description, _scratch(terms, description), outputs)
         return outputs[0], outputs[1]
+
+    def steady_value(self, layout: Layout, description: Description) -> Singles:
+        """Return the value, held level in the tails, where too few paths tell it from the martingale."""
+        (_, _, center, gain), coordinates = self._singles[0][:, :, None], description.coordinates
+        reach = _STEADY_REACH / _REACH / np.maximum(gain, 1e-15)
+        held = description._replace(coordinates=coordinates.clip(center - reach, center + reach))
+        return self.evaluate(layout.without_shocks(), held)[0]
 
     @cached_property
     def _singles(self) -> tuple[Singles, Singles]:

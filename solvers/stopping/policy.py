@@ -54,7 +54,7 @@ class Stage(Record):
 
     def decide(self, position: Position, can_stop: bool) -> tuple[BoolArray, Singles]:
         """Return where the policy stops, and the fitted value of doing as it does."""
-        rough = np.maximum(self.outlook(position)[0], 0)
+        rough = np.maximum(self.surface.steady_value(position.layout, position.description), 0)
         if not can_stop:
             return np.zeros(len(rough), bool), rough
         reward, margins = position.reward, self.margins(position)

@@ -17,7 +17,7 @@ from solvers.core.random_normals import Singles, Stream, path_ids
 from solvers.core.threads import parallel_map
 from solvers.regression import LinearFit, LinearRegressor, Predictor, Regressor, train_logistic
 from solvers.stopping.cohort import Cohort
-from solvers.stopping.expansion import Expansion, Sample, degree_within
+from solvers.stopping.expansion import Expansion, Sample, degree_within, term_count
 from solvers.stopping.policy import Outcome, Policy, Stage
 from solvers.stopping.problem import Description, StoppingProblem
 
@@ -27,6 +27,8 @@ _SURFACE_TERMS = 400
 _MARGIN_TERMS = 256
 _PATHS_PER_SURFACE_TERM = 64
 _PATHS_PER_MARGIN_TERM = 24
+# The most of paths × terms² × steps, which is what fitting the surfaces costs.
+_SURFACE_WORK = 1e11
 # Beside a chosen regressor, a surface without a martingale only gives rough values.
 _ROUGH_PATHS = 512
 # The margin's fit concentrates on this share of the paying paths, those nearest the boundary.
@@ -66,7 +68,7 @@ def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) 
     stages: list[Stage] = []
     for step in reversed(range(last)):
         progress.report(1 - step / last, "fitting the exercise rule")
-        stage, rough_values = _fit_surface(recipe, cohorts)
+        stage, rough_values = _fit_surface(recipe, cohorts, last)
         if problem.can_stop[step]:
             start = stages[-1].continuation if stages else None
             stage = stage.model_copy(update=_fit_rule(recipe, cohorts, rough_values, stream.seed, start))
@@ -90,20 +92,26 @@ def _step_back(recipe: Recipe, stage: Stage, can_stop: bool, cohort: Cohort) -> 
     cohort.step_back()
 
 
-def _fit_surface(recipe: Recipe, cohorts: list[Cohort]) -> tuple[Stage, list[Singles]]:
+def _fit_surface(recipe: Recipe, cohorts: list[Cohort], steps: int) -> tuple[Stage, list[Singles]]:
     """Fit the value of continuing, with the martingale. Take that out of the targets; return the values."""
     is_rough = not recipe.has_martingale and recipe.regressor is not None
-    most_paths = _ROUGH_PATHS if is_rough else _SURFACE_PATHS
     layout = cohorts[0].position.layout
     layout = layout if recipe.has_martingale else layout.without_shocks()
+    paths = min(sum(len(cohort.targets) for cohort in cohorts), _ROUGH_PATHS if is_rough else _SURFACE_PATHS)
+    affordable_terms = math.cbrt(_SURFACE_WORK / steps / _PATHS_PER_SURFACE_TERM)
+    degree = degree_within(
+        layout, int(min(paths / _PATHS_PER_SURFACE_TERM, affordable_terms, _SURFACE_TERMS))
+    )
+    affordable_paths = _SURFACE_WORK / steps / term_count(layout, degree) ** 2
 
     def sample(cohort: Cohort) -> Sample:
-        targets = cohort.targets[:most_paths]
-        return Sample(cohort.position.first(most_paths).description, targets, np.ones_like(targets))
+        targets = cohort.targets[:paths]
+        return Sample(cohort.position.first(paths).description, targets, np.ones_like(targets))
 
-    samples = parallel_map(sample, cohorts[: math.ceil(most_paths / len(cohorts[0].targets))])
-    most_terms = sum(len(sample.targets) for sample in samples) // _PATHS_PER_SURFACE_TERM
-    surface = Expansion.fit(layout, degree_within(layout, min(most_terms, _SURFACE_TERMS)), samples)
+    samples = parallel_map(
+        sample, cohorts[: math.ceil(min(paths, affordable_paths) / len(cohorts[0].targets))]
+    )
+    surface = Expansion.fit(layout, degree, samples)
 
     def clean(cohort: Cohort) -> Singles:
         values, increments = surface.evaluate(layout, cohort.position.description)

@@ -182,7 +182,7 @@ def _sized(
         policy, pilot = first_fit(simulated)
     spare = _allowance(simulated, price) / unit
     # A width that the allowance rules out is not worth many paths.
-    for_grid = _AIMED_SHARE * max(width / unit - spare - 2 * _ROUNDING, spare / 8, _ROUNDING)
+    for_grid = _AIMED_SHARE * max(width / unit - spare - 2 * _rounding(simulated), spare / 8, _ROUNDING)
     with progress.portion(0.05, 1):
         martingale, reach = _martingale(request, simulated), quantile(request.confidence, GROUPS)
         found = bracket(
@@ -213,6 +213,15 @@ def _on_given_paths(simulated: Simulated, recipe: Recipe, seed: int) -> Bracket:
     return Bracket(lower, upper.estimate, Estimate.of(upper.samples - lower.samples), policy, count)
 
 
+def _rounding(simulated: Simulated) -> float:
+    """Return what single precision may be off by. Without noise, the errors of the steps need not cancel."""
+    if simulated.deal.expiry == 0:
+        return 0.0
+    steps, scene = simulated.problem.last, simulated.scene
+    is_still = scene.model != "given" and scene.volatilities.min() * math.sqrt(scene.times[-1] / steps) < 1e-5
+    return _ROUNDING + is_still * steps * float(np.finfo(np.float32).eps)
+
+
 def _allowance(simulated: Simulated, price: float) -> float:
     if not simulated.deal.is_american:
         return 0.0
@@ -235,7 +244,7 @@ def _in_money(
         for side in (found.lower.estimate, found.upper)
     )
     gap = Estimate(value=found.gap.value * unit, std_error=found.gap.std_error * unit)
-    rounding = _ROUNDING * max(unit, upper.value) * (deal.expiry > 0)
+    rounding = _rounding(simulated) * max(unit, upper.value)
     low = max(lower.value - reach * lower.std_error - rounding, paid)
     high = max(upper.value + reach * upper.std_error + rounding, low)
     exact = Estimate(value=paid, std_error=0.0)

@@ -30,7 +30,7 @@ def lognormal(paths, *assets):
     return 36 * np.exp(returns.cumsum(axis=1))
 
 
-@pytest.mark.parametrize(("method", "value"), [("lsm", 0.114434), ("tsitsiklis_van_roy", 0.120409)])
+@pytest.mark.parametrize(("method", "value"), [("lsm", 0.114434), ("tsitsiklis_van_roy", 0.120410)])
 def test_the_eight_path_example(method, value):
     market = {"type": "paths", "times": [0, 1, 2, 3], "values": EIGHT_PATHS, "rate": 0.06}
     fields, quadratic = request("put", 1.1, 3, bermudan(3), **market), {"type": "polynomial", "degree": 2}
