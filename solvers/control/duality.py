@@ -31,7 +31,8 @@ _WEIGHTS = (1.0, 0.99, 0.96, 0.9, 0.75, 0.5, 0.0)
 # Unknowns in one conic program, and in all of them.
 _PROGRAM, _BUDGET = 12_000, 120_000
 _FEWEST_PATHS, _MOST_IN_PROGRAM = 32, 256
-_NODES, _MOST_NODE_ENTRIES = 400, 20_000
+# Quadrature nodes in one state, entries of the state over those nodes, and nodes on all paths.
+_NODES, _MOST_NODE_ENTRIES, _NODE_BUDGET = 400, 20_000, 4_000_000
 # The standard error to aim for: a share of the gap, or of the value if that is more.
 _GAP_PRECISION, _VALUE_PRECISION = 0.01, 1e-5
 
@@ -71,6 +72,8 @@ class Dual:
     def measure(self, aim: float) -> Gap:
         """Estimate the gap on fresh paths. `aim` is a standard error that is worth more work than usual."""
         spread, most = self.pilot.std(ddof=1), _BUDGET / self._unknowns
+        if self._weight:
+            most = min(most, _NODE_BUDGET / (self._model.horizon * self._nodes))
         usual = max(_GAP_PRECISION * self.pilot.mean(), _VALUE_PRECISION * self._scale, 1e-300)
         count = max(_FEWEST_PATHS, min((spread / usual) ** 2, most), min((spread / aim) ** 2, 8 * most))
         programs = int(np.ceil(count / self._size))

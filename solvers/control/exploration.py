@@ -4,7 +4,7 @@ import numpy as np
 
 from solvers.control.charts import Chart
 from solvers.control.policy import Policy
-from solvers.core.arrays import FloatArray
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
 
 _WIDENING = 1.2
@@ -12,6 +12,7 @@ _WIDENING = 1.2
 _HEAD_STARTS = np.array([0.5, 0.3, 0.1, 0.1])
 # Under a first guess a state may grow by this many times its first move, or its own size, in each period.
 _GROWTH = 3.0
+# The most that a state is moved toward another, as a share of the way.
 _NUDGE = 0.05
 
 
@@ -57,7 +58,7 @@ def explore(
     ]
 
 
-def usable_rows(is_usable: np.ndarray, t: int, pointer: str) -> np.ndarray:
+def usable_rows(is_usable: BoolArray, t: int, pointer: str) -> IntArray:
     """Return row numbers in which usable rows stand in for the others, so that shapes stay as compiled."""
     if not is_usable.any():
         raise InputError(

@@ -56,7 +56,7 @@ class CosineSchedule(_Schedule):
     type: Literal["cosine"] = "cosine"
 
     def factors(self, steps: int) -> FloatArray:
-        return np.asarray(1 + np.cos(np.pi * np.arange(steps) / steps)) / 2
+        return np.asarray((1 + np.cos(np.pi * np.arange(steps) / steps)) / 2)
 
 
 Schedule: TypeAlias = Annotated[
