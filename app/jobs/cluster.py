@@ -32,9 +32,14 @@ class Cluster:
         self._client: distributed.Client | None = None
         self._monitors: dict[str, Monitor] = {}
         self._closing = threading.Event()
-        self.threads = 0
+        self._threads = 0
         self._census = threading.Thread(target=self._keep_census, daemon=True)
         self._census.start()
+
+    @property
+    def threads(self) -> int:
+        """None count while the connection is down, or a job would spend its starts on that one loss."""
+        return self._threads if self._client and self._client.status == "running" else 0
 
     def run(self, order: Order, monitor: Monitor, should_stop: Callable[[], bool]) -> Outcome:
         key = f"{order.kind}-{secrets.token_hex(8)}"
@@ -68,9 +73,9 @@ class Cluster:
                 if self._client is None or self._client.status == "closed":
                     self._client = distributed.Client(self._address, timeout=5, set_as_default=False)
                     self._client.subscribe_topic(_TOPIC, self._on_progress)
-                self.threads = sum(self._client.nthreads().values())
+                self._threads = sum(self._client.nthreads().values())
             except Exception as error:
-                self.threads = 0
+                self._threads = 0
                 _log.warning("scheduler unreachable", cause=str(error))
             self._closing.wait(_CENSUS_SECONDS)
 

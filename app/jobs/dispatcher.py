@@ -113,12 +113,15 @@ class Dispatcher:
     def _keep_leases(self) -> None:
         chores_due = 0.0
         while not self._closed.wait(TICK_SECONDS):
+            # However long the database stalls, the leases that are renewed below end later than this.
+            now = time.time()
             try:
                 for run in self._runs():
                     if not self._queue.renew(run.job, *run.progress):
                         run.stop.set()
                 if time.monotonic() > chores_due:
                     chores_due = time.monotonic() + 1
+                    self._queue.recover(expired_by=now)
                     self._chores()
             except Exception:
                 _log.exception("upkeep failed")

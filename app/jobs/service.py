@@ -1,6 +1,7 @@
 """The running service, as the routes see it."""
 
 import asyncio
+import math
 import shutil
 import tempfile
 import time
@@ -48,9 +49,9 @@ class Service:
         self._load = lru_cache(_LOADED_RESULTS)(
             lambda id, kind: load_result(stored_result(self.jobs, id, kind))
         )
-        self._queue.recover(every_running_job=not self.database.is_shared)
+        self._queue.recover(expired_by=time.time() if self.database.is_shared else math.inf)
         performer = Performer(settings, self.jobs, self.datasets, self._queue, self.scratch, self._on_end)
-        self.dispatcher = Dispatcher(self._queue, _lanes(settings), performer.perform, self._chores)
+        self.dispatcher = Dispatcher(self._queue, _lanes(settings), performer.perform, self._sweep)
 
     def submit(self, new: submission.Submission) -> Job:
         job = submission.store(new, self.settings, self.jobs, self.datasets)
@@ -109,8 +110,7 @@ class Service:
         self.metrics.job_seconds.labels(job.kind).observe(seconds)
         _log.info("job ended", job_id=job.id, kind=job.kind, status=status, seconds=round(seconds, 4))
 
-    def _chores(self) -> None:
-        self._queue.recover()
+    def _sweep(self) -> None:
         if self.settings.retention_days and time.monotonic() > self._sweep_due:
             retention = self.settings.retention_days * 86400
             self._sweep_due = time.monotonic() + min(_SWEEP_SECONDS, retention)

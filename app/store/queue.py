@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from io import BytesIO
 from typing import Any
 
-from sqlalchemy import ColumnElement, Update, bindparam, or_, select, update
+from sqlalchemy import Update, bindparam, or_, select, update
 
 from app.problems import Problem
 from app.store import blobs
@@ -68,11 +68,9 @@ class Queue:
             update(jobs).where(jobs.c.id == id, jobs.c.status.in_(UNFINISHED)), _ended("canceled")
         )
 
-    def recover(self, every_running_job: bool = False) -> None:
-        """Requeue the jobs whose owner is gone, but fail any that was running each time it went."""
-        abandoned: ColumnElement[bool] = jobs.c.status == "running"
-        if not every_running_job:
-            abandoned &= jobs.c.lease_until < time.time()
+    def recover(self, expired_by: float) -> None:
+        """Requeue the jobs whose lease ended before a time, but fail any that has used up its starts."""
+        abandoned = (jobs.c.status == "running") & (jobs.c.lease_until < expired_by)
         problem = Problem.of(
             500,
             f"The job was started {MOST_STARTS} times, and each time the service or its worker went down. "

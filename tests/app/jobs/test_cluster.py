@@ -115,6 +115,20 @@ def test_a_job_is_rerun_when_its_worker_or_its_replica_is_lost(deployment):
     owner.start()
 
 
+@needs_cluster
+def test_a_lost_scheduler_costs_a_job_one_start(tmp_path):
+    with (
+        DaskCluster(tmp_path) as cluster,
+        Server(tmp_path / "service", environment=cluster.environment, scheduler=cluster.address) as server,
+    ):
+        job = server.submit(PRICE, endless())
+        await_progress(server, job)
+        cluster.scheduler.kill()
+        eventually(lambda: "Failed to reconnect" in server.log.read_text())
+        server.await_status(job, "queued")
+        assert [event["event"] for event in server.events()].count("worker lost") == 1
+
+
 def submit_through_faults(servers, count, strike):
     """Submit jobs with known answers while `strike` kills things, and check that each ends once, rightly."""
     is_long = lambda number: number % 25 == 0  # noqa: E731

@@ -1,6 +1,7 @@
 import resource
 import signal
 import sqlite3
+import time
 from contextlib import closing
 
 import psutil
@@ -42,6 +43,20 @@ def test_sigterm_requeues_without_counting_the_start(tmp_path):
     assert all(map(is_gone, workers))
     with closing(sqlite3.connect(tmp_path / "data" / "snell.db")) as database:
         assert database.execute("SELECT status, starts FROM jobs").fetchall() == [("queued", 0)]
+
+
+def test_a_service_keeps_its_jobs_through_a_write_that_outlasts_their_leases(tmp_path):
+    with Server(tmp_path, workers=2, lease_seconds=1) as server:
+        for _ in range(2):
+            server.await_status(server.submit(PRICE, endless()), "running")
+        with closing(sqlite3.connect(tmp_path / "data" / "snell.db", isolation_level=None)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            time.sleep(2)
+            database.execute("COMMIT")
+            fresh = "SELECT count(*) FROM jobs WHERE lease_until > ?"
+            stall_end = time.time()
+            eventually(lambda: database.execute(fresh, [stall_end + 1]).fetchone() == (2,))
+            assert database.execute("SELECT starts FROM jobs").fetchall() == [(1,), (1,)]
 
 
 def test_a_crashing_worker_fails_only_its_own_job(tmp_path):
