@@ -9,13 +9,14 @@ from typing import IO, Any
 import numpy as np
 import openpyxl
 
-from app.tables.headers import TOP_ROWS, filled, find_header, name_columns
+from app.tables.headers import TOP_ROWS, filled, find_header, name_columns, usual_names
 from solvers.core.errors import InputError, quote
 from solvers.core.tables import Table
 
 
 def read_workbook(file: IO[bytes], sheet: str | None) -> Table:
-    """Read the named sheet, or else the first visible one that holds a table."""
+    """Read the named sheet, or else the first visible one with a table, passing over a cover's notes."""
+    unfamiliar = []
     try:
         sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
         chosen = [s for s in sheets if (s.title == sheet if sheet else s.sheet_state == "visible")]
@@ -23,8 +24,12 @@ def read_workbook(file: IO[bytes], sheet: str | None) -> Table:
             worksheet.reset_dimensions()  # Some programs state them wrongly.
             rows = worksheet.iter_rows(values_only=True)
             top = list(islice(rows, TOP_ROWS))
-            if sum(filled(row) > 1 for row in top) > 1:
+            if sum(filled(row) > 0 for row in top) > 1 and usual_names(top[find_header(top)]):
                 return _table(top, rows)
+            if sum(filled(row) > 1 for row in top) > 1:
+                unfamiliar.append((top, rows))
+        if unfamiliar:
+            return _table(*unfamiliar[0])
     except (InputError, MemoryError):
         raise
     except Exception:  # openpyxl has no error type of its own for a damaged part.

@@ -20,7 +20,10 @@ def _grouped(separator: str) -> str:
 
 def _bare(text: "pl.Series") -> "pl.Series":
     """Drop spaces and currency signs, and spell negative numbers one way."""
-    bare = text.str.replace_all(_DECORATION, "").str.replace("−", "-", literal=True)
+    # Between digits, only a gap before a group of three is decoration: `1 5` is not 15.
+    is_two_numbers = text.str.contains(rf"\d{_DECORATION}+(?:\d{{1,2}}|\d{{4,}})(?:\D|$)").fill_null(False)
+    bare = text.zip_with(is_two_numbers, text.str.replace_all(_DECORATION, ""))
+    bare = bare.str.replace("−", "-", literal=True)
     return bare.str.replace(r"^\((.*)\)$", "-${1}").str.replace(r"^(.*\d)-$", "-${1}")
 
 

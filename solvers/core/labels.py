@@ -20,7 +20,7 @@ class Coded(NamedTuple):
 
 
 def encode(column: LabelArray | Sequence[Any]) -> Coded:
-    if isinstance(column, np.ndarray) and column.dtype.kind in "iu" and len(column):
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iu" and len(column) and column.max() < 2**63:
         return _encode_integers(column)
     cells = column.tolist() if isinstance(column, np.ndarray) else column
     code_of = dict.fromkeys(cells, 0)
@@ -28,7 +28,12 @@ def encode(column: LabelArray | Sequence[Any]) -> Coded:
     for cell in code_of:
         code_of[cell] = first_spelling.setdefault(str(cell), (len(first_spelling), cell))[0]
     codes = np.fromiter(map(code_of.__getitem__, cells), dtype=np.int32, count=len(cells))
-    return Coded(as_labels([label for _, label in first_spelling.values()]), codes)
+    # An integer past 64 bits could not be stored, and its text is the same label.
+    labels = [
+        text if isinstance(label, int) and not -(2**63) <= label < 2**63 else label
+        for text, (_, label) in first_spelling.items()
+    ]
+    return Coded(as_labels(labels), codes)
 
 
 def _encode_integers(column: IntArray) -> Coded:

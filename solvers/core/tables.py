@@ -1,7 +1,9 @@
 """Tables: named columns, whether they came as JSON, as arrays or from a file."""
 
+import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 Column: TypeAlias = "list[Any] | np.ndarray[Any, Any] | pl.Series"
 
 _MOST_COLUMNS = 10_000
-_INTEGER = r"^(?:0|-?[1-9]\d{0,17})$"
+_INTEGER = r"^(?:0|-?[1-9][0-9]{0,17})$"
 
 
 def column_name(header: str) -> str:
@@ -111,9 +113,11 @@ class Table:
         numbers = _plain_numbers(column)
         if numbers is not None and not np.isinf(numbers).any():
             return numbers, {}
+        floats = {}
         if isinstance(column, list):
-            # With an exponent, a true number such as 1.234 cannot pass for grouped thousands.
-            column = [f"{cell:.16e}" if isinstance(cell, float) else cell for cell in column]
+            # A true number is kept apart, since it says nothing of the decimal mark in the text beside it.
+            floats = {row: c for row, c in enumerate(column) if isinstance(c, float) and math.isfinite(c)}
+            column = [None if row in floats else cell for row, cell in enumerate(column)]
         text = _text(column)
         numbers, is_ambiguous = read_numbers(text, self.decimal_mark, self.may_use_commas)
         rows = np.flatnonzero(
@@ -124,19 +128,21 @@ class Table:
             + (_AMBIGUOUS if is_ambiguous[row] else "which is not a finite number.")
             for row, cell in zip(rows, text.gather(rows), strict=True)
         }
-        return np.where(np.isinf(numbers), np.nan, numbers), faults
+        numbers = np.where(np.isinf(numbers), np.nan, numbers)
+        numbers[list(floats)] = list(floats.values())
+        return numbers, faults
 
     def labels(self, name: str) -> Coded:
         """Return a column of labels, which are whole numbers or text, and never blank."""
         self.require(name)
         column = self.columns[name]
         if not isinstance(column, list | np.ndarray):
-            if column.dtype.is_numeric() and not column.has_nulls():
-                column = column.to_numpy()
-            elif column.has_nulls():
-                raise self._bad_label(name, int(column.is_null().arg_max() or 0), None)
-            else:
-                return _encode_text(_text(column))
+            if column.has_nulls() or not _fits_numpy(column):
+                text = _text(column)
+                for row in text.fill_null("").eq("").arg_true().head(1):
+                    raise self._bad_label(name, row, None)
+                return _encode_text(text)
+            column = column.to_numpy()
         if isinstance(column, np.ndarray):
             if column.dtype.kind == "f" and (np.abs(column) < 2**53).all() and (column % 1 == 0).all():
                 column = column.astype(np.int64)
@@ -155,7 +161,10 @@ class Table:
     def _label(self, name: str, row: int, cell: Any) -> int | str:
         if isinstance(cell, str) and cell:
             return str(cell)
-        if isinstance(cell, int | float | np.integer) and not isinstance(cell, bool) and cell % 1 == 0:
+        is_whole = (
+            isinstance(cell, float) and abs(cell) < 2**53 and cell % 1 == 0
+        )  # Past that, digits are lost.
+        if is_whole or (isinstance(cell, int | np.integer) and not isinstance(cell, bool)):
             return int(cell)
         if self.file_rows is not None and cell is not None:
             return str(cell)  # A workbook's 2.5 is the label that its CSV would give.
@@ -191,19 +200,27 @@ def _column(cells: Any, name: object) -> Column:
 
 def _plain_numbers(column: Column) -> FloatArray | None:
     if isinstance(column, list):
-        return (
-            np.array(column, dtype=np.float64) if set(map(type, column)) <= {int, float, type(None)} else None
-        )
+        if set(map(type, column)) <= {int, float, type(None)}:
+            with suppress(OverflowError):
+                return np.array(column, dtype=np.float64)
+        return None
     if isinstance(column, np.ndarray):
         return column.astype(np.float64, copy=False) if column.dtype.kind in "iuf" else None
     return column.cast(float).to_numpy() if column.dtype.is_numeric() else None
+
+
+def _fits_numpy(column: "pl.Series") -> bool:
+    import polars as pl
+
+    return column.dtype.is_numeric() and column.dtype not in (pl.Decimal, pl.Int128, pl.UInt128)
 
 
 def _text(column: Column) -> "pl.Series":
     import polars as pl
 
     if isinstance(column, pl.Series):
-        return column.cast(pl.String)
+        with suppress(pl.exceptions.PolarsError):  # Polars cannot spell durations, or bytes that are no text.
+            return column.cast(pl.String)
     return pl.Series([None if cell is None else str(cell) for cell in column], dtype=pl.String)
 
 

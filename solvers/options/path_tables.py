@@ -37,7 +37,19 @@ def _from_wide(table: Table, time_count: int) -> FloatArray:
             f"The table has {len(names)} columns of prices, but there are {time_count} `times`. Give a "
             "column for each time, or the columns 'path', 'time' and one for each asset."
         )
-    return np.column_stack([table.numbers(name) for name in names])[:, :, None]
+    prices = np.column_stack([table.numbers(name) for name in names])
+    if _are_prices(names, prices[:, 0]):
+        raise InputError("The first row holds prices. Add a row above it that names the columns: t0, t1, …")
+    return prices[:, :, None]
+
+
+def _are_prices(names: list[str], spots: FloatArray) -> bool:
+    """Whether the names are a path, in a file with no header, rather than times or a count from 1."""
+    is_count = names == [str(number) for number in range(1, len(names) + 1)]
+    if is_count or not names[0][:1].isdigit():
+        return False
+    first = Table({"name": names}).read_numbers("name")[0][0]
+    return bool(first != 0 and spots.min() <= first <= spots.max())
 
 
 def _from_long(table: Table, time_count: int) -> FloatArray:

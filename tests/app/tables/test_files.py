@@ -1,8 +1,10 @@
 import datetime
+from decimal import Decimal
 from io import BytesIO
 
 import numpy as np
 import openpyxl
+import polars as pl
 import pytest
 
 from app.tables.export import to_csv
@@ -48,6 +50,9 @@ SAVED_AS = {
     "percentages": CLEAN.replace("0.7", "70%").replace("0.125", "12.5 %"),
     "header spelling": CLEAN.replace("state,next_state", " State , Next State"),
     "titles": 'sep=,\n"Machines,\nall of them"\nExported,today\n\n' + CLEAN,
+    "title with commas": "Plant 3, line 2, March, draft, old, new\n" + CLEAN.replace(",", ";"),
+    "full title": "Plant 3,line 2,March,cost\n" + CLEAN,
+    "notes at the side": CLEAN.replace("cost", "cost,,") + ",,,,,a note\n",
     "empty rows": CLEAN.replace("\nNA", "\n\n,,,\n  \nNA") + "\n\n",
     "spaces": CLEAN.replace(",", " , "),
     "index column": "".join(f"{row or ''},{line}\n" for row, line in enumerate(CLEAN.splitlines())),
@@ -59,6 +64,39 @@ SAVED_AS = {
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_a_csv_as_people_save_it_reads_as_the_clean_one(form):
     assert read(SAVED_AS[form]) == EXPECTED
+
+
+@pytest.mark.parametrize("label", ["≥5", "€5", "№1", '12" pipe'])
+def test_a_label_stays_as_typed(label):
+    content = f"state,action,cost\n{label},run,1\nnew,run,2\n".encode()
+    assert TableFile(content, "csv").read().cells("state").tolist() == [label, "new"]
+
+
+def test_a_table_may_have_one_column():
+    for content, format in [
+        (b"Quotes\nstrike\n40\n42,5\n", "csv"),
+        (workbook(Data=[["Quotes"], ["Strike"], [40], [42.5]]), "xlsx"),
+    ]:
+        assert TableFile(content, format).read().numbers("strike").tolist() == [40, 42.5]
+
+
+@pytest.mark.parametrize(
+    ("column", "labels"),
+    [
+        (pl.Series(["b", "a"], dtype=pl.Categorical), ["b", "a"]),
+        (pl.Series([Decimal(7), Decimal(3)]), [7, 3]),
+        (pl.Series([7, 3], dtype=pl.Int128), [7, 3]),
+        (pl.Series([2**64 - 1, 3], dtype=pl.UInt64), [str(2**64 - 1), 3]),
+        (pl.Series([b"b", b"a"]), ["b", "a"]),
+        (pl.Series([datetime.date(2027, 1, 15)]), ["2027-01-15"]),
+        (pl.Series([datetime.timedelta(hours=2)]), ["2:00:00"]),
+        (pl.Series(["1٣"]), ["1٣"]),
+    ],
+)
+def test_parquet_labels_may_be_of_any_plain_type(column, labels):
+    file = BytesIO()
+    pl.DataFrame({"state": column}).write_parquet(file)
+    assert TableFile(file.getvalue(), "parquet").read().labels("state").labels.tolist() == labels
 
 
 def test_a_declared_charset_is_used():
@@ -78,7 +116,9 @@ def test_a_declared_charset_is_used():
         ("state;next_state;probability;cost\na;a;1;1.234\n", "decimals or thousands"),
         ('state,next_state,probability,cost\na,a,1,"1,234"\n', "decimals or thousands"),
         (CLEAN.replace("cost", "Probability"), "Two columns"),
-        (CLEAN.replace("\nNA", '\n"NA'), "quotation mark"),
+        (CLEAN.replace("\nNA", '\n"NA'), "Row 3 of the file has a stray quotation mark"),
+        (CLEAN.replace("2000", "20 30"), "row 4 of the file, 'cost' is '20 30'"),
+        (CLEAN.encode("utf-16-le"), "known encoding"),
         ("\n \n", "no table"),
     ],
 )
@@ -90,7 +130,13 @@ def test_a_fault_is_named_by_the_files_own_row(content, words):
 def test_a_workbook_reads_as_the_csv():
     rows = [["Machines"], [], list(EXPECTED), *zip(*EXPECTED.values(), strict=True)]
     rows.insert(4, [])
-    assert read(workbook(Cover=[["Report"]], Data=rows), "xlsx") == EXPECTED
+    cover = [["Report"], ["Author", "Ann"], ["Month", "March"]]
+    assert read(workbook(Cover=cover, Data=rows), "xlsx") == EXPECTED
+
+
+def test_a_workbook_with_no_usual_name_gives_its_first_table():
+    content = workbook(Empty=[], Paths=[["t0", "t1"], [1, 2]], Other=[["a", "b"], [3, 4]])
+    assert TableFile(content, "xlsx").read().plain() == {"t0": [1], "t1": [2]}
 
 
 def test_workbook_cells_keep_their_meaning():

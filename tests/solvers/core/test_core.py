@@ -67,10 +67,19 @@ def test_a_number_and_its_text_are_one_label():
     assert LabelIndex(labels).find(["1", "x"]).tolist() == [0, -1]
 
 
-@pytest.mark.parametrize("cell", [True, 1.5, None, "", [1]])
+@pytest.mark.parametrize("cell", [True, 1.5, 1e300, None, "", [1]])
 def test_other_cells_are_no_labels(cell):
     with pytest.raises(InputError, match="row 2"):
         Table.parse({"state": [1, cell]}).labels("state")
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"), [("1,250", "decimals or thousands"), (10**400, "not a finite")], ids=range(2)
+)
+def test_a_cell_beside_true_numbers_is_not_guessed_at(cell, words):
+    numbers, faults = Table.parse({"cost": [1.5, cell]}).read_numbers("cost")
+    assert numbers[0] == 1.5
+    assert words in faults[1]
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])

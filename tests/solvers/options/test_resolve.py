@@ -76,6 +76,16 @@ def test_paths_come_in_any_layout(values):
     assert deal.path_values[..., 0].tolist() == PATHS["values"]
 
 
+def test_a_first_path_is_not_lost_as_a_header():
+    def columns(*names):
+        return request(**PATHS | {"values": dict(zip(names, [[1, 1], [2, 4], [3, 5]], strict=True))})
+
+    for names in (("0", "0.5", "1"), ("1", "2", "3")):
+        assert resolved(columns(*names)).path_values[..., 0].tolist() == PATHS["values"]
+    with pytest.raises(InputError, match="first row holds prices"):
+        resolved(columns("1.00", "1.09", "1.08"))
+
+
 def test_paths_in_a_dataset_wait_to_be_checked():
     assert OptionRequest.parse(request(**PATHS | {"values": {"dataset": "abc"}})).awaits_dataset
 
