@@ -14,6 +14,10 @@ class Kind:
     task: Task[Any, Any]
 
     @property
+    def family(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
     def route(self) -> str:
         return "/v1/" + self.name.replace(".", "/")
 

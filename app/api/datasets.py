@@ -1,7 +1,8 @@
 """The routes for uploaded files."""
 
+import codecs
+import re
 import tempfile
-from email.message import Message
 from pathlib import Path
 from typing import Annotated
 
@@ -45,19 +46,13 @@ def router(service: Service) -> APIRouter:
     )
     async def upload_dataset(request: Request, sheet: Sheet = None) -> Response:
         """The body is a CSV, xlsx or Parquet file. Use it wherever a table is, as `{"dataset": id}`."""
-        content_type = Message()
-        content_type["content-type"] = request.headers.get("content-type", "unknown/unknown")
-        format = FORMATS.get(content_type.get_content_type())
-        if format is None:
-            raise ServiceError(
-                415, f"Send the file itself as the body, with Content-Type text/csv, {XLSX} or {PARQUET}."
-            )
+        format, charset = _format_and_charset(request.headers.get("content-type", ""))
         with tempfile.TemporaryDirectory(dir=service.scratch) as folder:
             path = Path(folder) / "upload"
             with path.open("wb") as file:
                 async for chunk in bodies.stream(request, *limit):
                     await to_thread.run_sync(file.write, chunk)
-            dataset = await to_thread.run_sync(store, path, format, content_type.get_content_charset(), sheet)
+            dataset = await to_thread.run_sync(store, path, format, charset, sheet)
         return json_response(dataset_json(dataset), 201, f"/v1/datasets/{dataset.id}")
 
     @routes.get("", summary="List datasets, newest first", response_model=DatasetPage)
@@ -75,3 +70,16 @@ def router(service: Service) -> APIRouter:
         service.datasets.delete(id)
 
     return routes
+
+
+def _format_and_charset(content_type: str) -> tuple[str, str | None]:
+    format = FORMATS.get(content_type.partition(";")[0].strip().lower())
+    if format is None:
+        raise ServiceError(
+            415, f"Send the file itself as the body, with Content-Type text/csv, {XLSX} or {PARQUET}."
+        )
+    named = re.search(r';\s*charset\s*=\s*"?([\w.:-]+)', content_type, re.IGNORECASE | re.ASCII)
+    try:
+        return format, codecs.lookup(named[1]).name if named and format == "csv" else None
+    except LookupError:
+        raise ServiceError(415, "The charset is unknown. Name one such as utf-8, or leave it out.") from None

@@ -48,7 +48,7 @@ def router(service: Service) -> APIRouter:
             name=kind.name.replace(".", "_"),
             summary=kind.summary,
             description=kind.task.__doc__,
-            tags=[kind.name.partition(".")[0]],
+            tags=[kind.family],
             openapi_extra=description.submission(kind),
         )(submit_route(kind))
 

@@ -8,7 +8,7 @@ import orjson
 
 from app.jobs.execution import versions
 from app.jobs.references import resolve
-from app.kinds import Kind
+from app.kinds import KINDS, Kind
 from app.problems import ServiceError
 from app.settings import Settings
 from app.store.datasets import DatasetStore
@@ -46,7 +46,7 @@ def store(submission: Submission, settings: Settings, jobs: JobStore, datasets: 
             settings.max_queue,
             kind=submission.kind.name,
             is_quick=request.is_quick(),
-            inputs=_inputs(request, jobs, datasets),
+            inputs=_inputs(request, submission.kind, jobs, datasets),
             parent=submission.parent,
             time_limit=submission.time_limit,
             idempotency_key=submission.idempotency_key,
@@ -58,7 +58,7 @@ def store(submission: Submission, settings: Settings, jobs: JobStore, datasets: 
     return job
 
 
-def _inputs(request: Request, jobs: JobStore, datasets: DatasetStore) -> dict[str, list[str]]:
+def _inputs(request: Request, kind: Kind, jobs: JobStore, datasets: DatasetStore) -> dict[str, list[str]]:
     """List the stored data that a request refers to, checking that it is there."""
     inputs: dict[str, list[str]] = {}
 
@@ -66,7 +66,9 @@ def _inputs(request: Request, jobs: JobStore, datasets: DatasetStore) -> dict[st
         try:
             if isinstance(reference, DatasetReference):
                 inputs.setdefault("datasets", []).append(datasets.get(reference.dataset).id)
-            elif (job := jobs.get(reference.job)).status == "succeeded":
+            elif KINDS[(job := jobs.get(reference.job)).kind].family != kind.family:
+                raise InputError(f"That job's kind is {job.kind}. Name one from /v1/{kind.family}.")
+            elif job.status == "succeeded":
                 inputs.setdefault("jobs", []).append(job.id)
             else:
                 raise InputError(f"That job's status is {job.status}. Name one that succeeded.")

@@ -6,7 +6,7 @@ from io import BytesIO
 import pytest
 
 from app.tables.files import XLSX
-from tests.requests import MACHINE_CSV, PRICE, SOLVE, annuity, discounted, endless, machine, put
+from tests.requests import MACHINE_CSV, PRICE, SOLVE, annuity, discounted, endless, lattice, machine, put
 from tests.servers import Server
 
 
@@ -76,6 +76,12 @@ def test_unknown_routes_methods_and_ids(server):
     problem(server.client.get(SOLVE), 405)
     problem(server.client.get("/v1/jobs/%00"), 404)
     problem(server.client.get("/v1/jobs", params={"kind": "mdp"}), 422)
+
+
+def test_a_policy_from_another_family_is_refused(server):
+    policy = {"job": server.run(PRICE, lattice(50))["id"]}
+    response = server.client.post("/v1/mdp/evaluate", json=machine() | {"policy": policy})
+    assert "/policy: That job's kind is options.price" in problem(response, 422)["detail"]
 
 
 def test_a_compressed_body_is_read(server):

@@ -22,6 +22,7 @@ def test_every_format_gives_the_same_result(server):
     for dataset in [
         server.upload(MACHINE_CSV),
         server.upload(MACHINE_CSV.replace(",", ";").replace(".", ",").encode("utf-16")),
+        server.upload(("Износ\n" + MACHINE_CSV).encode("cp1251"), 'Text/CSV; Charset="Windows-1251"'),
         server.upload(parquet(), PARQUET),
         server.upload(workbook(**sheets), XLSX, sheet="Machine"),
     ]:
@@ -66,6 +67,8 @@ def test_a_dataset_in_use_cannot_be_deleted(server):
         (b"a,b", XLSX, 422, "looks like text"),
         (b"PK\x03\x04 cut short", XLSX, 422, "damaged"),
         (b"PAR1", "text/csv", 422, "looks like parquet"),
+        (b"a,b", "text/csv; charset=martian", 415, "charset"),
+        (b"", "text/csv; charset*0=a; charset*=b", 422, "empty"),
         (b"a,b", "multipart/form-data", 415, "text/csv"),
     ],
 )
