@@ -12,7 +12,7 @@ from solvers.core.spec import Spec
 from solvers.formulas.distributions import Finite, Flat, Gaussian, Outcomes
 from solvers.formulas.formula import FormulaText
 from solvers.formulas.nodes import describe
-from solvers.formulas.quantities import Matrix, Parameters, Quantity, Size, Vector, resolve, resolve_alike
+from solvers.formulas.quantities import Entries, Matrix, Parameters, Quantity, Size, resolve, resolve_alike
 
 # The largest sum of the means of a Poisson variable's entries.
 _LARGEST_POISSON_MEAN = 1e6
@@ -107,11 +107,11 @@ class PoissonNoise(Spec):
 class DiscreteNoise(Spec):
     type: Literal["discrete"] = "discrete"
     size: Size
-    values: Vector | Matrix | FormulaText = Field(
+    values: Entries | Matrix | FormulaText = Field(
         description="The outcomes, in the variable's units. With numbers, each entry of a vector is drawn "
         "on its own; with rows, a whole row is drawn."
     )
-    probabilities: Vector | FormulaText | None = Field(
+    probabilities: Entries | FormulaText | None = Field(
         default=None, description="The probability of each outcome. Left out, they are equal."
     )
 

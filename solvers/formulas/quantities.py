@@ -16,6 +16,7 @@ Parameters: TypeAlias = Mapping[str, FloatArray]
 
 Vector = Annotated[list[float], Field(min_length=1, max_length=LONGEST_VECTOR)]
 Matrix = Annotated[list[Vector], Field(min_length=1, max_length=LONGEST_VECTOR)]
+Entries = Annotated[list[float | FormulaText], Field(min_length=1, max_length=LONGEST_VECTOR)]
 Quantity: TypeAlias = float | Vector | FormulaText
 Size = Annotated[
     int | None,
@@ -28,9 +29,15 @@ Size = Annotated[
 ]
 
 
-def resolve(quantity: Quantity | Matrix, parameters: Parameters, pointer: str) -> FloatArray:
+def resolve(quantity: Quantity | Entries | Matrix, parameters: Parameters, pointer: str) -> FloatArray:
     if isinstance(quantity, str):
         return np.asarray(Formula.parse(quantity, {}, parameters, shape=None, pointer=pointer).evaluate({}))
+    if isinstance(quantity, list) and any(isinstance(entry, str) for entry in quantity):
+        entries = (
+            Formula.parse(str(entry), {}, parameters, pointer=f"{pointer}/{index}")
+            for index, entry in enumerate(quantity)
+        )
+        return np.array([entry.evaluate({}) for entry in entries])
     try:
         return np.array(quantity, dtype=np.float64)
     except ValueError:

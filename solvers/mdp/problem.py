@@ -287,7 +287,7 @@ class ProblemRequest(Request):
         return self
 
     def problem(self) -> Problem:
-        model = build_model(self.model)
+        model = build_model(self.model, self.criterion)
         scenarios = None if self.scenarios is None else self.scenarios.rewards_in(model)
         return Problem(model, self.criterion, self.uncertainty, scenarios)
 

@@ -91,7 +91,7 @@ class MdpBounds(Bounds):
 @Task
 def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
     """Bound how far a policy is from the optimum over a finite horizon, by information relaxation."""
-    criterion, model = request.criterion, build_model(request.model)
+    criterion, model = request.criterion, build_model(request.model, request.criterion)
     assert isinstance(criterion, FiniteHorizon)
     check_size("result_values", criterion.horizon * model.pair_count, "/criterion/horizon")
     problem, start = Problem(model, criterion), find_state(model, request.start, "/start")

@@ -14,6 +14,7 @@ from solvers.formulas import Formula, FormulaText, System, Variable
 from solvers.formulas.distributions import Finite
 from solvers.formulas.expansion import Combinations, Expansion, check_rows
 from solvers.formulas.problem import Dynamics
+from solvers.mdp.criteria import Criterion, FiniteHorizon, discount_of
 from solvers.mdp.models.base import ModelSpec
 from solvers.mdp.models.finite import FiniteMdp, offsets
 
@@ -28,10 +29,16 @@ class FormulaModel(Dynamics, ModelSpec):
     terminal: FormulaText | None = Field(
         default=None, description="A condition on the state. Where it holds, the process ends, worth 0."
     )
+    horizon: int | None = Field(
+        default=None, ge=1, description="As in a control problem. If given, it must be the criterion's."
+    )
+    discount: float | None = Field(
+        default=None, ge=0, le=1, description="As in a control problem. If given, it must be the criterion's."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        system = self.system(None)
+        system = self._timeless_system()
         self._ending(system)
         for name, noise in system.noise.variables.items():
             if not isinstance(noise, Finite):
@@ -45,6 +52,21 @@ class FormulaModel(Dynamics, ModelSpec):
             outcomes = 1 if is_pruned else system.noise.outcome_count
             check_rows(states.count * Combinations(system.actions, "/actions").count * outcomes, "/actions")
         return self
+
+    def check_criterion(self, criterion: Criterion) -> None:
+        """Refuse what the model states and the criterion would pass over."""
+        horizon = criterion.horizon if isinstance(criterion, FiniteHorizon) else None
+        for field, used in (("horizon", horizon), ("discount", discount_of(criterion))):
+            if getattr(self, field) not in (None, used):
+                detail = f"The criterion's {field} is {'endless' if used is None else used}."
+                raise InputError(f"{detail} Make the two agree, or leave this one out.", f"/{field}")
+        if horizon is None and self.terminal and (self.terminal_cost or self.terminal_reward):
+            kind = "cost" if self.terminal_cost else "reward"
+            raise InputError(
+                "This is paid only at a finite horizon, and a `terminal` state is worth 0. "
+                f"Add it to the `{kind}` of the moves that end the process.",
+                f"/terminal_{kind}",
+            )
 
     def transition_count(self) -> float:
         system = self.system(None)
@@ -95,6 +117,17 @@ class FormulaModel(Dynamics, ModelSpec):
                 else None
             ),
         )
+
+    def _timeless_system(self) -> System:
+        system = self.system(horizon=1)
+        for formula in (*system.next.values(), system.payoff, system.terminal_payoff, *system.constraints):
+            if "t" in formula.names:
+                raise InputError(
+                    "A finite model is the same in every period, so it has no `t`. Add a state variable "
+                    "that counts the periods, or solve this as a control problem.",
+                    formula.pointer,
+                )
+        return self.system(None)
 
     def _ending(self, system: System) -> Formula:
         return system.parse(self.terminal or "0", pointer="/terminal")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from solvers.core.errors import located
+from solvers.mdp.criteria import Criterion
 from solvers.mdp.models.arrays import ArraysModel
 from solvers.mdp.models.base import ModelSpec
 from solvers.mdp.models.finite import FiniteMdp
@@ -23,10 +24,12 @@ Model = Annotated[
 ]
 
 
-def build_model(model: ModelSpec | FiniteMdp) -> FiniteMdp:
+def build_model(model: ModelSpec | FiniteMdp, criterion: Criterion) -> FiniteMdp:
     if isinstance(model, FiniteMdp):
         return model
     with located("/model"):
+        if isinstance(model, FormulaModel):
+            model.check_criterion(criterion)
         return model.build()
 
 

@@ -111,7 +111,6 @@ def test_the_examples_have_the_known_threshold_policies():
         ({"state": {"stock": {"min": 0, "max": 1e11}}}, "/model/state: .*combinations"),
         ({"state": {"stock": {"min": 0, "max": 1e9}}}, "/model/actions: .*rows"),
         ({"noise": {"demand": {"type": "normal"}}}, "/model/noise/demand/type"),
-        ({"reward": "t"}, "'t' is unknown"),
     ],
 )
 def test_a_fault_names_its_place(change, message):
@@ -125,3 +124,23 @@ def test_the_size_is_checked_before_expanding():
             FormulaModel.parse(INVENTORY | {"constraints": []})
         with pytest.raises(InputError, match="30 transitions"):
             FormulaModel.parse(INVENTORY).build()
+
+
+def test_a_control_problem_is_a_model_as_it_stands():
+    noise = {"demand": {"type": "discrete", "values": [0, 1, "k"], "probabilities": ["p", "1 - 2 * p", 0.25]}}
+    problem = INVENTORY | {"horizon": 3, "discount": 1, "parameters": {"p": 0.25, "k": 2}, "noise": noise}
+    assert mdp.solve(model=problem, criterion=THREE_PERIODS).values[0, 0] == pytest.approx(67 / 16)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"horizon": 3}, "/model/horizon: .* endless"),
+        ({"discount": 0.5}, "/model/discount: .* 0.9"),
+        ({"terminal": "stock == 3", "terminal_reward": "stock"}, "/model/terminal_reward: .* worth 0"),
+        ({"reward": "stock * t"}, "/model/reward: .* counts the periods"),
+    ],
+)
+def test_what_the_criterion_would_pass_over_is_refused(change, complaint):
+    with pytest.raises(InputError, match=complaint):
+        mdp.solve(model=INVENTORY | change, criterion={"type": "discounted", "discount": 0.9})
