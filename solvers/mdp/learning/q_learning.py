@@ -64,11 +64,11 @@ class QTable(NamedTuple):
 
 
 class TailMean:
-    """The mean of Q over the second half of a run, in which the noise of single steps cancels (Polyak)."""
+    """The mean of Q over the last third of a run, in which the noise of single steps cancels (Polyak)."""
 
     def __init__(self, table: QTable, model: FiniteMdp, steps: int) -> None:
         self._table, self._model, self._steps = table, model, steps
-        self._mean, self._count, self._due = np.zeros_like(table.q), 0, steps // 2
+        self._mean, self._count, self._due = np.zeros_like(table.q), 0, steps - steps // 3
 
     def follow(self, done: int) -> None:
         """Take the table in when that is due. At the end of the run, put the mean in its place."""
@@ -76,7 +76,7 @@ class TailMean:
         if done >= self._due:
             self._count += 1
             self._mean += (table.q - self._mean) / self._count
-            self._due = min(done + self._steps // (2 * _MOST_SNAPSHOTS), self._steps)
+            self._due = min(done + self._steps // (3 * _MOST_SNAPSHOTS), self._steps)
         if done == self._steps:
             acts = ~model.is_terminal
             table.q[:] = self._mean

@@ -19,7 +19,7 @@ from solvers.mdp.learning import episodes, q_learning
 from solvers.mdp.learning.ending import prefer_ending
 from solvers.mdp.learning.episodes import EpisodeLength, Simulator, Start, Steps
 from solvers.mdp.learning.experience import check_log, replay_model
-from solvers.mdp.learning.exploration import EpsilonGreedyExploration, Exploration
+from solvers.mdp.learning.exploration import EpsilonGreedyExploration, Exploration, GreedyExploration
 from solvers.mdp.learning.q_learning import QTable, TailMean
 from solvers.mdp.learning.results import MOST_UNTRIED, Learned, LearningCurve, UntriedPair
 from solvers.mdp.learning.step_sizes import SHORT_HORIZON, StepSize, decay_of
@@ -31,8 +31,8 @@ from solvers.mdp.results import in_user_sign
 
 _FEWEST_STEPS, _MOST_STEPS = 1_000_000, 60_000_000
 _STEPS_PER_PAIR = 20_000
-# A run with this share of the steps that it wants has forgotten its start by halfway.
-_SETTLED_SHARE = 0.5
+# A run with this share of the steps that it wants forgets its initial values well before it ends.
+_AMPLE_SHARE = 0.9
 # A step costs about as much as scanning this many actions.
 _ACTIONS_PER_STEP = 50
 _CURVE_POINTS = 20
@@ -55,12 +55,12 @@ class LearnRequest(Request):
     initial_q: float | None = Field(
         default=None,
         description="What every action is first taken to be worth, in reward or cost. By default 0, or the "
-        "nearest value that the rewards allow.",
+        "nearest value that the rewards allow. A long run that explores from `start` begins at the best.",
     )
     step_size: StepSize | None = Field(
         default=None,
         description="A schedule, or a constant. By default n^-0.7 at a pair's n-th update, slowed for "
-        "horizons beyond 10 steps, and a long run returns the mean of Q over its second half.",
+        "horizons beyond 10 steps, and a long run returns the mean of Q over its last third.",
     )
     exploration: Exploration = Field(
         default_factory=EpsilonGreedyExploration, description="How actions are chosen while learning."
@@ -130,7 +130,7 @@ def learn(request: LearnRequest, parent: Learned | None) -> Learned:
 def _simulated_model(request: LearnRequest) -> FiniteMdp:
     if request.experience is None:
         assert request.model is not None
-        return build_model(request.model)
+        return build_model(request.model, request.criterion)
     with located("/experience"):
         return replay_model(loaded(request.experience))
 
@@ -143,18 +143,14 @@ def _train(request: LearnRequest, problem: Problem) -> tuple[QTable, LearningCur
     wanted = _STEPS_PER_PAIR * model.pair_count * simulator.periods * max(1.0, horizon / SHORT_HORIZON) ** 0.5
     steps = request.steps or _usual_steps(model, wanted)
     check_size("steps", steps, "/steps")
-    initial = (
-        episodes.neutral_value(model, criterion)
-        if request.initial_q is None
-        else model.sign * request.initial_q
-    )
+    is_ample = request.step_size is None and steps >= _AMPLE_SHARE * wanted
+    initial = _initial_value(request, model, horizon, is_ample)
     final = criterion.final_values(model) if isinstance(criterion, FiniteHorizon) else None
     table = QTable.starting_at(initial, model, simulator.periods, final)
     rewards = Outcomes.of(model).rewards
     episodes.refuse_overflow(steps, rewards, table.values)
     rule, decay = request.exploration.rule(rewards), decay_of(request.step_size, horizon)
-    is_averaged = request.step_size is None and steps >= _SETTLED_SHARE * wanted
-    tail = TailMean(table, model, steps) if is_averaged else None
+    tail = TailMean(table, model, steps) if is_ample else None
     is_log = request.model is None
     is_graded = not is_log and simulator.periods * len(rewards) <= _MOST_GRADED_TRANSITIONS
 
@@ -187,6 +183,17 @@ def _train(request: LearnRequest, problem: Problem) -> tuple[QTable, LearningCur
         value=values,
         policy_value=policy_values if is_graded else None,
     )
+
+
+def _initial_value(request: LearnRequest, model: FiniteMdp, horizon: float, is_ample: bool) -> float:
+    if request.initial_q is not None:
+        return model.sign * request.initial_q
+    neutral = episodes.neutral_value(model, request.criterion)
+    explores = request.start is not None and not isinstance(request.exploration, GreedyExploration)
+    if is_ample and explores and not isinstance(request.criterion, Total):
+        # Random actions take exponentially long to find a prize far from the start. Optimism walks there.
+        return max(neutral, float(model.rewards.max()) * horizon)
+    return neutral
 
 
 def _usual_steps(model: FiniteMdp, wanted: float) -> int:

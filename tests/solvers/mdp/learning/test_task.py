@@ -153,10 +153,22 @@ def test_the_trucker_needs_an_optimistic_start():
     assert cities == 25 and share == pytest.approx(0.99, abs=0.01)
 
 
-def test_a_long_run_returns_the_mean_of_its_second_half():
+def test_a_long_run_returns_the_mean_of_its_last_third():
     coin = {"model": table(("s", "a", "s", 0.5, 1), ("s", "a", "s", 0.5, -1)), "criterion": discounted(0)}
 
     def error(**fields):
-        return np.linalg.norm([mdp.learn(**coin, **fields, seed=seed).values for seed in range(8)])
+        return np.linalg.norm([mdp.learn(**coin, **fields, seed=seed).values for seed in range(40)])
 
     assert error() < 0.5 * error(step_size={"type": "polynomial", "power": 0.7})
+
+
+def test_the_defaults_find_a_prize_far_from_the_start():
+    drift = [(cell, "drift", max(cell - 1, 0), 1, 0.005 * (cell == 0)) for cell in range(10)]
+    swim = [
+        (cell, "swim", min(cell + move, 9), chance, int(cell == 9))
+        for cell in range(10)
+        for move, chance in ((0, 0.7), (1, 0.3))
+    ]
+    learned = mdp.learn(model=table(*drift, *swim), criterion=discounted(0.95), start=0, seed=0)
+    assert learned.policy.tolist() == ["swim"] * 10
+    assert learned.values == pytest.approx(learned.policy_values, rel=0.03)
