@@ -1,0 +1,23 @@
+"""`python -m benchmarks [NAME ...]` runs every benchmark, or those named, each in a process of its own."""
+
+import subprocess
+import sys
+
+NAMES = [
+    "mdp",
+    "approximation",
+    "learning",
+    "simulation",
+    "vanilla",
+    "formulas",
+    "control",
+    "service",
+    "pages",
+    "product",
+]
+
+failures = 0
+for name in sys.argv[1:] or NAMES:
+    print(f"\n{name}", flush=True)
+    failures += subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode != 0
+sys.exit(failures)
