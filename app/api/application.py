@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
 from importlib.metadata import version
 
 from anyio import to_thread
@@ -13,6 +12,7 @@ from app.api import datasets, description, jobs, operations, pages, tasks
 from app.api.access import DOCS_ASSETS, Access
 from app.api.errors import handle_errors
 from app.api.observer import Observer
+from app.api.simplification import simplified
 from app.jobs.service import Service
 
 
@@ -35,7 +35,7 @@ def create_app(service: Service, keys: Sequence[str]) -> FastAPI:
     )
     for routes in (tasks, jobs, pages, datasets, operations):
         app.include_router(routes.router(service))
-    app.openapi = partial(description.document, app)  # type: ignore[method-assign]
+    app.openapi = lambda: simplified(description.document(app))  # type: ignore[method-assign]
     handle_errors(app)
     app.add_middleware(Access, keys=keys)
     app.add_middleware(Observer, metrics=service.metrics)
