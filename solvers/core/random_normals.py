@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from solvers.core.kernels import inline, kernel
 from solvers.core.vector_math import normal_quantile
 
-Singles: TypeAlias = NDArray[np.float32]
+# Arrays of float32. NumPy's stubs would take most arithmetic on them to give float64.
+Singles: TypeAlias = NDArray[Any]
 PathIds: TypeAlias = NDArray[np.uint32]
 
 MOST_GROUP_BITS = 14

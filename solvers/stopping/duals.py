@@ -161,4 +161,4 @@ def _greatest(branchings: list[_Branching], means: list[FloatArray], count: int)
         values = np.where(np.isnan(branching.values), mean, branching.values)
         best[paths] = np.maximum(best[paths], np.where(reward > 0, reward - values + drift[paths], -np.inf))
         drift[paths] += mean - values
-    return np.maximum(best, drift).astype(np.float32)
+    return np.asarray(np.maximum(best, drift), np.float32)

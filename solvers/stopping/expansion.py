@@ -39,10 +39,11 @@ _RIDGE_PATHS = 0.02
 # Mallows's own penalty is 2; more allows for noise that varies with the state.
 _PENALTY = 3.0
 
-_CHEBYSHEV = np.array([[1, 0, 0]] + [[2, 0, 1]] * (_MOST_DEGREE - 1), np.float32).T.copy()
-_HERMITE = hermite(_MOST_ORDER).astype(np.float32)
+_CHEBYSHEV: Singles = np.array([[1, 0, 0]] + [[2, 0, 1]] * (_MOST_DEGREE - 1), np.float32).T.copy()
+_HERMITE: Singles = hermite(_MOST_ORDER).astype(np.float32)
 # Coordinates and shocks reach the recurrences in standard units already.
-_CENTERS, _SPREADS = np.zeros(_MOST_AXES, np.float32), np.ones(_MOST_AXES, np.float32)
+_CENTERS: Singles = np.zeros(_MOST_AXES, np.float32)
+_SPREADS: Singles = np.ones(_MOST_AXES, np.float32)
 
 
 class _Terms(NamedTuple):

@@ -19,8 +19,8 @@ from solvers.stopping.policy import Departures, Outcome, Policy, follow
 from solvers.stopping.problem import StoppingProblem
 
 # A run has at least so many groups, unless it has fewer paths.
-GROUPS = 64
-PILOT_PATHS = 2**12
+GROUPS = 128
+PILOT_PATHS = 2**13
 # A pilot sizes a run of up to this many times its own paths; beyond that a larger pilot pays for itself.
 _PILOT_REACH = 48
 # The variances of the pilot and of the run are both estimates.

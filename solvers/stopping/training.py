@@ -141,21 +141,21 @@ def _fit_rule(
         targets = position.reward - cohort.targets if recipe.classifies else cohort.targets
         return position.paying_inputs, position.of_paying(targets[None])[0]
 
-    is_linear = isinstance(regressor, LinearRegressor)
+    linear = regressor if isinstance(regressor, LinearRegressor) else None
     first_x, first_y = points(cohorts[0])
-    if is_linear and not regressor.needs_rows and not recipe.classifies and len(first_y):
+    if linear and not linear.needs_rows and not recipe.classifies and len(first_y):
         # Normal equations add up over blocks, so each can stay in its thread's cache.
-        basis = regressor.basis(first_x[:_BASIS_PATHS])
+        basis = linear.basis(first_x[:_BASIS_PATHS])
 
         def products(cohort: Cohort) -> FloatArray | float:
             x, y = (first_x, first_y) if cohort is cohorts[0] else points(cohort)
             return basis.gram(x, y, np.ones(len(y))) if len(y) else 0.0
 
-        coefficients = regressor.solve(np.asarray(sum(parallel_map(products, cohorts))))
+        coefficients = linear.solve(np.asarray(sum(parallel_map(products, cohorts))))
         return {"continuation": LinearFit(basis=basis, coefficients=coefficients)}
     x, y = (np.concatenate(parts) for parts in zip(*parallel_map(points, cohorts), strict=True))
     if recipe.classifies and y.any():
-        return {"log_odds": train_logistic(x, y > 0, np.abs(y), regressor.basis(x) if is_linear else None)}
+        return {"log_odds": train_logistic(x, y > 0, np.abs(y), linear.basis(x) if linear else None)}
     if regressor is not None and not recipe.classifies and len(y):
         return {"continuation": regressor.train(x, y, seed=seed, start=start)}
     return {}
@@ -166,7 +166,7 @@ def _fit_margin(pairs: list[tuple[Cohort, Singles]]) -> Expansion:
 
     def distances(cohort: Cohort, rough_values: Singles) -> Singles:
         position = cohort.position
-        return (np.abs(position.reward - rough_values) / position.description.scale).take(position.paying)
+        return np.take(np.abs(position.reward - rough_values) / position.description.scale, position.paying)
 
     typical = distances(*pairs[0])
     rank = int(_NEAR_SHARE * len(typical))

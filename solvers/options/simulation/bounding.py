@@ -38,7 +38,7 @@ _LEAST_WIDTH = 1e-5
 _ROUNDING = 5e-7
 # An American option gets the fewest dates, within these limits, whose allowance is this share of the width.
 _AMERICAN_DATES = (32, 1024)
-_ALLOWANCE_SHARE = 0.8
+_ALLOWANCE_SHARE = 0.6
 # The share of the width that the bias of Heston's time steps is kept within.
 _STEP_BIAS_SHARE = 0.05
 # The cost of nested paths grows with exercise dates × steps × assets. Past this, `auto` does not nest.

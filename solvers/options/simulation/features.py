@@ -28,7 +28,7 @@ def zoom(values: Singles, level: float, width: float, zoomed: Singles) -> None:
 
 
 @kernel()
-def _zoom(values: Singles, log_level: float, gain: float, zoomed: Singles) -> None:
+def _zoom(values: Singles, log_level: np.float32, gain: np.float32, zoomed: Singles) -> None:
     """Write x/(1 + x²)^¼, with x = gain·ln(value/level)."""
     for path in range(len(values)):
         x = gain * (log(max(values[path], np.float32(_TINY))) - log_level)

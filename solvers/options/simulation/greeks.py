@@ -75,7 +75,9 @@ def bumped_greeks(simulated: Simulated, revalue: Revalue) -> Greeks:
 def _volatility_bumps(deal: Deal, direction: FloatArray) -> tuple[Deal, Deal, float]:
     """Return two deals, and the step between their volatilities: under Heston, roots of the variance now."""
     market = deal.market
-    volatility = math.sqrt(market.variance) if isinstance(market, Heston) else deal.volatilities @ direction
+    volatility = (
+        math.sqrt(market.variance) if isinstance(market, Heston) else float(deal.volatilities @ direction)
+    )
     bump = max(_BUMP / 2 * volatility, _LEAST_VOLATILITY_BUMP)
     high, low = volatility + bump, max(volatility - bump, 0.0)
 
@@ -84,7 +86,7 @@ def _volatility_bumps(deal: Deal, direction: FloatArray) -> tuple[Deal, Deal, fl
             return replace(deal, market=market.model_copy(update={"variance": level**2}))
         return replace(deal, volatilities=np.where(direction, level, deal.volatilities))
 
-    return at(high), at(low), float(high - low)
+    return at(high), at(low), high - low
 
 
 def _time_bump(simulated: Simulated) -> float:

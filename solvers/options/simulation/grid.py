@@ -96,7 +96,7 @@ def _longest_steps(deal: Deal, knots: FloatArray, tolerance: float | None) -> Fl
         by_expiry = (deal.expiry - max(since, 0.0)) / _AVERAGING_STEPS
         by_first = np.where(knots[1:] <= first, (first - since) / _STEPS_BEFORE_EXERCISE, np.inf)
         longest = np.where(is_averaged, np.minimum(longest, by_first.clip(max=by_expiry)), longest)
-    return np.maximum(longest, SAME_TIME)
+    return longest.clip(min=SAME_TIME)
 
 
 def _heston_steps(market: Heston, expiry: float, tolerance: float | None) -> float:

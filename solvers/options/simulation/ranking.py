@@ -26,7 +26,7 @@ _POOLS = 3
 _POOLED_SUMS = 4
 # An asset's index rides in the lowest bits of its closeness, so that sorting needs only min and max.
 _INDEX_BITS = 127
-_TILE = 256
+_TILE = 512
 
 
 class Ranked:
@@ -62,7 +62,7 @@ class Ranked:
         gains = np.array(
             [self._sign, _DECAY / math.sqrt(self._horizons[step]), self._typical_spread], np.float32
         )
-        scratch = np.empty((8, _TILE), np.float32)
+        scratch = np.empty((5, _TILE), np.float32)
         _rank(
             states,
             noise,
@@ -114,12 +114,8 @@ def _rank(
         tile = slice(start, min(start + _TILE, prices.shape[1]))
         count = tile.stop - start
         leader, leading, lead_shock = ranks[0][tile], closeness[0][tile], shocks[0][tile]
-        lead_move, inverse, near, relative = (
-            scratch[0][:count],
-            scratch[1][:count],
-            scratch[2][:count],
-            scratch[3][:count],
-        )
+        lead_move, inverse, near = scratch[0][:count], scratch[1][:count], scratch[2][:count]
+        relative, spare = scratch[3][:count], scratch[4][:count]
         _find_leader(prices, gains[0], tile, leader, leading)
         for path in range(count):
             lead_shock[path] = noise[np.uint32(leader[path]), np.uint64(start + path)]
@@ -137,20 +133,19 @@ def _rank(
             volatility = volatilities[asset]
             for path in range(count):
                 relative[path] = (volatility * own[path] - lead_move[path]) * inverse[path]
-            _insert(near, asset, tile, scratch[4][:count], ranks)
-            _pool(near, own, relative, tile, scratch[4][:count], pools)
+            _insert(near, asset, tile, spare, ranks)
+            _pool(near, own, relative, tile, spare, pools)
         for rank in range(1, len(ranks)):
             keys, values = ranks[rank][tile], closeness[rank][tile]
             own, ratio = shocks[2 * rank - 1][tile], shocks[2 * rank][tile]
             for path in range(count):
-                asset = np.uint32(keys[path] & _INDEX_BITS)
+                rival = np.uint32(keys[path] & _INDEX_BITS)
                 values[path] = np.int32(keys[path] & ~_INDEX_BITS).view(np.float32)
-                keys[path] = asset
-                own[path] = noise[asset, np.uint64(start + path)]
-                gain = inverse_spreads[asset, np.uint32(leader[path])]
-                ratio[path] = (
-                    (volatilities[asset] * own[path] - lead_move[path]) * gain if gain > 0 else own[path]
-                )
+                keys[path] = rival
+                own[path] = noise[rival, np.uint64(start + path)]
+                gain = inverse_spreads[rival, np.uint32(leader[path])]
+                move = volatilities[rival] * own[path] - lead_move[path]
+                ratio[path] = move * gain if gain > 0 else own[path]
 
 
 @kernel()
@@ -176,8 +171,9 @@ def _measure_rival(
     decay, typical_spread = gains[1], gains[2]
     for path in range(len(near)):
         # The cap keeps the fourth power of a closeness from underflowing, which is slow.
-        distance = min(abs(log(prices[path] / leading[path])) * inverse[path] * decay, np.float32(12))
-        value = exp(-distance) / (inverse[path] * typical_spread)
+        near[path] = min(abs(log(prices[path] / leading[path])) * inverse[path] * decay, np.float32(12))
+    for path in range(len(near)):
+        value = exp(-near[path]) / (inverse[path] * typical_spread)
         near[path] = value if inverse[path] > 0 else np.float32(0)
 
 

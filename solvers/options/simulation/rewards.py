@@ -10,15 +10,17 @@ import math
 import numpy as np
 
 from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
 from solvers.core.kernels import kernel
 from solvers.core.random_normals import Singles
 from solvers.core.vector_math import log, normal_cdf
 from solvers.options.contracts import Call, FormulaPayoff, Put
 from solvers.options.payoffs import exercise_values
 from solvers.options.simulation.scene import Scene
-from solvers.options.simulation.sources import PRICE_RANGE
 from solvers.options.vanilla.closed_form import NO_DEVIATION, black
 from solvers.stopping.problem import Reward
+
+_MOST_FORMULA_RANGE = 1e10
 
 
 def reward_of(scene: Scene) -> Reward:
@@ -37,7 +39,13 @@ class FormulaReward:
         paid = exercise_values(scene.payoff, prices, scene.times[step]) * (
             scene.discounts[step] / scene.money_unit
         )
-        return np.minimum(paid, PRICE_RANGE).astype(np.float32)
+        if paid.max(initial=0) > _MOST_FORMULA_RANGE:
+            raise InputError(
+                "Pays billions of times more on some paths than on most, so no sample can show its mean. "
+                "Cap it with `min`.",
+                "/option/payoff/formula",
+            )
+        return np.asarray(paid, np.float32)
 
 
 class StrikeReward:
@@ -55,18 +63,21 @@ class StrikeReward:
 
     def underlying(self, states: Singles) -> Singles:
         prices = states[: len(self.weights)]
+        level: Singles
         match self._on:
             case None:
-                return states[0]  # type: ignore[no-any-return]
+                level = states[0]
             case "running_average":
-                return states[-1]  # type: ignore[no-any-return]
+                level = states[-1]
             case "max":
-                return prices.max(axis=0)  # type: ignore[no-any-return]
+                level = prices.max(axis=0)
             case "min":
-                return prices.min(axis=0)  # type: ignore[no-any-return]
+                level = prices.min(axis=0)
             case "geometric_mean":
-                return np.exp(self.weights @ np.log(prices))  # type: ignore[no-any-return]
-        return self.weights @ prices
+                level = np.exp(self.weights @ np.log(prices))
+            case _:
+                level = self.weights @ prices
+        return level
 
     def __call__(self, step: int, states: Singles) -> Singles:
         reward = self.underlying(states) * float(self._slopes[step])
@@ -88,7 +99,7 @@ class Premium(StrikeReward):
     def european(self, step: int, underlying: FloatArray) -> FloatArray:
         """Return the discounted value that was netted out, in double precision."""
         value = black(self._sign, self._assets[step] * underlying, self._cash, self._deviations[step])
-        return np.maximum(value, 0.0)  # type: ignore[no-any-return]
+        return np.asarray(np.maximum(value, 0.0))
 
     def __call__(self, step: int, states: Singles) -> Singles:
         asset, cash, sign = self._assets[step], self._cash, self._sign
@@ -106,7 +117,7 @@ def basket_weights(scene: Scene, payoff: Put | Call) -> Singles:
     """Return the weights that turn states into the underlying: equal ones, unless the payoff has its own."""
     if payoff.weights is None:
         return np.full(scene.asset_count, 1 / scene.asset_count, np.float32)
-    return (np.array(payoff.weights) * (scene.price_unit / scene.money_unit)).astype(np.float32)
+    return np.asarray(np.multiply(payoff.weights, scene.price_unit / scene.money_unit), np.float32)
 
 
 @kernel()

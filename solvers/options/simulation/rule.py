@@ -7,13 +7,14 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
+from scipy.special import ndtr
 
 from solvers.core.arrays import FloatArray, Floats
 from solvers.core.errors import InputError
 from solvers.core.result import Decisions, Record
 from solvers.options.contracts import FormulaPayoff
 from solvers.options.deal import SAME_TIME
-from solvers.options.payoffs import exercise_values
+from solvers.options.payoffs import exercise_values, underlying
 from solvers.options.simulation.problems import Simulated, features_of, state_now
 from solvers.options.simulation.rewards import Premium, reward_of
 from solvers.options.simulation.scene import Scene
@@ -25,6 +26,7 @@ from solvers.stopping.problem import Features, Reward
 
 _SCANNED_SPOTS = 512
 _SCANNED_DATES = 32
+_REMOTE = 1e-3
 
 
 class FittedRule(Record):
@@ -62,7 +64,8 @@ class FittedRule(Record):
         held = values.astype(np.float64)
         if isinstance(self._reward, Premium):
             held += self._reward.european(step, self._reward.underlying(position.states).astype(np.float64))
-        held = np.maximum(held * scene.money_unit / scene.discounts[step], paid * can_stop)
+        held = np.minimum(held * scene.money_unit / scene.discounts[step], self._ceiling(prices, step))
+        held = np.maximum(held, paid * can_stop)
         return decisions(stops, np.where(stops, paid, held))
 
     def boundary(self) -> ExerciseBoundary | None:
@@ -83,13 +86,32 @@ class FittedRule(Record):
         farthest = 0.0 if payoff.sign < 0 else np.nan
         edges = []
         for step in steps:
-            position = self._position(spots[:, None], step)
+            position = self._position(spots[:, None], int(step))
             margins = self.policy.stages[step].margins(position)
             changes = np.flatnonzero(np.diff((margins > 0) & (position.reward > 0), prepend=False))
             edges.append([*spots[changes], farthest][:2] if len(changes) else [np.nan, np.nan])
         near, far = np.array([*edges, [payoff.strike, farthest]]).T
         lower, upper = (far, near) if payoff.sign < 0 else (near, far)
         return ExerciseBoundary(times=scene.times[[*steps, -1]], lower=lower, upper=upper)
+
+    def _ceiling(self, prices: FloatArray, step: int) -> FloatArray | float:
+        """Far out of the money, where the fit has no paths, a value is at most about the strike times the
+        chance that some asset reaches it: by the reflection principle, 2Φ(−distance/σ√τ) for each.
+        """
+        scene, payoff = self.scene, self.scene.payoff
+        if scene.model != "lognormal" or isinstance(payoff, FormulaPayoff):
+            return math.inf
+        if payoff.on in ("weighted_sum", "running_average") or scene.has_dividends or payoff.strike == 0:
+            return math.inf
+        deviation, remaining = (
+            scene.volatilities.max() * math.sqrt(scene.remaining[step]),
+            scene.remaining[step],
+        )
+        interest = np.abs(np.log(scene.discounts[step:] / scene.discounts[step])).max()
+        drift = interest + np.abs(scene.yields).max() * remaining + deviation**2 / 2
+        distance = -payoff.sign * np.log((underlying(payoff, prices) + 1e-300) / payoff.strike) - drift
+        chance = 2 * scene.asset_count * ndtr(-distance / (deviation + 1e-12))
+        return np.where(chance < _REMOTE, chance * payoff.strike * math.exp(drift), math.inf)
 
     def _locate(self, time: float) -> tuple[int, bool]:
         """Return the date whose fit to use, and whether the holder may exercise."""

@@ -17,6 +17,8 @@ from solvers.options.simulation.grid import Grid, mean_variance
 
 Model = Literal["lognormal", "heston", "given"]
 
+_TYPICAL_PATHS = 256
+
 
 class Scene(Record):
     """A state holds the prices, then Heston's variance, then an Asian's average. Escrow is not in it."""
@@ -35,6 +37,7 @@ class Scene(Record):
         description="Among the assets; for Heston, of the price and its variance."
     )
     average_since: float | None = Field(description="When an Asian's averaging begins, in years from now.")
+    has_dividends: bool = Field(description="Whether any cash dividend is to be paid.")
     nets_european: bool = Field(description="Whether rewards are net of the European option's value.")
 
     @classmethod
@@ -60,6 +63,7 @@ class Scene(Record):
             yields=deal.yields,
             correlation=correlation,
             average_since=deal.average_since if deal.is_asian else None,
+            has_dividends=len(deal.dividends) > 0,
             nets_european=controlled and model == "lognormal" and _has_closed_form(deal),
         )
 
@@ -107,23 +111,29 @@ def _has_closed_form(deal: Deal) -> bool:
 def _units(deal: Deal, volatilities: FloatArray) -> tuple[float, float]:
     """Choose units in which prices and rewards are about 1, well within single precision's range."""
     payoff = deal.payoff
-    sizes = np.abs(deal.spots if deal.path_values is None else deal.path_values[:256]).reshape(
+    sizes = np.abs(deal.spots if deal.path_values is None else deal.path_values[:_TYPICAL_PATHS]).reshape(
         -1, deal.asset_count
     )
     typical = sizes.mean(axis=0)
     largest = float(typical.max()) or 1.0
     if isinstance(payoff, FormulaPayoff):
-        if deal.path_values is None:
-            prices = deal.spots * np.exp(
-                np.outer(np.linspace(-1, 1, 33), volatilities * math.sqrt(deal.expiry))
-            )
-        else:
-            prices = deal.path_values[:256, -1]
-        paid = max(exercise_values(payoff, prices, time).max() for time in deal.exercise_times[[0, -1]])
-        return largest, max(float(paid), 1e-6 * largest)
+        return largest, _typical_payoff(deal, volatilities) or largest
     if payoff.weights is not None:
         return largest, max(abs(payoff.strike), float(np.abs(payoff.weights) @ typical)) or 1.0
     level = max(float(underlying(payoff, typical)), deal.average_value)
     # A put pays at most its strike, however high the underlying.
     unit = max(payoff.strike, level if payoff.sign > 0 else 1e-6 * level) or 1.0
     return unit, unit
+
+
+def _typical_payoff(deal: Deal, volatilities: FloatArray) -> float:
+    """Return the mean of a formula's positive values, on some prices that it may meet."""
+    if deal.path_values is None:
+        normals = np.random.default_rng(0).standard_normal((_TYPICAL_PATHS, deal.asset_count))
+        prices = deal.spots * np.exp(normals * volatilities * math.sqrt(deal.expiry))
+    else:
+        prices = deal.path_values[:_TYPICAL_PATHS, -1]
+    paid = np.concatenate(
+        [exercise_values(deal.payoff, prices, time) for time in deal.exercise_times[[0, -1]]]
+    )
+    return float(paid.sum() / max(np.count_nonzero(paid), 1))

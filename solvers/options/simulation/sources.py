@@ -65,7 +65,7 @@ def scattering(stream: Stream, ids: PathIds, deviations: FloatArray) -> Singles:
     """
     normals = stream.normals(0, len(deviations) + 2, ids)
     sizes = math.sqrt(_HEAD_START / 2) * np.abs(normals[0]).clip(max=2) * deviations.clip(max=2)[:, None]
-    return np.exp(sizes * (normals[1] + normals[2:]) / math.sqrt(2)).astype(np.float32)
+    return np.asarray(np.exp(sizes * (normals[1] + normals[2:]) / math.sqrt(2)), np.float32)
 
 
 @inline
@@ -90,7 +90,9 @@ class GivenPaths:
     def __init__(self, values: FloatArray, scene: Scene) -> None:
         self.width = scene.asset_count
         scaled = values[:, : len(scene.times)].transpose(1, 2, 0) / scene.price_unit
-        self._prices = np.ascontiguousarray(scaled.clip(-PRICE_RANGE, PRICE_RANGE), np.float32)
+        self._prices: list[Singles] = list(
+            np.ascontiguousarray(scaled.clip(-PRICE_RANGE, PRICE_RANGE), np.float32)
+        )
 
     def start(self, ids: PathIds) -> Singles:
         return self._prices[0].take(ids, axis=1)
@@ -142,4 +144,4 @@ class Averaged:
 
     def _opening_average(self, states: Singles) -> Singles:
         share = float(self._past_share)
-        return share * self._past + (1 - share) * (states[0] + self._escrows[0])
+        return np.asarray(share * self._past + (1 - share) * (states[0] + self._escrows[0]))

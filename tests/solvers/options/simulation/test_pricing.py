@@ -235,6 +235,7 @@ def test_a_hopeless_target_ends_unconverged():
         (QUARTERLY, {"paths": 1000, "target_std_error": 0.1}, "/method/paths"),
         (QUARTERLY, {"paths": 10**9, "out_of_sample": False}, "/method/paths"),
         (QUARTERLY, {"exercise_rule": "logistic", "regressor": {"type": "kernel"}}, "/method/regressor"),
+        (request({"type": "formula", "formula": "exp(s)"}), {}, "/option/payoff/formula"),
         (request(rate=50), {}, "/market/rate"),
         (request("call", volatility=5), {}, "too rare"),
     ],
