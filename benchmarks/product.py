@@ -62,7 +62,7 @@ def sizes(names: list[str]) -> None:
 
 
 def starts(names: list[str]) -> None:
-    """Show how much longer a process's first call takes than its second, with no kernel cached and with all."""
+    """Show how much longer a first call takes than a second, with no kernel cached and with all."""
     for name in names:
         with tempfile.TemporaryDirectory() as cache:
             command = [
