@@ -12,11 +12,11 @@ import numpy as np
 
 from solvers.core.arrays import BoolArray
 from solvers.core.random_normals import PathIds, Singles, Stream
-from solvers.core.threads import blocks
 
-# Blocks hold about this many numbers in each array, within these counts of paths.
+# Blocks hold about this many numbers in each array, within these counts of paths. Threads trade
+# Python's lock between kernels, so in smaller blocks they would mostly wait for each other.
 _BLOCK_NUMBERS = 2**18
-_BLOCK_PATHS = (2**12, 2**14)
+_BLOCK_PATHS = (2**12, 2**16)
 
 
 class PathSource(Protocol):
@@ -109,6 +109,3 @@ class StoppingProblem:
     def block_size(self) -> int:
         fitting = 1 << ((_BLOCK_NUMBERS // self.source.width).bit_length() - 1)
         return min(max(fitting, _BLOCK_PATHS[0]), _BLOCK_PATHS[1])
-
-    def blocks(self, paths: int) -> list[slice]:
-        return blocks(paths, self.block_size)

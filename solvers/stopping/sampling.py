@@ -14,7 +14,7 @@ from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.estimates import Estimate
 from solvers.core.random_normals import PathIds, Stream, path_ids
-from solvers.core.threads import parallel_map
+from solvers.core.threads import blocks, parallel_map
 from solvers.stopping.policy import Departures, Outcome, Policy, follow
 from solvers.stopping.problem import StoppingProblem
 
@@ -70,9 +70,9 @@ def tally(
         outcome = run(stream, path_ids(rows))
         return _group_sums(outcome, stream), outcome.stops / paths
 
-    blocks = problem.blocks(paths)
+    parts = blocks(paths, problem.block_size)
     sums, stops = np.zeros(math.ceil(paths / 2**stream.group_bits)), np.zeros(problem.last + 1)
-    for rows, (block_sums, block_stops) in zip(blocks, parallel_map(add_up, blocks), strict=True):
+    for rows, (block_sums, block_stops) in zip(parts, parallel_map(add_up, parts), strict=True):
         sums[rows.start >> stream.group_bits :][: len(block_sums)] += block_sums
         stops += block_stops
     return Tally.of_sums(sums, stops, paths, stream)

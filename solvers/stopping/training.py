@@ -14,7 +14,7 @@ import numpy as np
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.random_normals import Singles, Stream, path_ids
-from solvers.core.threads import parallel_map
+from solvers.core.threads import blocks, parallel_map
 from solvers.regression import LinearFit, LinearRegressor, Predictor, Regressor, train_logistic
 from solvers.stopping.cohort import Cohort
 from solvers.stopping.expansion import Expansion, Sample, degree_within, term_count
@@ -29,8 +29,9 @@ _PATHS_PER_SURFACE_TERM = 64
 _PATHS_PER_MARGIN_TERM = 24
 # The most of paths × terms² × steps, which is what fitting the surfaces costs.
 _SURFACE_WORK = 1e11
-# Beside a chosen regressor, a surface without a martingale only gives rough values.
-_ROUGH_PATHS = 512
+# A rough surface takes so many paths, and away from the end it serves so many dates.
+_ROUGH_PATHS, _ROUGH_STRIDE = 1024, 4
+_COHORT_PATHS = 2**14
 # The margin's fit concentrates on this share of the paying paths, those nearest the boundary.
 _NEAR_SHARE = 0.2
 _LEAST_WEIGHT = 0.0002
@@ -53,6 +54,11 @@ class Recipe:
     # Start the paths around the true start. Their outcome then says nothing of its value.
     scatters: bool = True
 
+    @property
+    def has_rough_surface(self) -> bool:
+        """Beside a chosen regressor, a surface without a martingale only gives rough values."""
+        return not self.has_martingale and self.regressor is not None
+
 
 def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) -> tuple[Policy, Outcome]:
     """Return the policy, and its outcome on the paths that it was fitted on."""
@@ -64,11 +70,16 @@ def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) 
         start = source.scatter(stream.child(0), ids) if recipe.scatters else source.start(ids)
         return Cohort(problem, stream, ids, start, stride)
 
-    cohorts = parallel_map(set_out, problem.blocks(paths))
+    most = problem.block_size if recipe.has_rough_surface else min(problem.block_size, _COHORT_PATHS)
+    cohorts = parallel_map(set_out, blocks(paths, math.ceil(paths / math.ceil(paths / most))))
     stages: list[Stage] = []
+    rough_values: list[Singles]
     for step in reversed(range(last)):
         progress.report(1 - step / last, "fitting the exercise rule")
-        stage, rough_values = _fit_surface(recipe, cohorts, last)
+        if recipe.has_rough_surface and step % _ROUGH_STRIDE and last - step > 4 * _ROUGH_STRIDE:
+            stage, rough_values = Stage(surface=stages[-1].surface, has_martingale=False, noise=0.0), []
+        else:
+            stage, rough_values = _fit_surface(recipe, cohorts, last)
         if problem.can_stop[step]:
             start = stages[-1].continuation if stages else None
             stage = stage.model_copy(update=_fit_rule(recipe, cohorts, rough_values, stream.seed, start))
@@ -94,7 +105,7 @@ def _step_back(recipe: Recipe, stage: Stage, can_stop: bool, cohort: Cohort) -> 
 
 def _fit_surface(recipe: Recipe, cohorts: list[Cohort], steps: int) -> tuple[Stage, list[Singles]]:
     """Fit the value of continuing, with the martingale. Take that out of the targets; return the values."""
-    is_rough = not recipe.has_martingale and recipe.regressor is not None
+    is_rough = recipe.has_rough_surface
     layout = cohorts[0].position.layout
     layout = layout if recipe.has_martingale else layout.without_shocks()
     paths = min(sum(len(cohort.targets) for cohort in cohorts), _ROUGH_PATHS if is_rough else _SURFACE_PATHS)

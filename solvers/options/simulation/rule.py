@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from solvers.core.arrays import FloatArray, Floats
 from solvers.core.errors import InputError
 from solvers.core.result import Decisions, Record
-from solvers.options.contracts import FormulaPayoff
+from solvers.options.contracts import Call, FormulaPayoff, Put
 from solvers.options.deal import SAME_TIME
 from solvers.options.payoffs import exercise_values, underlying
 from solvers.options.simulation.problems import Simulated, features_of, state_now
@@ -25,7 +25,7 @@ from solvers.stopping.position import Position
 from solvers.stopping.problem import Features, Reward
 
 _SCANNED_SPOTS = 512
-_SCANNED_DATES = 32
+_SCANNED_DATES = 24
 _REMOTE = 1e-3
 
 
@@ -61,6 +61,9 @@ class FittedRule(Record):
             return decisions(paid > 0, paid)
         position = self._position(rows, step)
         stops, values = self.policy.stages[step].decide(position, can_stop)
+        if can_stop and (payoff := self._plain_payoff):
+            near, far = self._edges(payoff, step)
+            stops |= (payoff.sign * (rows[:, 0] - near) >= 0) & ~(payoff.sign * (rows[:, 0] - far) > 0)
         held = values.astype(np.float64)
         if isinstance(self._reward, Premium):
             held += self._reward.european(step, self._reward.underlying(position.states).astype(np.float64))
@@ -69,30 +72,33 @@ class FittedRule(Record):
         return decisions(stops, np.where(stops, paid, held))
 
     def boundary(self) -> ExerciseBoundary | None:
-        """For a put or call on one lognormal asset, scan from the strike for a stretch of exercise."""
-        scene, payoff = self.scene, self.scene.payoff
-        if scene.model != "lognormal" or self._names != ["spot"] or isinstance(payoff, FormulaPayoff):
+        """Return where the rule exercises a put or a call on one lognormal asset."""
+        scene, payoff = self.scene, self._plain_payoff
+        if payoff is None:
             return None
-        if payoff.weights is not None or payoff.strike == 0:
-            return None
-        depth = 3 * scene.volatilities[0] * math.sqrt(scene.times[-1]) + abs(
-            math.log(scene.price_unit / payoff.strike)
-        )
-        spots = payoff.strike * np.exp(
-            payoff.sign * min(depth + 0.5, 10) * np.linspace(0, 1, _SCANNED_SPOTS) ** 2
-        )
         steps = np.flatnonzero(scene.chances[:-1])
         steps = steps[steps >= (self.only_start is not None)][:: len(steps) // _SCANNED_DATES + 1]
-        farthest = 0.0 if payoff.sign < 0 else np.nan
-        edges = []
-        for step in steps:
-            position = self._position(spots[:, None], int(step))
-            margins = self.policy.stages[step].margins(position)
-            changes = np.flatnonzero(np.diff((margins > 0) & (position.reward > 0), prepend=False))
-            edges.append([*spots[changes], farthest][:2] if len(changes) else [np.nan, np.nan])
-        near, far = np.array([*edges, [payoff.strike, farthest]]).T
+        at_expiry = payoff.strike, _deepest(payoff)
+        near, far = np.array([*(self._edges(payoff, int(step)) for step in steps), at_expiry]).T
         lower, upper = (far, near) if payoff.sign < 0 else (near, far)
         return ExerciseBoundary(times=scene.times[[*steps, -1]], lower=lower, upper=upper)
+
+    def _edges(self, payoff: Put | Call, step: int) -> tuple[float, float]:
+        """Scan from the strike for where exercise begins, and where it ends.
+
+        It can end only if a rate or a yield is negative. Otherwise an end is noise, far from the paths.
+        """
+        scene = self.scene
+        depth = 3 * scene.volatilities[0] * math.sqrt(scene.times[-1]) + 0.5
+        depth = min(depth + abs(math.log(scene.price_unit / payoff.strike)), 10)
+        spots = payoff.strike * np.exp(payoff.sign * depth * np.linspace(0, 1, _SCANNED_SPOTS) ** 2)
+        position = self._position(spots[:, None], step)
+        stops = (self.policy.stages[step].margins(position) > 0) & (position.reward > 0)
+        changes = spots[np.diff(stops, prepend=False)].tolist()
+        if not changes:
+            return math.nan, math.nan
+        can_end = scene.yields[0] < 0 or (np.diff(scene.discounts) > 0).any()
+        return changes[0], changes[1] if can_end and len(changes) > 1 else _deepest(payoff)
 
     def _ceiling(self, prices: FloatArray, step: int) -> FloatArray | float:
         """Far out of the money, where the fit has no paths, a value is at most about the strike times the
@@ -147,6 +153,13 @@ class FittedRule(Record):
         return Position(self._reward, self._features, step, states.astype(np.float32))
 
     @cached_property
+    def _plain_payoff(self) -> Put | Call | None:
+        payoff = self.scene.payoff
+        if self.scene.model != "lognormal" or self._names != ["spot"] or isinstance(payoff, FormulaPayoff):
+            return None
+        return payoff if payoff.weights is None and payoff.strike > 0 else None
+
+    @cached_property
     def _names(self) -> list[str]:
         scene = self.scene
         spots = (
@@ -163,3 +176,8 @@ class FittedRule(Record):
     @cached_property
     def _features(self) -> Features:
         return features_of(self.scene)
+
+
+def _deepest(payoff: Put | Call) -> float:
+    """A put may be exercised down to 0, and a call without limit."""
+    return 0.0 if payoff.sign < 0 else math.nan

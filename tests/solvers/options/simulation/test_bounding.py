@@ -1,7 +1,9 @@
 import pytest
 
 from solvers.core.errors import InputError
+from solvers.core.estimates import quantile
 from solvers.core.threads import using_threads
+from solvers.stopping.sampling import GROUPS
 from tests.solvers.options.requests import AMERICAN, CURVE, EUROPEAN, request, stored
 from tests.solvers.options.simulation.deals import (
     HESTON,
@@ -41,6 +43,13 @@ def test_the_interval_holds_the_exact_value_and_is_as_narrow_as_asked(fields, wi
     assert result.converged
     assert result.interval[1] - result.interval[0] <= (width or 0.002 * value)
     assert result.gap.value == pytest.approx(result.upper.value - result.lower.value, abs=1e-9)
+
+
+def test_a_put_is_exercised_however_deep_in_the_money():
+    result = stored(bounded(PUT, target_width=0.005))
+    assert not result.boundary.lower.any()
+    for time in result.times.exercise:
+        assert result.act([0, 10, 18, 28, 41], time).actions == ["stop"] * 4 + ["continue"]
 
 
 def test_the_martingales_are_ordered_by_what_they_know():
@@ -112,7 +121,8 @@ def test_a_binomial_market_is_refused():
 @pytest.mark.slow
 def test_the_standard_error_of_a_price_is_honest():
     value, results = exact(PUT), [simulated(PUT, seed=seed) for seed in range(200)]
-    assert sum(abs(result.price - value) <= 1.96 * result.std_error for result in results) >= 185
+    reach = quantile(0.95, GROUPS)
+    assert sum(abs(result.price - value) <= reach * result.std_error for result in results) >= 185
 
 
 @pytest.mark.slow

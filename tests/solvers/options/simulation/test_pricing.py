@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.integrate import quad
 from scipy.stats import norm
 
 from solvers.core.errors import InputError
@@ -129,6 +130,15 @@ def test_the_martingale_of_a_ranked_basket_has_mean_zero():
         for flag in (True, False)
     )
     assert agrees(controlled, plain.price, within=4 * plain.std_error)
+
+
+@pytest.mark.parametrize("assets", [10, 50])
+def test_a_european_max_call_on_independent_assets_is_one_integral(assets):
+    def chance_above(level):
+        return 1 - norm.cdf((np.log(level / 100) - 0.04) / 0.2) ** assets
+
+    result = simulated(request(on("max"), exercise=EUROPEAN, spot=[100] * assets), paths=2**18)
+    assert agrees(result, np.exp(-0.06) * quad(chance_above, 100, 600)[0])
 
 
 def test_the_american_heston_put():
