@@ -70,6 +70,8 @@ class PriceRequest(OptionRequest):
                 "Use `auto` or `lsm`.",
                 "/method/type",
             )
+        elif method := self.sampling(deal):
+            simulation.check(deal, method, self.greeks)
 
     def sampling(self, deal: Deal) -> Lsm | TsitsiklisVanRoy | None:
         """Return the simulation to run, if one is asked for or needed."""
