@@ -71,10 +71,10 @@ class Expansion(Record):
     coefficients: Floats = Field(description="By Hermite term and then by polynomial, per unit of scale.")
 
     @classmethod
-    def fit(cls, layout: Layout, degree: int, samples: Sequence[Sample]) -> Self:
+    def fit(cls, layout: Layout, degree: int, samples: Sequence[Sample], prunes: bool = False) -> Self:
         """Minimise the weighted squares of (target − expansion)/scale.
 
-        Without shocks, the degree is lowered to where Mallows's criterion says that more terms fit noise.
+        If it `prunes`, a fit without shocks drops the degrees that Mallows's criterion takes for noise.
         """
         terms, squash = _terms(layout, degree), _squash(samples[0])
         products = np.asarray(sum(parallel_map(lambda sample: _products(terms, squash, sample), samples)))
@@ -82,7 +82,7 @@ class Expansion(Record):
         inner = np.arange(1, len(products) - 1)
         products[inner, inner] += _RIDGE_SHARE * np.maximum(products[inner, inner], weight) + _RIDGE_PATHS
         coefficients, explained = _solve(products, len(products) - 1)
-        if not layout.shocks:
+        if prunes:
             sizes = np.array([term_count(layout, lower) for lower in range(degree + 1)])
             paths = weight**2 / sum(float(sample.weights @ sample.weights) for sample in samples)
             cost_per_term = _PENALTY * max(squares - explained[-1], 0) / max(paths - sizes[-1], 1)

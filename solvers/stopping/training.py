@@ -35,6 +35,9 @@ _COHORT_PATHS = 2**14
 # The margin's fit concentrates on this share of the paying paths, those nearest the boundary.
 _NEAR_SHARE = 0.2
 _LEAST_WEIGHT = 0.0002
+# On more dates, margins are so small that a pruned fit can miss the boundary and stop everywhere. The
+# earlier dates then see no gain in waiting, and repeat the mistake.
+_PRUNED_DATES = 16
 # A linear regressor's basis is scaled to so many paths.
 _BASIS_PATHS = 4096
 # Beyond this many numbers, paths are kept only at checkpoints, and drawn again between them.
@@ -72,6 +75,7 @@ def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) 
 
     most = problem.block_size if recipe.has_rough_surface else min(problem.block_size, _COHORT_PATHS)
     cohorts = parallel_map(set_out, blocks(paths, math.ceil(paths / math.ceil(paths / most))))
+    prunes = bool(problem.can_stop.sum() <= _PRUNED_DATES)
     stages: list[Stage] = []
     rough_values: list[Singles]
     for step in reversed(range(last)):
@@ -82,7 +86,9 @@ def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) 
             stage, rough_values = _fit_surface(recipe, cohorts, last)
         if problem.can_stop[step]:
             start = stages[-1].continuation if stages else None
-            stage = stage.model_copy(update=_fit_rule(recipe, cohorts, rough_values, stream.seed, start))
+            stage = stage.model_copy(
+                update=_fit_rule(recipe, cohorts, rough_values, prunes, stream.seed, start)
+            )
         if step > 0:
             parallel_map(partial(_step_back, recipe, stage, problem.can_stop[step]), cohorts)
         stages.append(stage)
@@ -137,13 +143,18 @@ def _fit_surface(recipe: Recipe, cohorts: list[Cohort], steps: int) -> tuple[Sta
 
 
 def _fit_rule(
-    recipe: Recipe, cohorts: list[Cohort], rough_values: list[Singles], seed: int, start: Predictor | None
+    recipe: Recipe,
+    cohorts: list[Cohort],
+    rough_values: list[Singles],
+    prunes: bool,
+    seed: int,
+    start: Predictor | None,
 ) -> dict[str, Expansion | Predictor]:
     """Return the stage's field that decides, or none if the surface is to."""
     regressor = recipe.regressor
     if regressor is None and not recipe.classifies:
         pairs = [pair for pair in zip(cohorts, rough_values, strict=True) if len(pair[0].position.paying)]
-        return {"margin": _fit_margin(pairs)} if pairs and not recipe.iterates_values else {}
+        return {"margin": _fit_margin(pairs, prunes)} if pairs and not recipe.iterates_values else {}
 
     def points(cohort: Cohort) -> tuple[FloatArray, FloatArray]:
         position = cohort.position
@@ -172,7 +183,7 @@ def _fit_rule(
     return {}
 
 
-def _fit_margin(pairs: list[tuple[Cohort, Singles]]) -> Expansion:
+def _fit_margin(pairs: list[tuple[Cohort, Singles]], prunes: bool) -> Expansion:
     """Fit reward less continuation afresh, favouring the paths whose rough values make it a close call."""
 
     def distances(cohort: Cohort, rough_values: Singles) -> Singles:
@@ -195,4 +206,4 @@ def _fit_margin(pairs: list[tuple[Cohort, Singles]]) -> Expansion:
     weight = sum(float(sample.weights.sum()) for sample in samples)
     # Even a handful of paths should give a slope.
     most_terms = min(int(weight / _PATHS_PER_MARGIN_TERM) + 2 * len(layout.costs) + 2, _MARGIN_TERMS)
-    return Expansion.fit(layout, degree_within(layout, most_terms), samples)
+    return Expansion.fit(layout, degree_within(layout, most_terms), samples, prunes)

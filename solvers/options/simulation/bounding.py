@@ -182,7 +182,8 @@ def _sized(
         policy, pilot = first_fit(simulated)
     spare = _allowance(simulated, price) / unit
     # A width that the allowance rules out is not worth many paths.
-    for_grid = _AIMED_SHARE * max(width / unit - spare - 2 * _rounding(simulated), spare / 8, _ROUNDING)
+    left = width / unit - spare - 2 * _rounding(simulated)
+    for_grid = _AIMED_SHARE * max(left if left > spare / 8 else spare, _ROUNDING)
     with progress.portion(0.05, 1):
         martingale, reach = _martingale(request, simulated), quantile(request.confidence, GROUPS)
         found = bracket(

@@ -26,6 +26,7 @@ QUARTERLY = request(exercise=bermudan(4))
 DIVIDENDS = [{"time": 0.3, "amount": 1.5}, {"time": 0.75, "amount": 1.5}]
 ONE_ASSET = {
     "bermudan": request(exercise=bermudan(50)),
+    "many dates": request(exercise=bermudan(600)),
     "european": request(exercise=EUROPEAN),
     "american": request(),
     "near the boundary": request(spot=33.5),
