@@ -16,7 +16,7 @@ from app.jobs.service import Service
 from app.problems import ServiceError
 from app.settings import MEGABYTE
 from app.store.datasets import Dataset
-from app.tables.files import FORMATS, PARQUET, XLSX, TableFile
+from app.tables.files import FORMATS, PARQUET, XLSX, TableFile, checked_format
 
 Sheet = Annotated[
     str | None,
@@ -30,12 +30,11 @@ def router(service: Service) -> APIRouter:
     routes = APIRouter(prefix="/v1/datasets", tags=["datasets"])
     limit = (service.settings.max_upload_mb, "SNELL_MAX_UPLOAD_MB")
 
-    def store(path: Path, format: str, charset: str | None, sheet: str | None) -> Dataset:
-        file = TableFile(path, format)
-        file.check()
+    def store(path: Path, declared: str, charset: str | None, sheet: str | None) -> Dataset:
+        file = TableFile(path, checked_format(path, declared))
         if file.unpacked_size() > service.settings.max_upload_mb * MEGABYTE:
             raise bodies.too_large(*limit)
-        return service.datasets.add(path, format, charset, sheet)
+        return service.datasets.add(path, file.format, charset, sheet)
 
     @routes.post(
         "",

@@ -16,7 +16,7 @@ from app.api.views import ActRequest, JobSummary
 from app.catalog import examples
 from app.kinds import KINDS, Kind
 from app.problems import Problem
-from app.tables.files import PARQUET, XLSX
+from app.tables.files import ANY_FILE, PARQUET, XLSX
 from solvers.core.result import Decisions
 
 INTRODUCTION = """
@@ -91,7 +91,9 @@ ACT = {
     "responses": {"200": {"description": "The decisions.", **_json("Decisions")}},
 }
 _FILE = {"schema": {"type": "string", "format": "binary"}}
-UPLOAD = {"requestBody": {"required": True, "content": {"text/csv": _FILE, XLSX: _FILE, PARQUET: _FILE}}}
+UPLOAD = {
+    "requestBody": {"required": True, "content": dict.fromkeys([ANY_FILE, "text/csv", XLSX, PARQUET], _FILE)}
+}
 
 
 def document(app: FastAPI) -> dict[str, Any]:

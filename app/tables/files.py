@@ -12,10 +12,12 @@ from solvers.core.tables import Table
 
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 PARQUET = "application/vnd.apache.parquet"
+ANY_FILE = "application/octet-stream"
 FORMATS = {
     "text/csv": "csv",
     XLSX: "xlsx",
     PARQUET: "parquet",
+    ANY_FILE: "any",
     "application/csv": "csv",
     "text/tab-separated-values": "csv",
     "text/plain": "csv",
@@ -30,6 +32,21 @@ _SIGNATURES = {
 }
 
 
+def checked_format(path: Path, declared: str) -> str:
+    """Return a file's format by its first bytes, refusing one that is plainly not what was declared."""
+    with path.open("rb") as file:
+        signature = file.read(4)
+    if not signature:
+        raise InputError("The file is empty. Send its bytes as the request's body.")
+    found = _SIGNATURES.get(signature, "csv")
+    if found not in FORMATS.values() or declared not in (found, "any"):
+        raise InputError(
+            f"The file looks like {'text' if found == 'csv' else found}. "
+            "Save it as CSV, xlsx or Parquet, and send the Content-Type that fits."
+        )
+    return found
+
+
 @dataclass(frozen=True)
 class TableFile:
     content: Path | bytes
@@ -39,20 +56,6 @@ class TableFile:
 
     def open(self) -> IO[bytes]:
         return self.content.open("rb") if isinstance(self.content, Path) else BytesIO(self.content)
-
-    def check(self) -> None:
-        """Refuse what is plainly not a file of its format, without reading it all."""
-        with self.open() as file:
-            signature = file.read(4)
-        if not signature:
-            raise InputError("The file is empty. Send its bytes as the request's body.")
-        found = _SIGNATURES.get(signature, "csv")
-        if found != self.format:
-            seen = "text" if found == "csv" else found
-            raise InputError(
-                f"Content-Type says {self.format}, but the file looks like {seen}. "
-                "Save it as CSV, xlsx or Parquet, and send the Content-Type that fits."
-            )
 
     def unpacked_size(self) -> int:
         """Return the bytes that a workbook inflates to; `zipfile` never yields more than is declared."""

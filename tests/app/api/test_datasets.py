@@ -24,6 +24,7 @@ def test_every_format_gives_the_same_result(server):
         server.upload(MACHINE_CSV.replace(",", ";").replace(".", ",").encode("utf-16")),
         server.upload(("Износ\n" + MACHINE_CSV).encode("cp1251"), 'Text/CSV; Charset="Windows-1251"'),
         server.upload(parquet(), PARQUET),
+        server.upload(parquet(), "application/octet-stream"),
         server.upload(workbook(**sheets), XLSX, sheet="Machine"),
     ]:
         result = server.run(SOLVE, discounted(dataset))["result"]

@@ -1,0 +1,62 @@
+"""Each `schema-*.db.gz` is a database as a release left it, and is never written again.
+
+It holds a job of every kind, datasets, and derived, failed, canceled and queued jobs.
+"""
+
+import gzip
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from app.problems import StartError
+from app.store.database import Database
+from app.store.schema import metadata
+from tests.requests import MACHINE_VALUES
+from tests.servers import Server
+
+RELEASED = sorted(Path(__file__).parent.glob("schema-*.db.gz"))
+
+
+@pytest.mark.parametrize("archive", RELEASED, ids=lambda archive: archive.name)
+def test_a_released_database_opens_whole(archive, tmp_path):
+    file = tmp_path / "data" / "snell.db"
+    file.parent.mkdir()
+    file.write_bytes(gzip.decompress(archive.read_bytes()))
+    with closing(sqlite3.connect(file)) as database:
+        statuses = dict(database.execute("SELECT id, status FROM jobs"))
+        blobs = {
+            (owner, name): data
+            for owner, name, data in database.execute("SELECT owner, name, data FROM blobs")
+        }
+    assert set(statuses.values()) == {"succeeded", "failed", "canceled", "queued"}
+
+    with Server(tmp_path) as server:
+        assert {job["id"] for job in server.client.get("/v1/jobs").json()["jobs"]} == set(statuses)
+        for id, status in statuses.items():
+            job = server.job({"id": id}, wait=200)
+            assert server.client.get(f"/v1/jobs/{id}/request").json() == json.loads(blobs[id, "request"])
+            assert server.client.get(f"/v1/jobs/{id}/report").status_code == 200
+            if status == "queued":  # It reads a stored dataset.
+                assert job["result"]["values"] == pytest.approx(MACHINE_VALUES)
+            else:
+                assert job["status"] == status
+            if status == "succeeded":
+                assert job["result"] == json.loads(blobs[id, "result"])
+                assert server.client.get(f"/v1/jobs/{id}/result.csv").status_code == 200
+
+
+def test_the_migrations_build_todays_schema(tmp_path):
+    with closing(Database(None, tmp_path)) as database, database.reading() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_a_database_from_a_later_release_is_refused(tmp_path):
+    with closing(Database(None, tmp_path)) as database, database.writing() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(StartError, match="later release"):
+        Database(None, tmp_path)
