@@ -14,17 +14,20 @@ import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
-from solvers.mdp.bellman_kernels import Choices, Terms, advance, back_up, richest, shape, value_pairs
+from solvers.mdp.bellman_kernels import Choices, Terms, back_up, richest, shape, value_pairs
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.robust.nature import Nature
 from solvers.mdp.robust.sets import Uncertainty
-from solvers.mdp.rows import Rows, gather, in_blocks
+from solvers.mdp.rows import LONG_ROW, Rows, gather, in_blocks
 
 OVERFLOW = "The values overflow. Rescale the rewards or costs to smaller numbers."
 # Covers underflow, which relative bounds do not.
 _TINY = 1e-305
 # Rows are fetched early where they outgrow the cache, are this long, and a state has no more than so many.
 _CACHED_OUTCOMES, _SCATTERED_ROW, _SCANNED_ACTIONS = 1_000_000, 4.5, 64
+# While more than this share of states change their action, a third or so of the rows may win, at random.
+# Reading them all is then faster than choosing, unless rows are long or a state has this many outcomes.
+_SETTLING, _CHEAP_STATE = 0.02, 200
 _NO_PAIRS = np.empty(0, dtype=np.int32)
 
 
@@ -73,6 +76,9 @@ class Bellman:
         looks_ahead = outcome_count >= max(_CACHED_OUTCOMES, _SCATTERED_ROW * model.pair_count)
         looks_ahead &= model.pair_count <= _SCANNED_ACTIONS * model.state_count
         self._terms = Terms(model.first_pair, self.rows, self.rewards, self.discount, looks_ahead)
+        is_dear = outcome_count >= min(LONG_ROW * model.pair_count, _CHEAP_STATE * model.state_count)
+        self._always_skips = is_dear or self.nature is not None
+        self._change_count = model.state_count
         self._drift = 0.0
         self._last_values = np.zeros(model.state_count)
 
@@ -82,6 +88,7 @@ class Bellman:
         richest(self.model.first_pair, self.model.rewards, values, pairs)
         return values, pairs
 
+    @np.errstate(over="ignore", invalid="ignore")
     def backup(
         self, values: FloatArray, pairs: IntArray | None = None, *, ranks: bool = False, holds: bool = False
     ) -> Step:
@@ -90,11 +97,12 @@ class Bellman:
         With `ranks`, also find each state's best other pair and how far it falls short.
         """
         model, values = self.model, np.ascontiguousarray(values, dtype=np.float64)
-        rise, size, checksum = advance(values, self._last_values)
+        rise, size = float((values - self._last_values).max()), float(max(values.max(), -values.min()))
+        self._last_values[:] = values
         rounding = self.precision * size + self.reward_error
         self._drift += self.discount * rise
         self._drift += 2 * rounding + 4 * EPSILON * (abs(self._drift) + abs(rise))
-        if not math.isfinite(checksum + 4 * self._drift + 4 * size):
+        if not math.isfinite(4 * self._drift + 4 * size):
             raise InputError(OVERFLOW, "/model")
         pairs = self.myopic()[1] if pairs is None else pairs.astype(np.int32)
         ranked_count = len(values) if ranks else 0
@@ -102,19 +110,20 @@ class Bellman:
             np.empty(len(values)), pairs, np.empty(ranked_count, np.int32), np.empty(ranked_count)
         )
         tie = math.inf if holds else rounding
+        skips = self._always_skips or self._change_count <= _SETTLING * len(values)
+        arguments = values, self._ceilings, self._drift, tie, skips, choices
 
-        arguments = values, self._ceilings, self._drift, tie, choices
-
-        def run(first: int, last: int) -> tuple[float, float, int]:
+        def run(first: int, last: int) -> int:
             return back_up(self._terms, self._own_nature(), *arguments, first, last)
 
-        lows, highs, changes = zip(*in_blocks(run, len(values), self._work(model.pair_count)), strict=True)
-        low, high = min(lows), max(highs)
+        self._change_count = sum(in_blocks(run, len(values), self._work(model.pair_count)))
+        residual = choices.backed_up - values
+        low, high = float(residual.min()), float(residual.max())
         rounding += 3 * EPSILON * (size + max(high, -low))
         if not math.isfinite(rounding + high - low):
             raise InputError(OVERFLOW, "/model")
         ranking = (choices.runners_up, choices.margins) if ranks else (None, None)
-        return Step(values, choices.backed_up, pairs, low, high, rounding, size, sum(changes), *ranking)
+        return Step(values, choices.backed_up, pairs, low, high, rounding, size, self._change_count, *ranking)
 
     def pair_values(self, values: FloatArray, pairs: IntArray | None = None) -> FloatArray:
         """Return r + γ·E V for these pairs (by default, all), with NaN for -1."""

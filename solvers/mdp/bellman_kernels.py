@@ -3,12 +3,16 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import inline, kernel
 from solvers.mdp.robust.nature import Nature, add_shifts, robust_mean
 from solvers.mdp.rows import AHEAD, Rows, mean_value, prefetch_row, unsigned
 
 _STATES_AHEAD = 6
+# Subtracted from the held pair's value where all pairs are valued: a look-up, since a branch would miss.
+_NO_RIVAL = np.array([0.0, math.inf])
 
 
 class Terms(NamedTuple):
@@ -45,14 +49,15 @@ def back_up(
     ceilings: FloatArray,
     drift: float,
     tie: float,
+    skips: bool,
     choices: Choices,
     first: int,
     last: int,
-) -> tuple[float, float, int]:
-    """Back up a range of states. Return the least and greatest residual, and how many change pair."""
+) -> int:
+    """Back up a range of states. Return how many change pair."""
     first_pair, rows, rewards, discount, looks_ahead = terms
-    ranks = len(choices.margins) > 0
-    low, high, change_count = math.inf, -math.inf, 0
+    ranks, looks_ahead = len(choices.margins) > 0, looks_ahead and skips
+    change_count = 0
     for state in range(first, last):
         if looks_ahead and state + _STATES_AHEAD < last:
             _prefetch_state(terms, ceilings, choices.pairs, state + _STATES_AHEAD)
@@ -73,9 +78,10 @@ def back_up(
                 bar, ceilings[unsigned(rival_pair)] = min(rival, held) - drift, -math.inf
         seed_pair, seed = rival_pair, rival
         for pair in range(start, stop):
-            if ceilings[unsigned(pair)] > bar:
+            if not skips or ceilings[unsigned(pair)] > bar:
                 value = pair_value(rows, rewards, nature, pair, values, discount)
                 ceilings[unsigned(pair)] = value - drift
+                value -= _NO_RIVAL[int(pair == held_pair)]
                 if ranks and min(value, rival) > second:
                     second_pair, second = (rival_pair, rival) if value > rival else (pair, value)
                 rival_pair, rival = pair if value > rival else rival_pair, max(value, rival)
@@ -91,9 +97,8 @@ def back_up(
             choices.runners_up[here] = second_pair if changes else rival_pair
             margin = rival - second if changes else max(held - rival, 0.0)
             choices.margins[here] = margin if rival_pair >= 0 else math.nan
-        best = choices.backed_up[here] = max(held, rival)
-        low, high = min(low, best - values[here]), max(high, best - values[here])
-    return low, high, change_count
+        choices.backed_up[here] = max(held, rival)
+    return change_count
 
 
 @inline
@@ -167,18 +172,6 @@ def shape(
                 size += abs(term)
             shaped[pair] = rewards[pair] - leak + discount * mean
             sizes[pair] = size
-
-
-@kernel()
-def advance(values: FloatArray, last_values: FloatArray) -> tuple[float, float, float]:
-    """Remember the values. Return their largest rise and size, and a sum that is finite if they all are."""
-    rise, size, checksum = -math.inf, 0.0, 0.0
-    for state in range(len(values)):
-        rise = max(rise, values[state] - last_values[state])
-        size = max(size, abs(values[state]))
-        checksum += 0.0 * values[state]
-        last_values[state] = values[state]
-    return rise, size, checksum
 
 
 @kernel()

@@ -8,8 +8,9 @@ from solvers.mdp.exact.chain import Chain
 from solvers.mdp.exact.climbing import climb
 from solvers.mdp.exact.flow import flow, outward_order
 from solvers.mdp.exact.graphs import Arrivals, with_one_class
-from solvers.mdp.exact.linear_solver import LinearSolver, by_sweeps
+from solvers.mdp.exact.linear_solver import LinearSolver
 from solvers.mdp.exact.methods import Method, ModifiedPolicyIteration, PolicyIteration, ValueIteration
+from solvers.mdp.exact.sweeps import by_sweeps
 
 # Without a discount, sweeps keep part of the old values, so that a periodic chain converges too.
 _DAMPING = 0.7

@@ -1,6 +1,5 @@
 """The linear system of one policy, (I − γP)·x = b, and the plain ways to solve it."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy.linalg import lapack
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import kernel
-from solvers.mdp.rows import LONG_ROW, ROW_COST, Rows, gather, in_blocks, mean_value, unsigned
+from solvers.mdp.rows import LONG_ROW, ROW_COST, Rows, gather, unsigned
 
 # Without a discount the matrix may be singular. One this near 1 only leaves a residual for the next solve.
 _AVERAGING_DISCOUNT = 1 - 1e-9
@@ -79,17 +78,6 @@ class Chain:
             return self
         return Chain.by_state(gather(self.rows, self.pairs), self.pairs < 0, self.discount, self.is_anchored)
 
-    def sweep(
-        self, term: FloatArray, total: FloatArray, shift: float, damping: float = 1.0
-    ) -> tuple[FloatArray, float, float]:
-        """Add the next term of the series Σ (γP)ᵏ·b to `total`, less `shift`. Return it, and its extremes."""
-        following = np.empty(len(term))
-        arguments = self.rows, self.pairs, self.discount, damping, shift, term, following, total
-        extremes = in_blocks(
-            lambda first, last: _sweep(*arguments, first, last), len(term), self.outcome_count
-        )
-        return following, min(low for low, _ in extremes), max(high for _, high in extremes)
-
     def matrix(self) -> sparse.csr_array:
         """Return I − γP."""
         rows, size = gather(self.rows, self.pairs), len(self.pairs)
@@ -112,30 +100,6 @@ class Chain:
         options = {"SymmetricMode": True}
         factors = splu(self.matrix().tocsc(), diag_pivot_thresh=0, options=options)
         return np.asarray(factors.solve(right_side))
-
-
-@kernel(reorder=False)
-def _sweep(
-    rows: Rows,
-    pairs: IntArray,
-    discount: float,
-    damping: float,
-    shift: float,
-    term: FloatArray,
-    following: FloatArray,
-    total: FloatArray,
-    first: int,
-    last: int,
-) -> tuple[float, float]:
-    """following = damping·γP·term + (1 − damping)·term − shift, and total += damping·following."""
-    low, high = math.inf, -math.inf
-    for state in range(unsigned(first), unsigned(last)):
-        mean = mean_value(rows, pairs[state], term) if pairs[state] >= 0 else term[state]
-        entry = damping * discount * mean + (1 - damping) * term[state] - shift
-        following[state] = entry
-        total[state] += damping * entry
-        low, high = min(low, entry), max(high, entry)
-    return low, high
 
 
 @kernel()

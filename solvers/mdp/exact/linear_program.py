@@ -77,7 +77,8 @@ def _minimise(objective: FloatArray, matrix: sparse.sparray, limits: FloatArray)
     costs = np.append(objective, np.zeros(matrix.shape[1] - len(objective)))
     bounds = np.zeros((len(costs), 2))
     bounds[: len(objective), 0], bounds[:, 1] = -np.inf, np.inf
-    for algorithm in ("highs", "highs-ipm"):
+    # Past a thousand states the interior-point method is many times faster; simplex is its second opinion.
+    for algorithm in ("highs-ipm", "highs-ds"):
         answer = linprog(costs, A_ub=matrix, b_ub=limits / scale, bounds=bounds, method=algorithm)
         if answer.success:
             return np.asarray(scale * answer.x[: len(objective)])

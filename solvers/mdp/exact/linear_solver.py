@@ -1,6 +1,5 @@
 """Evaluates one policy after another, by the cheapest means that suits the chains seen so far."""
 
-import math
 from typing import Literal
 
 import numpy as np
@@ -9,14 +8,12 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.mdp.exact.band import bandwidth, narrow_places, solve_banded
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.exact.krylov import Preconditioned, following_order
+from solvers.mdp.exact.sweeps import by_sweeps
 
 # A dense solve that costs no more than this many sweeps is taken at once.
 _DENSE_SWEEPS = 20
 # Ordering, factorising and a few products cost about this many sweeps, and more for long rows.
 _KRYLOV_SWEEPS = 40
-# Sweeps are judged over this many, and are slow if each leaves more than this share of the residual.
-_WINDOW = 4
-_SLOW_RATE = 0.88
 _WIDEST_BAND = 24
 # Factors count as exact if they misplace at most this much probability for each state.
 _EXACT = 0.01
@@ -96,26 +93,3 @@ class LinearSolver:
         system = Preconditioned(chain, following_order(chain))
         self._order = system.order if system.dropped <= _EXACT else None
         return None if self._order is None else system
-
-
-def by_sweeps(
-    chain: Chain,
-    right_side: FloatArray,
-    target: float,
-    *,
-    most: float = math.inf,
-    patience: float = math.inf,
-    damping: float = 1.0,
-) -> tuple[FloatArray, FloatArray | None]:
-    """Sum the series Σ (γP)ᵏ·b. If it needs over `patience` more slow sweeps, stop with the residual."""
-    chain, term = chain.packed(), chain.centred(right_side)
-    total, shift, widths = damping * term, 0.0, [chain.width(float(term.min()), float(term.max()))]
-    while widths[-1] > target and len(widths) <= most:
-        term, low, high = chain.sweep(term, total, shift, damping)
-        widths.append(chain.width(low, high))
-        shift = 0.0 if chain.is_anchored else (low + high) / 2 * (damping * chain.discount + 1 - damping)
-        if len(widths) > 2 * _WINDOW and widths[-1] > target and patience < math.inf:
-            rate = min(widths[-1] / widths[-1 - _WINDOW], 1) ** (1 / _WINDOW)
-            if rate > _SLOW_RATE and widths[-1] * rate**patience > target:
-                return total - term, term
-    return total, None

@@ -181,7 +181,7 @@ class FiniteMdp:
         """Return the action of each pair, or None for -1."""
         is_none = pairs < 0
         if not is_none.any():
-            return np.asarray(self.actions[self.pair_actions[pairs]])
+            return np.asarray(self.actions.take(self.pair_actions.take(pairs)))
         labels = np.full(pairs.shape, None)
         labels[~is_none] = self.actions.astype(object)[self.pair_actions[pairs[~is_none]]]
         return labels
