@@ -7,6 +7,7 @@ import structlog
 import uvicorn
 from pydantic import ValidationError
 
+from app.allocator import keep_freed_memory
 from app.api.access import generated_key
 from app.api.application import create_app
 from app.jobs.service import Service
@@ -31,6 +32,7 @@ class _Server(uvicorn.Server):
 def serve(host: str, port: int) -> None:
     """Run until stopped, or raise `StartError`."""
     configure_logs()
+    keep_freed_memory()
     settings = _read_settings()
     try:
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

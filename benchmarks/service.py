@@ -27,6 +27,8 @@ from tests.servers import Server, eventually, is_gone
 @contextmanager
 def serving() -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as folder, Server(folder, workers=2) as server:
+        # Workers that are still starting would take cores from the first measurement.
+        eventually(lambda: all(worker.cpu_percent(0.2) < 5 for worker in server.workers()))
         yield server
 
 

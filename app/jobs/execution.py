@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 
 import orjson
 
+from app.allocator import keep_freed_memory
 from app.jobs.orders import Failed, Order, Solved, StoredResult
 from app.jobs.references import resolve
 from app.kinds import KINDS
@@ -67,6 +68,7 @@ def serve(pipe: Connection, running_jobs: Callable[[], int]) -> None:
     """Answer orders until the service goes. The cores are shared among the jobs running at the moment."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the service decides what becomes of a job.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    keep_freed_memory()
     cores = thread_count()
     versions()
     with using_threads(lambda: max(cores // max(running_jobs(), 1), 1)), serial_blas():

@@ -85,12 +85,19 @@ class TableFile:
 
         from app.tables.headers import name_columns
 
+        def compact(index: int) -> pl.Series:
+            """Read one column at a time, since its compact form may be a quarter of its first."""
+            column = pl.nth(index).cast(pl.Categorical) if types[index] == pl.String else pl.nth(index)
+            cells = scan.select(column).collect(engine="streaming").to_series()
+            return (cells.shrink_dtype() if cells.dtype.is_integer() else cells).rechunk()
+
         try:
             scan = pl.scan_parquet(self.content, glob=False)
             check_size("transitions", scan.select(pl.len()).collect().item())
-            frame = scan.collect()
+            schema = scan.collect_schema()
+            names, types = name_columns(schema.names()), schema.dtypes()
+            return Table(
+                {name: compact(index) for index, name in names.items() if not types[index].is_nested()}
+            )
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
             raise InputError("The Parquet file is damaged or cut short. Write and send it again.") from None
-        names = name_columns(frame.columns)
-        flat = {index: name for index, name in names.items() if not frame.dtypes[index].is_nested()}
-        return Table({name: frame.to_series(index) for index, name in flat.items()})

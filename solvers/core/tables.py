@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
@@ -189,9 +190,12 @@ def _transpose(rows: list[Any]) -> dict[str, list[Any]]:
 
 
 def _column(cells: Any, name: object) -> Column:
-    if isinstance(cells, list):
-        return cells
-    if isinstance(cells, tuple | range):
+    if isinstance(cells, list | tuple | range):
+        # As an array, a column of numbers is quick to check, to encode and to store.
+        types = set(map(type, cells))
+        with suppress(OverflowError):
+            if types and types <= {int, float}:
+                return np.fromiter(cells, np.float64 if float in types else np.int64, len(cells))
         return list(cells)
     if hasattr(cells, "__array__") and np.ndim(cells) == 1:
         return np.asarray(cells)

@@ -31,6 +31,7 @@ class Chain:
     discount: float
     is_anchored: bool
     outcome_count: int
+    is_transposed: bool = False  # Whether columns, not rows, sum to at most 1.
 
     @classmethod
     def of(cls, rows: Rows, pairs: IntArray, discount: float, is_anchored: bool) -> "Chain":

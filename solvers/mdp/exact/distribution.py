@@ -66,7 +66,8 @@ def _inflows(chain: FiniteMdp, is_source: BoolArray) -> sparse.csr_array:
 
 def _system(inflows: sparse.csr_array, discount: float) -> Chain:
     rows = Rows(inflows.indptr.astype(np.int32), inflows.indices.astype(np.int32), inflows.data, False)
-    return Chain.by_state(rows, np.zeros(inflows.shape[0], dtype=bool), discount, is_anchored=True)
+    system = Chain.by_state(rows, np.zeros(inflows.shape[0], dtype=bool), discount, is_anchored=True)
+    return replace(system, is_transposed=True)
 
 
 def _visits(inflows: sparse.csr_array, weights: FloatArray, discount: float) -> FloatArray:

@@ -16,6 +16,7 @@ from solvers.mdp.exact.chain import Chain
 from solvers.mdp.rows import Rows, unsigned
 
 # This share of the dropped fill goes to the diagonal, which suits the smooth errors of a chain on a lattice.
+# It relies on rows that sum to 1: on a transposed chain it can make the iteration diverge.
 _LUMPING = 0.6
 
 
@@ -44,8 +45,9 @@ class Preconditioned:
         self.factors = Factors(first, middle, columns, *map(np.empty, (count, size, count, size)))
         _arrange(chain.rows, chain.pairs, chain.safe_discount, chain.is_anchored, order, places, self.factors)
         places.fill(-1)
+        lumping = 0.0 if chain.has_long_rows or chain.is_transposed else _LUMPING
         # The probability that the factors misplace, per state: 0 when they are exact.
-        self.dropped = _factorise(self.factors, places, 0.0 if chain.has_long_rows else _LUMPING) / size
+        self.dropped = _factorise(self.factors, places, lumping) / size
         self.product_count = 0
 
     def solve(self, right_side: FloatArray, target: float, most_products: int) -> tuple[FloatArray, float]:

@@ -15,6 +15,7 @@ from solvers.options.chains.typed_dates import date_of_number, read_date
 from solvers.options.dates import year_fractions
 
 LONGEST_EXPIRY = 100.0
+_TOP_ROWS = 20
 
 
 class Faults:
@@ -69,13 +70,12 @@ class ColumnReader:
         """Read years from now, or dates."""
         if name not in self.table:
             return self._filled(None, default)
-        column = self.table.columns[name]
-        if (
-            isinstance(column, np.ndarray)
-            and column.dtype.kind in "iuf"
-            and (np.abs(column) <= LONGEST_EXPIRY).all()
-        ):
-            return column.astype(np.float64)
+        # Dates are few and read one by one; years may all differ, and are read at once.
+        top = replace(self.table, columns={name: self.table.columns[name][:_TOP_ROWS]})
+        if (np.abs(top.read_numbers(name)[0]) <= LONGEST_EXPIRY).all():
+            years = self.table.read_numbers(name)[0]
+            if (np.abs(years) <= LONGEST_EXPIRY).all():
+                return years
         cells, codes = self._distinct(name)
         years, unread = replace(self.table, columns={name: cells}).read_numbers(name)
         dates = {code: read_date(str(cells[code]), self.calendar.date_order) for code in unread}
