@@ -66,7 +66,9 @@ def execute(order: Order) -> Solved | Failed:
 
 def serve(pipe: Connection, running_jobs: Callable[[], int]) -> None:
     """Answer orders until the service goes. The cores are shared among the jobs running at the moment."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the service decides what becomes of a job.
+    # Ctrl-C and systemd signal every process at once, but the service decides what becomes of a job.
+    for request_to_stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(request_to_stop, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     keep_freed_memory()
     cores = thread_count()

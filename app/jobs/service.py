@@ -113,9 +113,8 @@ class Service:
     def _sweep(self) -> None:
         if self.settings.retention_days and time.monotonic() > self._sweep_due:
             retention = self.settings.retention_days * 86400
-            self._sweep_due = time.monotonic() + min(_SWEEP_SECONDS, retention)
-            self.jobs.delete_older(time.time() - retention)
-            self.datasets.delete_older(time.time() - retention)
+            has_more = [store.delete_older(time.time() - retention) for store in (self.jobs, self.datasets)]
+            self._sweep_due = time.monotonic() + (0 if any(has_more) else min(_SWEEP_SECONDS, retention))
 
 
 def _lanes(settings: Settings) -> list[Lane]:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from multiprocessing.util import Finalize
 from typing import Any
 
 import psutil
@@ -76,7 +77,7 @@ class Worker:
                 return Crashed(cause)
 
     def close(self) -> None:
-        self._process.kill()
+        self._kill()
         self._process.join()
         self._pipe.close()
 
@@ -120,6 +121,8 @@ class Worker:
         process.start()
         theirs.close()
         self._process: BaseProcess = process
+        # At exit, multiprocessing would send SIGTERM, which a worker ignores, and then wait for ever.
+        self._kill = Finalize(None, process.kill, exitpriority=0)
         self._is_ready = False
 
     def _restart(self) -> None:

@@ -47,5 +47,5 @@ class DatasetStore(Records[Dataset]):
         with file.open("wb") as target:
             self.read(id, "file", target.write)
 
-    def delete_older(self, than: float) -> None:
-        self.sweep(datasets.c.created_at < than)
+    def delete_older(self, than: float) -> bool:
+        return self.sweep(datasets.c.created_at < than)

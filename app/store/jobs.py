@@ -89,8 +89,8 @@ class JobStore(Records[Job]):
         with self._database.reading() as connection:
             return connection.execute(select(func.count()).where(jobs.c.status == status)).scalar_one()
 
-    def delete_older(self, than: float) -> None:
-        self.sweep(jobs.c.finished_at < than)
+    def delete_older(self, than: float) -> bool:
+        return self.sweep(jobs.c.finished_at < than)
 
 
 def _hold(connection: Connection, inputs: dict[str, list[str]]) -> None:

@@ -69,9 +69,9 @@ class Records(Generic[Record]):
                 409, f"A queued or running job uses this {self.noun}. Wait for that job, or cancel it."
             )
 
-    def sweep(self, expired: ColumnElement[bool]) -> None:
-        while self._delete_unused(expired) == _SWEEP_BATCH:
-            pass
+    def sweep(self, expired: ColumnElement[bool]) -> bool:
+        """Delete one batch, so that no transaction is long. Return whether more may be left."""
+        return self._delete_unused(expired) == _SWEEP_BATCH
 
     def _delete_unused(self, condition: ColumnElement[bool]) -> int:
         ids = self.table.c.id

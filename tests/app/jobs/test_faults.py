@@ -40,6 +40,8 @@ def test_sigterm_requeues_without_counting_the_start(tmp_path):
     with Server(tmp_path) as server:
         server.await_status(server.submit(PRICE, endless()), "running")
         workers = server.workers()
+        for worker in workers:  # As systemd does.
+            worker.terminate()
     assert all(map(is_gone, workers))
     with closing(sqlite3.connect(tmp_path / "data" / "snell.db")) as database:
         assert database.execute("SELECT status, starts FROM jobs").fetchall() == [("queued", 0)]
