@@ -8,11 +8,15 @@ payoff be the greatest of 0 and some linear terms Σcᵢ·Sᵢ − k. By Jensen'
 for forward rates f. Discounted, Sᵢ(τ) has a mean of at most Sᵢ(0)·max(1, e^(−qᵢT)). For a put at r, q ≥ 0
 that leaves K(1 − e^(−rΔ)), and for a call S(1 − e^(−qΔ)). A geometric mean is one lognormal asset. Other
 payoffs are not convex, or depend on the path, and have no such proof.
+
+Nothing is lost on a path that is never in the money, so on one lognormal asset the whole is multiplied by the
+chance of reaching the strike.
 """
 
 import math
 
 import numpy as np
+from scipy.special import log_ndtr
 
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
@@ -20,6 +24,9 @@ from solvers.options.contracts import Call, FormulaPayoff, Put
 from solvers.options.deal import Curve, Deal
 from solvers.options.payoffs import underlying
 from solvers.options.simulation.scene import Scene
+
+# Below this standard deviation of the log price, rounding would spoil the chance of reaching the strike.
+_LEAST_DEVIATION = 1e-3
 
 
 def convex_payoff(deal: Deal) -> Put | Call:
@@ -61,7 +68,26 @@ def allowance(deal: Deal, scene: Scene, step: float, price: float) -> float:
         # Only the leader counts, and its price at exercise is the strike plus the payoff.
         by_leader = rates.max() * (most_discount * payoff.strike + price + on_cash) / (1 - rates.max())
         on_assets = min(on_assets, float(by_leader))
-    return on_cash + on_assets
+    if len(spots) > 1 or payoff.weights or scene.model != "lognormal" or scene.has_dividends:
+        return on_cash + on_assets
+    distance = payoff.sign * math.log(max(payoff.strike / spots[0], 1e-300))
+    volatility = scene.geometric_law[0]
+    # The most drift towards the strike at any time, whether cash or the asset is the numeraire.
+    drift = float((payoff.sign * (forwards - yields[0])).max()) + volatility**2 / 2
+    reached = _chance_of_reaching(distance, drift * deal.expiry, volatility * math.sqrt(deal.expiry))
+    return reached * (on_cash + on_assets)
+
+
+def _chance_of_reaching(distance: float, drift: float, deviation: float) -> float:
+    """Return the chance that a Brownian motion, which ends with this mean and deviation, ever rises so far.
+
+    By reflection it is Φ((m − d)/v) + e^(2md/v²)·Φ((−m − d)/v).
+    """
+    if distance <= 0 or deviation < _LEAST_DEVIATION:
+        return 1.0
+    beyond = log_ndtr((drift - distance) / deviation)
+    returned = 2 * drift * distance / deviation**2 + log_ndtr(-(drift + distance) / deviation)
+    return min(math.exp(beyond) + math.exp(returned), 1.0)
 
 
 def _extreme_forwards(curve: Curve, expiry: float) -> FloatArray:

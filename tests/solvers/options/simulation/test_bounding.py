@@ -88,6 +88,19 @@ def test_unequal_volatilities_leave_a_small_gap():
     assert 0 < result.gap.value < 0.04
 
 
+@pytest.mark.parametrize(
+    ("fields", "unreduced"),
+    [(request(spot=55), 40 * 0.06), (request("call", spot=28, rate=0.02, dividend_yield=0.06), 28 * 0.06)],
+)
+def test_the_allowance_shrinks_out_of_the_money_and_still_covers_the_grid(fields, unreduced):
+    result = bounded(fields, target_width=0.01, confidence=SURE)
+    dates = len(result.exercise_probabilities.times) - 1
+    on_grid = fields | {"option": fields["option"] | {"exercise": bermudan(dates)}}
+    assert exact(fields) - exact(on_grid) < result.allowance < 0.1 * unreduced / dates
+    assert holds(result, exact(fields))
+    assert result.converged
+
+
 def test_american_baskets_and_heston_have_an_allowance():
     basket, single = geometric_put(3, AMERICAN)
     assert holds(bounded(basket, target_width=0.1, confidence=SURE), exact(single))
