@@ -94,7 +94,7 @@ class Staged(Unstaged):
         if scenarios is not None:
             rewards, owners = scenarios.rewards[:, pairs].ravel(), nodes.outcome_pairs
             if paid is not None:
-                paid = np.where((rewards == nodes.rewards)[owners], paid, rewards[owners])
+                paid = np.where(scenarios.is_listed[:, pairs].ravel()[owners], rewards[owners], paid)
             if scenarios.redraw == "on_move":
                 stays = hubs == model.pair_states[sources][owners]
                 hubs = hubs + stays * size * (1 + owners // max(len(pairs), 1))

@@ -87,7 +87,7 @@ class Reducer:
 
 def with_model(problem: Problem, model: FiniteMdp, pairs: IntArray) -> Problem:
     """Pose a problem on another model, whose pairs stand for these of its own."""
-    scenarios = problem.scenarios and replace(problem.scenarios, rewards=problem.scenarios.rewards[:, pairs])
+    scenarios = problem.scenarios and problem.scenarios.of_pairs(pairs)
     return replace(problem, model=model, scenarios=scenarios)
 
 

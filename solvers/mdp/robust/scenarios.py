@@ -1,12 +1,12 @@
 """Reward scenarios: one of several, all equally likely, is drawn and seen before each decision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from solvers.core.arrays import FloatArray, LabelArray
+from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError, located, quote
 from solvers.core.limits import check_size
 from solvers.core.spec import Spec
@@ -22,7 +22,11 @@ Redraw = Literal["every_step", "on_move"]
 class ScenarioRewards:
     names: LabelArray
     rewards: FloatArray  # By scenario and pair.
+    is_listed: BoolArray  # Likewise: whether the reward replaces those of the pair's outcomes.
     redraw: Redraw
+
+    def of_pairs(self, pairs: IntArray) -> "ScenarioRewards":
+        return replace(self, rewards=self.rewards[:, pairs], is_listed=self.is_listed[:, pairs])
 
 
 class Scenarios(Spec):
@@ -60,4 +64,6 @@ class Scenarios(Spec):
                 )
         rewards = np.tile(model.rewards, (len(names), 1))
         rewards.flat[slots] = amounts[pairs >= 0]
-        return ScenarioRewards(names, rewards, self.redraw)
+        is_listed = np.zeros(rewards.shape, dtype=bool)
+        is_listed.flat[slots] = True
+        return ScenarioRewards(names, rewards, is_listed, self.redraw)

@@ -97,3 +97,14 @@ def test_rows_for_blocked_pairs_are_ignored_and_others_are_refused():
     for change, words in [({"action": ["run", "fly"]}, "row 2.*'fly'"), ({"scenario": [1, 1]}, "twice")]:
         with pytest.raises(InputError, match=words):
             solve(model=table(MACHINE), criterion=discounted(), scenarios={"table": PRICES | change})
+
+
+def test_a_scenario_replaces_the_outcomes_costs_even_if_it_equals_their_mean():
+    gamble = {"state": ["a", "a"], "action": ["bet", "bet"], "next_state": ["a", "a"]}
+    result = solve(
+        model={"type": "table", "transitions": gamble | {"probability": [0.5, 0.5], "cost": [0, 2]}},
+        criterion={"type": "finite_horizon", "horizon": 1},
+        uncertainty={"type": "l1", "radius": 2},
+        scenarios={"table": {"state": ["a"], "action": ["bet"], "scenario": ["flat"], "cost": [1]}},
+    )
+    assert result.values[0] == pytest.approx([1])
