@@ -70,7 +70,9 @@ def router(service: Service) -> APIRouter:
 
         def derived(patch: Any) -> Submission:
             parent = service.jobs.get(id)
-            return Submission(KINDS[parent.kind], merge(service.request(parent), patch), time_limit, key, id)
+            kind = KINDS[parent.kind]
+            body = kind.task.request_type.amended(merge(service.request(parent), patch), patch)
+            return Submission(kind, body, time_limit, key, id)
 
         return await accept(request, seconds_to_wait(wait, prefer), derived)
 

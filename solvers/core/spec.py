@@ -64,6 +64,11 @@ class Request(Spec):
         """Whether the task should end in a second or two, and so need not wait behind long ones."""
         return False
 
+    @classmethod
+    def amended(cls, body: Any, patch: Any) -> Any:
+        """Return a derived job's `body`, already patched, with whatever else its `patch` calls for."""
+        return body
+
 
 class DatasetReference(Spec):
     """An uploaded file, in place of a table."""

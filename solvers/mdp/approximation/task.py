@@ -34,6 +34,8 @@ from solvers.mdp.robust.comparison import Robustness
 _QUICK_TRANSITIONS = 10_000
 # Loading kernels and libraries may be most of a shorter run.
 _LONG_SECONDS = 3.0
+# The fields of a model that open or close a way.
+_EVENT_FIELDS = {"blocked", "blocked_actions", "blocked_states", "exits", "terminal_states"}
 
 Method = Annotated[Aggregation | ApproximateLp | ForwardAdp, Field(discriminator="type")]
 Output = TypeVar("Output")
@@ -73,6 +75,17 @@ class MdpApproximateRequest(ProblemRequest):
         )
         return fits and super().is_quick()
 
+    @classmethod
+    def amended(cls, body: Any, patch: Any) -> Any:
+        """An event's effects spread far, and only refinement follows them. The patch may still decline it."""
+        match patch, body:
+            case {"method": {"refine": _}}, _:
+                return body
+            case {"model": dict(changes)}, {"method": {"type": "aggregation"} as method}:
+                if changes.keys() & _EVENT_FIELDS:
+                    return body | {"method": method | {"refine": True}}
+        return body
+
 
 @Task
 def approximate(request: MdpApproximateRequest, parent: Approximation | None) -> Approximation:
@@ -85,7 +98,7 @@ def approximate(request: MdpApproximateRequest, parent: Approximation | None) ->
     if isinstance(request.criterion, FiniteHorizon):
         check_size("result_values", (request.criterion.horizon + 1) * model.state_count, "/criterion/horizon")
     if parent is not None and key == parent.clustering_key:
-        method, carried = _repair(method, model, parent)
+        carried = _carried(method, model, parent)
     start = parent.start_for(problem) if parent else None
     solving_end = 0.7 if request.compare else 1.0
     with progress.portion(0, 0.3):
@@ -120,22 +133,21 @@ def _clustering_key(request: MdpApproximateRequest) -> str:
     return hashlib.sha256(to_json(asked)).hexdigest()
 
 
-def _repair(method: Method, model: FiniteMdp, parent: Approximation) -> tuple[Method, Partition | None]:
-    """Return the method to run, and the parent's clusters if they are a better start than new ones."""
+def _carried(method: Method, model: FiniteMdp, parent: Approximation) -> Partition | None:
+    """Return the parent's clusters if they are a better start than new ones."""
     is_changed = parent.changes_in(model)
     is_event = is_changed.any() or len(parent.states) != model.state_count
     if is_changed.mean() >= 0.5:
-        return method, None
-    if isinstance(method, Aggregation) and (method.refine or is_event):
-        # An event's effects spread far, and only refinement follows them.
-        return method.model_copy(update={"refine": True}), parent.partition_for(model)
+        return None
+    if isinstance(method, Aggregation) and method.refine:
+        return parent.partition_for(model)
     if isinstance(method, ApproximateLp) and method.needs_clusters and is_event:
         # A grid's attributes are measured from its exits: new exits call for new representatives.
         has_same_ends = np.array_equal(
             parent.states[parent.action_counts == 0], model.states[model.is_terminal]
         )
-        return method, parent.partition_for(model) if has_same_ends else None
-    return method, None
+        return parent.partition_for(model) if has_same_ends else None
+    return None
 
 
 def _partition(request: MdpApproximateRequest, model: FiniteMdp) -> Partition:

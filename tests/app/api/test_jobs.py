@@ -120,6 +120,17 @@ def test_derive_patches_the_request(server):
     assert refused.json()["errors"][0]["pointer"] == "/criterion/discount"
 
 
+@pytest.mark.parametrize(("choice", "is_refined"), [({}, True), ({"method": {"refine": False}}, False)])
+def test_an_event_refines_the_clusters_and_the_stored_request_says_so(server, choice, is_refined):
+    route, city = "/v1/mdp/approximate", {"type": "grid", "rows": 6, "columns": 6, "exits": [[0, 0], [5, 5]]}
+    rough = {"type": "aggregation", "refine": False}
+    parent = server.run(route, {"model": city, "criterion": {"type": "total"}, "method": rough})
+    job = server.run(f"/v1/jobs/{parent['id']}/derive", {"model": {"blocked": [[0, 2], [1, 1]]}} | choice)
+    assert job["result"]["repaired"] == job["result"]["converged"] == is_refined
+    again = server.run(route, server.client.get(f"/v1/jobs/{job['id']}/request").json())
+    assert again["result"]["values"] == pytest.approx(job["result"]["values"], abs=2e-6)
+
+
 def test_act_looks_up_the_policy(server):
     act = f"/v1/jobs/{server.run(SOLVE, machine())['id']}/act"
     decisions = server.client.post(act, json={"states": ["worn", "good"]}).json()

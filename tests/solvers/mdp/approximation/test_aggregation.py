@@ -94,8 +94,8 @@ def test_the_city_table_and_its_events():
 def test_random_events_are_repaired_exactly(criterion):
     random, blocked = np.random.default_rng(0), set()
     city = CITY | {"rows": 6, "columns": 6, "exits": [[0, 0], [5, 5]]}
-    request = {"criterion": criterion, "method": {"type": "aggregation", "refine": False}}
-    result = approximate(model=city, **request)
+    request = {"criterion": criterion, "method": {"type": "aggregation"}}
+    result = approximate(model=city, criterion=criterion, method={"type": "aggregation", "refine": False})
     lost_count = 0
     for turn in range(25):
         blocked ^= {divmod(int(random.integers(1, 35)), 6)}
