@@ -52,6 +52,9 @@ def run(
     route: Annotated[
         str | None, typer.Option(help="The task, such as options.price, if FILE does not name its route.")
     ] = None,
+    derive: Annotated[
+        str | None, typer.Option(metavar="JOB", help="Ask a what-if: FILE is a patch to this job's request.")
+    ] = None,
     as_json: AsJson = False,
     csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the result's table here.")] = None,
     report: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the HTML report here.")] = None,
@@ -65,10 +68,12 @@ def run(
     """
     from app.cli import display
     from app.cli.client import Client
-    from app.cli.request_files import read_request, with_datasets
+    from app.cli.request_files import read_patch, read_request, with_datasets
     from app.cli.running import check_success, run_to_end
 
-    route, request, folder = read_request(file, route)
+    if route and derive:
+        raise typer.BadParameter("A what-if keeps its job's task. Leave out --route.")
+    route, request, folder = read_patch(file, derive) if derive else read_request(file, route)
     with Client(url, key) as client:
         job = run_to_end(client, route, with_datasets(request, folder, client.upload), time_limit)
         address = f"/v1/jobs/{job['id']}"

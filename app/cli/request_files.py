@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from app.catalog import examples
 from app.cli.failure import fail
@@ -26,6 +27,11 @@ def read_request(source: str, route: str | None) -> tuple[str, Any, Path]:
             'or write the file as {"route": "/v1/options/price", "request": {…}}.',
         )
     return f"/v1/{task[1]}/{task[2]}", request, path.parent
+
+
+def read_patch(source: str, job: str) -> tuple[str, Any, Path]:
+    """Return the same for a what-if on an earlier job."""
+    return f"/v1/jobs/{quote(job, safe='')}/derive", _read_json(source), Path(source).parent
 
 
 def with_datasets(part: Any, folder: Path, upload: Callable[[Path, str, str | None], str]) -> Any:

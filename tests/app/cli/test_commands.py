@@ -57,6 +57,15 @@ def test_a_table_is_uploaded_from_beside_the_request(snell, tmp_path, table):
     assert json.loads(run.stdout)["result"]["values"] == pytest.approx(MACHINE_VALUES, abs=1e-6)
 
 
+def test_a_what_if_patches_an_earlier_job(snell):
+    parent = json.loads(snell("run", "-", "--json", request=solving(annuity(1))).stdout)["id"]
+    run = snell("run", "-", "--derive", parent, "--json", request={"criterion": {"discount": 0.75}})
+    job = json.loads(run.stdout)
+    assert (job["parent"], job["result"]["values"]) == (parent, pytest.approx([4]))
+    assert snell("run", "-", "--derive", "absent", request={}).exit_code == 1
+    assert snell("run", "-", "--derive", parent, "--route", "mdp.solve", request={}).exit_code == 2
+
+
 def test_a_wide_table_is_split_rather_than_its_numbers(snell):
     lines = snell("run", "-", request=solving(machine()), COLUMNS="32").stdout.splitlines()
     assert [line.split() for line in lines if line.startswith("good")] == [
