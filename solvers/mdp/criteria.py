@@ -42,13 +42,18 @@ def read_state_numbers(model: FiniteMdp, given: StateNumbers, column: str) -> Fl
     """Return a number for each state: 0 for one that is left out."""
     if isinstance(given, np.ndarray):
         if len(given) != model.state_count:
-            raise InputError(f"Should be {model.state_count} numbers, one for each state, not {len(given)}")
+            raise InputError(
+                f"Should be {model.state_count} numbers, one for each state that is not blocked, "
+                f"not {len(given)}. An object by label can leave states out."
+            )
         return given.copy()
     table = (
         Table({"state": list(given), column: list(given.values())})
         if isinstance(given, dict)
         else loaded(given)
     )
+    if column == "value":
+        table = table.renamed({model.objective: column})
     states = read_states(model, table)
     for state in np.flatnonzero(np.bincount(states[states >= 0]) > 1)[:1]:
         raise InputError(f"The state {quote(model.states[state])} is listed twice. Keep one of its rows.")
@@ -68,8 +73,8 @@ class FiniteHorizon(Spec):
     terminal_values: StateNumbers | None = Field(
         default=None,
         description="What each state is worth at the horizon, in the model's reward or cost: a list in the "
-        "order of `states`, an object by label, or a table with `state` and `value`. By default 0, or a "
-        "formula's own.",
+        "order of `states`, an object by label, or a table with `state` and `value` (or the model's `reward` "
+        "or `cost`). By default 0, or a formula's own.",
     )
 
     def final_values(self, model: FiniteMdp) -> FloatArray:

@@ -18,6 +18,7 @@ from solvers.mdp.problem import ProblemRequest
 from solvers.mdp.results import in_user_sign
 from solvers.mdp.robust.comparison import Robustness
 from solvers.mdp.solution import Solution
+from solvers.mdp.warm_start import helpful_start
 
 
 class MdpEvaluateRequest(ProblemRequest):
@@ -72,7 +73,8 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
         start = 1.0 * (np.arange(model.state_count) == find_state(model, request.start, "/start"))
     with progress.portion(0, 0.8):
         earlier = parent and parent.model_copy(update={"values": parent.optimal_values, "scenarios": None})
-        optimum = problem.solve(SHARPER * tolerance, start=earlier.start_for(problem) if earlier else None)
+        warm = helpful_start(problem, earlier.start_for(problem) if earlier else None, tolerance)
+        optimum = problem.solve(SHARPER * tolerance, start=warm)
         marks = grade(problem, policy, optimum, tolerance)
     with progress.portion(0.8, 1):
         robustness = problem.uncertainty and Robustness.of(problem, policy, marks.own, tolerance)

@@ -9,7 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from solvers.core.arrays import IntArray, LabelArray
 from solvers.core.errors import InputError, located, quote
-from solvers.core.labels import LabelIndex, encode
+from solvers.core.labels import Label, LabelIndex, encode
 from solvers.core.limits import check_size
 from solvers.core.spec import JobReference
 from solvers.core.tables import Table, TableField, loaded
@@ -25,18 +25,23 @@ from solvers.mdp.solution import Solution
 def _form(policy: Any) -> str:
     if isinstance(policy, PolicyResult):
         return "earlier_result"
-    is_job = isinstance(policy, JobReference) or (isinstance(policy, dict) and list(policy) == ["job"])
-    return "earlier_job" if is_job else "written_out"
+    if isinstance(policy, JobReference) or (isinstance(policy, dict) and list(policy) == ["job"]):
+        return "earlier_job"
+    is_object = isinstance(policy, dict) and list(policy) != ["dataset"]
+    is_by_label = is_object and all(isinstance(action, str | int | None) for action in policy.values())
+    return "by_label" if is_by_label else "written_out"
 
 
 PolicyField = Annotated[
     Annotated[TableField, Tag("written_out")]
+    | Annotated[dict[str, Label | None], Tag("by_label")]
     | Annotated[JobReference, Tag("earlier_job")]
     | Annotated[SkipJsonSchema[InstanceOf[PolicyResult]], Tag("earlier_result")],
     Discriminator(_form),
     Field(
-        description='`{"job": id}`, or a table with `state`, `action` and either an optional `probability` '
-        "or, for a finite horizon, an optional `time` from 0. A state with only one action needs no row."
+        description='`{"job": id}`, an object of actions by state, or a table with `state`, `action` and '
+        "either an optional `probability` or, for a finite horizon, an optional `time` from 0. "
+        "A state with only one action needs no row."
     ),
 ]
 
@@ -47,6 +52,8 @@ def read_policy(problem: Problem, given: PolicyField) -> Policy:
             raise InputError("Only the service holds jobs. In the library, pass the earlier result.")
         if isinstance(given, PolicyResult):
             return _complete(problem, _from_result(problem, given))
+        if isinstance(given, dict):
+            given = Table({"state": list(given), "action": list(given.values())})
         return _from_table(problem, _decisions(loaded(given)))
 
 

@@ -19,6 +19,7 @@ from solvers.mdp.models.specs import transition_count
 from solvers.mdp.problem import Problem, ProblemRequest
 from solvers.mdp.robust.comparison import Robustness
 from solvers.mdp.solution import Solution
+from solvers.mdp.warm_start import helpful_start
 
 # Other methods than `auto` can be far slower.
 _QUICK_FOR_ANY_METHOD = 2000
@@ -42,8 +43,11 @@ def solve(request: MdpSolveRequest, parent: Solution | None) -> Solution:
     """Find the optimal values and policy of a Markov decision process, with a proven error bound."""
     problem, method, tolerance = request.problem(), request.method, request.tolerance
     weights = _state_weights(problem.model, method) if isinstance(method, LinearProgram) else None
+    start = parent.start_for(problem) if parent else None
+    if isinstance(method, Auto):
+        start = helpful_start(problem, start, tolerance)
     with progress.portion(0, 1 if problem.uncertainty is None else 0.6):
-        optimum = problem.solve(tolerance, method, parent.start_for(problem) if parent else None)
+        optimum = problem.solve(tolerance, method, start)
     with progress.portion(0.6, 1):
         robustness = problem.uncertainty and Robustness.of(problem, optimum.pairs, optimum, tolerance)
     occupancy = None if weights is None else _occupancy(problem, optimum, weights)

@@ -20,7 +20,7 @@ from solvers.mdp.rows import Rows, gather, in_blocks, mean_value, unsigned
 # News starts from the states whose residual is within this share of the residuals' width from the largest.
 _CREST = 0.1
 # Where every state is within this many steps of those, plain sweeps spread it as fast.
-_SHALLOW = 24
+SHALLOW = 24
 _SWEEPS_PER_ROUND = 8
 _MOST_ROUNDS = 40
 # Rounds end when at most this share of states switch action, yet over this share of the change remains.
@@ -35,7 +35,7 @@ def outward_order(arrivals: Arrivals, step: Step) -> IntArray | None:
     """Order the states by their distance from those whose values rise most, unless all are near."""
     crest = np.flatnonzero(step.backed_up - step.values >= step.high - _CREST * (step.high - step.low))
     order, depths = arrivals.search(crest, arrivals.moves)
-    return None if depths[order[-1]] < _SHALLOW else np.append(order, np.flatnonzero(depths < 0))
+    return None if depths[order[-1]] < SHALLOW else np.append(order, np.flatnonzero(depths < 0))
 
 
 def flow(bellman: Bellman, order: IntArray, floor: FloatArray, target: float) -> tuple[FloatArray, IntArray]:

@@ -1,12 +1,13 @@
 """A model given as dense arrays."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from solvers.core.arrays import FloatArray, user_numbers
 from solvers.core.errors import InputError, located
+from solvers.core.limits import check_size
 from solvers.mdp.models.base import ModelSpec
 from solvers.mdp.models.finite import FiniteMdp
 
@@ -19,7 +20,7 @@ class ArraysModel(ModelSpec):
         description="The order of the three indices of `probabilities`."
     )
     probabilities: Annotated[FloatArray, user_numbers(3, nullable=True)] = Field(
-        description="Transition probabilities. A row of zeros or of nulls marks an unavailable action."
+        description="Transition probabilities. A row of zeros, or null, marks an unavailable action."
     )
     rewards: Annotated[FloatArray, user_numbers(2, nullable=True)] | None = Field(
         default=None, description="Reward per step as `[state][action]`; null marks an unavailable action."
@@ -27,6 +28,19 @@ class ArraysModel(ModelSpec):
     costs: Annotated[FloatArray, user_numbers(2, nullable=True)] | None = Field(
         default=None, description="Cost per step as `[state][action]`, in place of `rewards`."
     )
+
+    @field_validator("probabilities", mode="before")
+    @classmethod
+    def _fill_null_rows(cls, blocks: Any) -> Any:
+        if not isinstance(blocks, list) or not all(isinstance(block, list) for block in blocks):
+            return blocks
+        rows = [row for block in blocks for row in block]
+        width = next((len(row) for row in rows if isinstance(row, list)), 0)
+        if not any(row is None for row in rows):
+            return blocks
+        check_size("transitions", len(rows) * width)
+        zeros = [0] * width
+        return [[zeros if row is None else row for row in block] for block in blocks]
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:

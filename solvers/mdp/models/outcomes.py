@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray, LabelArray
-from solvers.core.errors import InputError
+from solvers.core.errors import InputError, quote
 from solvers.core.labels import encode
 from solvers.core.tables import Table
 from solvers.mdp.models.finite import FiniteMdp, offsets
@@ -99,7 +99,8 @@ def reward_sign(table: Table) -> float:
     """Return 1 for a table of rewards, and -1 for one of costs."""
     if ("reward" in table) == ("cost" in table):
         raise InputError(
-            "The table needs one column 'reward' (to maximise) or 'cost' (to minimise), not both."
+            "The table needs exactly one of the columns 'reward' (to maximise) and 'cost' (to minimise). "
+            f"It has: {', '.join(map(quote, list(table.columns)[:12]))}."
         )
     return 1.0 if "reward" in table else -1.0
 

@@ -21,6 +21,11 @@ def test_the_rule_in_use():
     assert (again.gain, again.optimal_gain, again.loss) == pytest.approx((2.5, 2.5, 0), abs=1e-9)
 
 
+def test_a_policy_may_be_an_object_by_state():
+    result = evaluate(model=table(MACHINE), criterion=discounted(), policy={"good": "maintain", "worn": None})
+    assert result.values == pytest.approx([24.21875, 28.90625])
+
+
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("chances", [(0, 1), (0, 0.25, 1)])
 def test_any_policy_under_every_criterion(seed, chances):

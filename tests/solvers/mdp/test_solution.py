@@ -90,3 +90,19 @@ def test_any_values_can_be_certified(criterion, seed, has_scenarios):
         )
         assert np.abs(missed).max() <= found.error_bound + 1e-10
         assert noise or np.ndim(optimum.gain) or found.error_bound < 1e-8
+
+
+@pytest.mark.parametrize(("criterion", "slip"), [(discounted(0.99), 0.2), ({"type": "total"}, 0)])
+def test_a_what_if_far_from_the_goal_takes_no_more_iterations_than_a_fresh_solve(criterion, slip):
+    city = CITY | {"rows": 60, "columns": 60, "slip": slip}
+    parent = solve(model=city, criterion=criterion)
+    request = {"model": city | {"exits": [[0, 0], [40, 40]]}, "criterion": criterion}
+    assert solve(**request, parent=parent).iterations <= solve(**request).iterations
+    assert solve(model=city, criterion=criterion, parent=parent).iterations < parent.iterations
+
+
+def test_terminal_values_may_use_the_models_own_column_name():
+    horizon = HORIZON | {"terminal_values": [{"state": "worn", "cost": 2}]}
+    assert solve(model=table(MACHINE), criterion=horizon).values[-1].tolist() == [0, 2]
+    with pytest.raises(InputError, match="needs the column 'value'"):
+        solve(model=table(MACHINE), criterion=HORIZON | {"terminal_values": [{"state": "worn", "reward": 2}]})

@@ -91,6 +91,8 @@ def test_attributes():
 
 def test_arrays_mark_unavailable_actions():
     assert values_of(ARRAYS | {"costs": [[None, 3], [1, 0]]}) == pytest.approx({0: 12, 1: 10})
+    null_rows = {"probabilities": [[None, [0, 1]], [[0, 1], None]], "costs": [[0, 3], [1, 0]]}
+    assert values_of(ARRAYS | null_rows) == pytest.approx({0: 12, 1: 10})
 
 
 def test_pairs_may_come_in_any_order():
