@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import kernel
@@ -84,7 +85,12 @@ def _longest_row(rows: Rows, pairs: IntArray) -> int:
 
 @kernel()
 def _pad(
-    rows: Rows, pairs: IntArray, successors: IntArray, probabilities: FloatArray, first: int, last: int
+    rows: Rows,
+    pairs: IntArray,
+    successors: NDArray[np.uint32],
+    probabilities: FloatArray,
+    first: int,
+    last: int,
 ) -> None:
     """Copy each state's row, filled up with moves of probability 0. A terminal state stays put."""
     for state in range(first, last):
@@ -102,7 +108,12 @@ def _pad(
 
 @kernel(reorder=False)
 def _multiply_padded(
-    successors: IntArray, probabilities: FloatArray, term: FloatArray, into: FloatArray, first: int, last: int
+    successors: NDArray[np.uint32],
+    probabilities: FloatArray,
+    term: FloatArray,
+    into: FloatArray,
+    first: int,
+    last: int,
 ) -> None:
     """Rows of one length need no offsets, and leave no branch to mispredict."""
     for state in range(unsigned(first), unsigned(last)):
