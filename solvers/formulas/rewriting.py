@@ -1,7 +1,8 @@
 """Restates a formula so that the rules of disciplined convex programming can see its curvature.
 
 Those rules know `x**2` but no product of unknowns, so `k*x*x`, `a*(p - k*a)`, `x @ x` and `x @ Q @ x`
-become squares here. Each rewrite keeps the value wherever the formula has one.
+become squares here, and so do sums with cross terms. Each rewrite keeps the value wherever the formula
+has one.
 """
 
 from collections import Counter
@@ -14,6 +15,7 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.formulas.building import Builder
 from solvers.formulas.nodes import REDUCTIONS, Node, fold
+from solvers.formulas.squares import completed, signed_root
 
 # A product of sums is multiplied out only if that leaves this few terms.
 _MOST_TERMS = 16
@@ -62,6 +64,13 @@ class Rewriter:
 
     def _visit(self, node: Node, operands: list[Node]) -> Node:
         self._position = node.position
+        restated = self._restate(node, operands)
+        if restated.shape or restated.operation not in ("add", "subtract", "sum", "mean"):
+            return restated
+        terms = completed(signed_terms(restated), self.is_known, self._build, self._position)
+        return self.total(terms) if terms else restated
+
+    def _restate(self, node: Node, operands: list[Node]) -> Node:
         match node.operation, operands:
             case "constant", _:
                 return self._number(node.detail)
@@ -124,8 +133,8 @@ class Rewriter:
             identity = np.eye(base.shape[0])
             with np.errstate(all="ignore"):
                 form = (identity if first is None else first).T @ (identity if second is None else second)
-            if signed_root := _signed_root(form):
-                sign, root = signed_root
+            if signed := signed_root(form):
+                sign, root = signed
                 rotated = self._build.product(self._number(root), base, self._position)
                 squares = self._apply("power", rotated, self._number(2))
                 parts = [self._number(sign), *left_numbers, *right_numbers]
@@ -162,15 +171,3 @@ def _whole_power(node: Node) -> tuple[Node, float]:
         if exponent.is_constant and not exponent.shape and exponent.detail > 0 and exponent.detail % 1 == 0:
             return base, float(exponent.detail)
     return node, 1.0
-
-
-def _signed_root(form: FloatArray) -> tuple[float, FloatArray] | None:
-    """Return s and R with uᵀ form u = s · |R u|², if the form is semidefinite up to rounding."""
-    if not np.isfinite(form).all():
-        return None
-    weights, axes = np.linalg.eigh(form / 2 + form.T / 2)
-    rounding = len(weights) * np.finfo(np.float64).eps * np.abs(weights).max()
-    for sign in (1.0, -1.0):
-        if (sign * weights >= -rounding).all():
-            return sign, (axes * np.sqrt((sign * weights).clip(min=0))).T
-    return None
