@@ -31,6 +31,7 @@ _FEWEST_PATHS, _PILOT_PATHS, _MOST_PATHS = 256, 128, 200_000
 # Numbers in one period's nodes, for one block of paths.
 _BLOCK = 100_000
 _SLOW_REGRESSOR = 10
+_UNSEEN_PATHS = 4
 _ROUNDING, _SUM_ROUNDING = 1e-9, 1e-12
 _SHOWN_ENTRIES = 6
 
@@ -160,10 +161,13 @@ def measure(
     check_size("path_dates", count * model.horizon * model.states.size)
     totals = corrected_totals(policy, rule, count, seed)
     # A poor W adds noise instead of removing it.
-    estimate = Estimate.of(totals[int(plain.std() < corrected.std())])
+    chosen = totals[int(plain.std() < corrected.std())]
+    estimate = Estimate.of(chosen)
+    # Where one rare path makes most of the variance, another sample could hold several more like it.
+    tail = _UNSEEN_PATHS * float(np.abs(chosen - estimate.value).max()) / count
     # An exact W leaves no sampling error, and then rounding must keep an interval honest.
     rounding = _SUM_ROUNDING * float(np.abs(totals[1]).mean())
-    return Estimate(value=estimate.value, std_error=max(estimate.std_error, rounding)), count
+    return Estimate(value=estimate.value, std_error=max(estimate.std_error, tail, rounding)), count
 
 
 def _node_count(model: Model) -> int:

@@ -165,3 +165,13 @@ def test_a_senseless_portfolio_is_refused(changes, pointer):
 def test_sizes_are_checked_before_any_work():
     with limited({"result_values": 10**6, "path_dates": 10**6}), pytest.raises(InputError, match="/paths"):
         solve(problem=linear_quadratic(), paths=10**7)
+
+
+@pytest.mark.parametrize("regressor", ["kernel_basis", "laguerre", "recursive_least_squares"])
+def test_the_standard_error_covers_a_regressor_that_errs_only_on_rare_paths(regressor):
+    problem = linear_quadratic(horizon=2, next={"x": "x + a + w"})
+    value = solve(
+        problem=problem, method={"type": "regression", "regressor": {"type": regressor}}, seed=1
+    ).value
+    assert value.value == pytest.approx(2.225, abs=3 * value.std_error)
+    assert value.std_error < 1e-4
