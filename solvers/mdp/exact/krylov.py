@@ -48,15 +48,13 @@ class Preconditioned:
         lumping = 0.0 if chain.has_long_rows or chain.is_transposed else _LUMPING
         # The probability that the factors misplace, per state: 0 when they are exact.
         self.dropped = _factorise(self.factors, places, lumping) / size
-        self.product_count = 0
 
     def solve(self, right_side: FloatArray, target: float, most_products: int) -> tuple[FloatArray, float]:
         """Return the solution and the width of its residual, which is at most `target` if all went well."""
         scale = float(np.abs(right_side).max()) or 1.0
         work = np.zeros((7, len(right_side)))
         np.divide(right_side[self.order], scale, out=work[1])
-        width, count = _bicgstab(self.factors, self.chain.is_anchored, work, target / scale, most_products)
-        self.product_count += count
+        width = _bicgstab(self.factors, self.chain.is_anchored, work, target / scale, most_products)
         solution = np.empty(len(right_side))
         solution[self.order] = scale * work[0]
         return solution, scale * width
@@ -238,7 +236,7 @@ def _move(
 @kernel()
 def _bicgstab(
     factors: Factors, is_anchored: bool, work: FloatArray, target: float, most_products: int
-) -> tuple[float, int]:
+) -> float:
     """Unless the chain is anchored, means are taken out of residuals, which removes its slowest mode."""
     solution, residual, shadow, direction = work[0], work[1], work[2], work[3]
     solved, product, second_product = work[4], work[5], work[6]
@@ -268,4 +266,4 @@ def _bicgstab(
     largest = 0.0
     for position in range(size):
         largest = max(largest, abs(residual[position]))
-    return largest if is_anchored else 2 * largest, count
+    return largest if is_anchored else 2 * largest
