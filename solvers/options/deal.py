@@ -117,7 +117,7 @@ class Deal:
         """Return what each dividend takes from the spot now: discounted at the rate less the yield."""
         paid = self.dividends.times
         log_discounts: FloatArray = self.yields[0] * paid - self.curve.interest(paid)
-        return self.dividends.amounts * np.exp(log_discounts.clip(max=600))
+        return np.asarray(self.dividends.amounts * np.exp(log_discounts.clip(max=600)))
 
     def pending_dividends(self, times: Any) -> Any:
         """Return the value at each time of the dividends still to come.

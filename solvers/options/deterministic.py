@@ -21,7 +21,7 @@ from solvers.options.rules import GridRule, PlainRule, TreeRule
 from solvers.options.valuation import BOUNDARY_TIMES, ExerciseThresholds, Greeks, Valuation
 from solvers.options.vanilla.american import EUROPEAN, GRID, as_puts, measures, routes
 from solvers.options.vanilla.boundary_equation import SCHEMES, boundary_series
-from solvers.options.vanilla.closed_form import GREEK_NAMES, PRICE, Vanillas
+from solvers.options.vanilla.closed_form import GREEK_NAMES, PRICE, THETA, Vanillas
 
 # One option can afford a finer grid than each row of a chain.
 _EFFORT = 3.0
@@ -94,6 +94,9 @@ def _by_formula(
     series, error = np.empty(0), 0.0
     if route < 0:
         found = measures(options, np.array([route]), greeks)[:, 0]
+        if greeks and deal.is_expiring and terms.option.exercise.type == "american":
+            # An instant earlier it would have been exercised, if waiting cost anything.
+            found[THETA] = min(found[THETA], 0.0)
     else:
         # The scheme that a chain would use serves to estimate the error of the next finer one.
         coarser = min(route, len(SCHEMES) - 2)

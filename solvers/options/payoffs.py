@@ -47,7 +47,7 @@ def plain_payoff(deal: Deal) -> Put | Call | None:
 def underlying(payoff: Put | Call, prices: FloatArray) -> FloatArray:
     """Return what is compared with the strike."""
     if payoff.weights is not None:
-        return prices @ np.array(payoff.weights)
+        return np.asarray(prices @ np.array(payoff.weights))
     if prices.shape[-1] == 1:
         return prices[..., 0]
     if payoff.on == "geometric_mean":

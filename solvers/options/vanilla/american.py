@@ -103,4 +103,4 @@ def _with_premium(options: Vanillas, found: FloatArray, scheme: Scheme) -> Float
 def _rate_bumps(puts: Puts, is_call: BoolArray) -> FloatArray:
     """Bump towards a higher r − q in the put, which keeps its boundary single."""
     steps = _BUMP * np.minimum(puts.volatilities / np.sqrt(puts.expiries), 1 / puts.expiries).clip(1e-3, 1.0)
-    return np.where(is_call, -steps, steps)
+    return np.asarray(np.where(is_call, -steps, steps))

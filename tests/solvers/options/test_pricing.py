@@ -236,3 +236,9 @@ def test_extreme_inputs_give_a_sound_price_or_a_refusal(seed):
         )
         assert np.isfinite([result.error_estimate, *greek_values(result)]).all(), fields
         assert np.isfinite(result.act([0, spot, 1e15], expiry / 2).values).all(), fields
+
+
+def test_an_expiring_american_never_gains_from_passing_time():
+    assert priced("put", 40, 0.0, EUROPEAN, greeks=True).greeks.theta.value == pytest.approx(40 * 0.06)
+    assert priced("put", 40, 0.0, greeks=True).greeks.theta.value == 0
+    assert priced("call", 30, 0.0, greeks=True).greeks.theta.value == pytest.approx(-30 * 0.06)
