@@ -38,6 +38,8 @@ _LEAST_WEIGHT = 0.0002
 # On more dates, margins are so small that a pruned fit can miss the boundary and stop everywhere. The
 # earlier dates then see no gain in waiting, and repeat the mistake.
 _PRUNED_DATES = 16
+# A chosen regressor may be too stiff to fit a wide range of states, so it gets this share of the scatter.
+_CHOSEN_SCATTER = 0.3
 # A linear regressor's basis is scaled to so many paths.
 _BASIS_PATHS = 4096
 # Beyond this many numbers, paths are kept only at checkpoints, and drawn again between them.
@@ -71,6 +73,8 @@ def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) 
     def set_out(rows: slice) -> Cohort:
         ids = path_ids(rows)
         start = source.scatter(stream.child(0), ids) if recipe.scatters else source.start(ids)
+        if recipe.scatters and recipe.regressor is not None:
+            start = _CHOSEN_SCATTER * start + (1 - _CHOSEN_SCATTER) * source.start(ids)
         return Cohort(problem, stream, ids, start, stride)
 
     most = problem.block_size if recipe.has_rough_surface else min(problem.block_size, _COHORT_PATHS)

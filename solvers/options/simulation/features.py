@@ -81,7 +81,8 @@ class OneAsset:
         if self._is_heston:
             np.sqrt(states[1], out=coordinates[-1])
         shocks = self._heston_directions @ noise[:2] if self._is_heston else noise[:1]
-        return Description(coordinates, _scale(scene.payoff, prices), shocks)
+        scale = np.ones_like(prices) if scene.nets_forward else _scale(scene.payoff, prices)
+        return Description(coordinates, scale, shocks)
 
     def inputs(self, states: Singles, describe: Callable[[], Description]) -> Singles:
         return states

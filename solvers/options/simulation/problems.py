@@ -16,7 +16,7 @@ from solvers.options.simulation.features import Index, OneAsset, Unstructured
 from solvers.options.simulation.grid import Grid
 from solvers.options.simulation.heston import HestonPaths
 from solvers.options.simulation.ranking import Ranked
-from solvers.options.simulation.rewards import Premium, reward_of
+from solvers.options.simulation.rewards import NetReward, reward_of
 from solvers.options.simulation.scene import Scene
 from solvers.options.simulation.sources import Averaged, GivenPaths, Lognormal
 from solvers.options.valuation import ExerciseProbabilities
@@ -70,14 +70,17 @@ class Simulated:
     def in_money(self, returns: FloatArray) -> FloatArray:
         """Restate the engine's returns as values of holding the option."""
         reward, scene = self.problem.reward, self.scene
-        if isinstance(reward, Premium):
+        if isinstance(reward, NetReward):
             spot = underlying(reward.payoff, self.deal.spots - scene.escrows[0]) / scene.price_unit
-            returns = returns + reward.european(0, np.atleast_1d(spot))[0]
+            returns = returns + reward.netted(0, np.atleast_1d(spot))[0]
         return returns * scene.money_unit
 
     def probabilities(self, stops: FloatArray | None) -> ExerciseProbabilities:
         """Without `stops`, the option is exercised now."""
         shares = np.eye(1, len(self.scene.times))[0] if stops is None else stops
+        if stops is not None and self.scene.nets_forward:
+            # At expiry the engine holds a put, which lapses just when the call pays.
+            shares = np.append(stops[:-1], max(1 - stops.sum(), 0.0))
         chances = self.problem.can_stop
         return ExerciseProbabilities(times=self.scene.times[chances], probabilities=shares[chances])
 
@@ -133,6 +136,9 @@ def _check_growth(deal: Deal) -> None:
 
 
 def _check_tails(deal: Deal, scene: Scene) -> None:
+    if scene.nets_european and (deal.is_european or scene.geometric_law[1] <= 0):
+        # Only the premium for early exercise is sampled, and without a yield it is bounded.
+        return
     payoff = deal.payoff
     is_unbounded = isinstance(payoff, Call | FormulaPayoff) or min(payoff.weights or [0]) < 0
     deviation = scene.volatilities.max() * math.sqrt(deal.expiry)

@@ -6,6 +6,7 @@ the rule never to stop for nothing becomes the rule never to stop for less than 
 """
 
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -26,6 +27,8 @@ _MOST_FORMULA_RANGE = 1e10
 def reward_of(scene: Scene) -> Reward:
     if isinstance(scene.payoff, FormulaPayoff):
         return FormulaReward(scene)
+    if scene.nets_forward:
+        return OverForward(scene, scene.payoff)
     return Premium(scene, scene.payoff) if scene.nets_european else StrikeReward(scene, scene.payoff)
 
 
@@ -85,19 +88,42 @@ class StrikeReward:
         return reward
 
 
-class Premium(StrikeReward):
-    """Pays that less the European value: by parity, a linear carry less the opposite European option."""
+class NetReward(StrikeReward, ABC):
+    """Pays that less the value of a claim at expiry, which is a martingale once discounted."""
 
-    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
+    def __init__(self, scene: Scene, payoff: Put | Call, dividend_yield: float) -> None:
         super().__init__(scene, payoff)
-        volatility, dividend_yield = scene.geometric_law
-        self.payoff, self._sign = payoff, payoff.sign
+        self.payoff = payoff
         self._assets = scene.discounts * np.exp(-dividend_yield * scene.remaining)
         self._cash = scene.discounts[-1] * payoff.strike / scene.money_unit
+
+    @abstractmethod
+    def netted(self, step: int, underlying: FloatArray) -> FloatArray:
+        """Return the discounted value that was netted out, in double precision."""
+
+
+class OverForward(NetReward):
+    """A call less the forward, which bears its heavy tail. By parity, what is left at expiry is a put."""
+
+    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
+        super().__init__(scene, payoff, scene.yields[0])
+        self._slopes = np.append((self._slopes - self._assets)[:-1], -self._assets[-1])
+        self._levels = np.append((self._levels - self._cash)[:-1], -self._cash)
+
+    def netted(self, step: int, underlying: FloatArray) -> FloatArray:
+        return np.asarray(self._assets[step] * underlying - self._cash)
+
+
+class Premium(NetReward):
+    """Net of the European value: by parity, a linear carry less the opposite European option."""
+
+    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
+        volatility, dividend_yield = scene.geometric_law
+        super().__init__(scene, payoff, dividend_yield)
+        self._sign = payoff.sign
         self._deviations = np.maximum(volatility * np.sqrt(scene.remaining), NO_DEVIATION)
 
-    def european(self, step: int, underlying: FloatArray) -> FloatArray:
-        """Return the discounted value that was netted out, in double precision."""
+    def netted(self, step: int, underlying: FloatArray) -> FloatArray:
         value = black(self._sign, self._assets[step] * underlying, self._cash, self._deviations[step])
         return np.asarray(np.maximum(value, 0.0))
 

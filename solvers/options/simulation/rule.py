@@ -16,7 +16,7 @@ from solvers.options.contracts import Call, FormulaPayoff, Put
 from solvers.options.deal import SAME_TIME
 from solvers.options.payoffs import exercise_values, underlying
 from solvers.options.simulation.problems import Simulated, features_of, state_now
-from solvers.options.simulation.rewards import Premium, reward_of
+from solvers.options.simulation.rewards import NetReward, reward_of
 from solvers.options.simulation.scene import Scene
 from solvers.options.simulation.sources import PRICE_RANGE
 from solvers.options.valuation import ExerciseBoundary, decisions, read_states
@@ -65,8 +65,8 @@ class FittedRule(Record):
             near, far = self._edges(payoff, step)
             stops |= (payoff.sign * (rows[:, 0] - near) >= 0) & ~(payoff.sign * (rows[:, 0] - far) > 0)
         held = values.astype(np.float64)
-        if isinstance(self._reward, Premium):
-            held += self._reward.european(step, self._reward.underlying(position.states).astype(np.float64))
+        if isinstance(self._reward, NetReward):
+            held += self._reward.netted(step, self._reward.underlying(position.states).astype(np.float64))
         held = np.minimum(held * scene.money_unit / scene.discounts[step], self._ceiling(prices, step))
         held = np.maximum(held, paid * can_stop)
         return decisions(stops, np.where(stops, paid, held))

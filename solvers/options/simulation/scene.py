@@ -12,7 +12,7 @@ from solvers.core.result import Record
 from solvers.options.contracts import Call, FormulaPayoff, Put
 from solvers.options.deal import Deal
 from solvers.options.markets import Heston
-from solvers.options.payoffs import exercise_values, underlying
+from solvers.options.payoffs import exercise_values, plain_payoff, underlying
 from solvers.options.simulation.grid import Grid, mean_variance
 
 Model = Literal["lognormal", "heston", "given"]
@@ -39,6 +39,7 @@ class Scene(Record):
     average_since: float | None = Field(description="When an Asian's averaging begins, in years from now.")
     has_dividends: bool = Field(description="Whether any cash dividend is to be paid.")
     nets_european: bool = Field(description="Whether rewards are net of the European option's value.")
+    nets_forward: bool = Field(default=False, description="Whether a call's rewards are net of the forward.")
 
     @classmethod
     def of(cls, deal: Deal, grid: Grid, controlled: bool) -> Self:
@@ -65,6 +66,7 @@ class Scene(Record):
             average_since=deal.average_since if deal.is_asian else None,
             has_dividends=len(deal.dividends) > 0,
             nets_european=controlled and model == "lognormal" and _has_closed_form(deal),
+            nets_forward=isinstance(plain_payoff(deal), Call) and _has_heavy_tail(deal),
         )
 
     @property
@@ -98,6 +100,22 @@ class Scene(Record):
         """Return the volatility and the yield of the assets' geometric mean, which is lognormal too."""
         variance = float(np.square(self.volatilities @ self.factor / self.asset_count).sum())
         return math.sqrt(variance), float(np.mean(self.yields + self.volatilities**2 / 2)) - variance / 2
+
+
+def _has_heavy_tail(deal: Deal) -> bool:
+    """Whether Heston's price has an infinite variance by expiry, so that its samples would mislead.
+
+    E S² is finite until B′ = 1 − bB + ξ²B²/2 blows up from B = 0, with b = κ − 2ρξ.
+    """
+    market = deal.market
+    if not isinstance(market, Heston):
+        return False
+    damping = market.mean_reversion - 2 * market.correlation * market.vol_of_vol
+    discriminant = damping**2 - 2 * market.vol_of_vol**2
+    root = math.sqrt(abs(discriminant))
+    if discriminant < 0:
+        return root * deal.expiry / 2 >= math.atan2(root, -damping)
+    return damping < 0 and -damping * math.tanh(root * deal.expiry / 2) >= root
 
 
 def _has_closed_form(deal: Deal) -> bool:

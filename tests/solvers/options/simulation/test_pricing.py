@@ -248,7 +248,7 @@ def test_a_hopeless_target_ends_unconverged():
         (QUARTERLY, {"exercise_rule": "logistic", "regressor": {"type": "kernel"}}, "/method/regressor"),
         (request({"type": "formula", "formula": "exp(s)"}), {}, "/option/payoff/formula"),
         (request(rate=50), {}, "/market/rate"),
-        (request("call", volatility=5), {}, "too rare"),
+        (request("call", volatility=5, dividend_yield=0.05), {}, "too rare"),
     ],
 )
 def test_refusals(fields, method, pointer):
@@ -264,3 +264,41 @@ def test_the_size_is_known_before_the_work():
     assert not parsed(10**8).is_quick()
     with limited({"path_dates": 10**6}), pytest.raises(InputError, match="/method/paths"):
         parsed(10**6)
+
+
+def test_a_wild_call_without_a_yield_is_priced():
+    fields = request("call", volatility=5)
+    assert simulated(fields).price == pytest.approx(exact(fields))
+
+
+def test_a_heston_call_whose_price_has_no_variance():
+    market = HESTON | {"variance": 0.09, "mean_reversion": 0.5, "vol_of_vol": 1, "correlation": 0.7}
+    call, put = (
+        simulated(request(kind, 10, 3, EUROPEAN, **market), paths=20_000) for kind in ("call", "put")
+    )
+    assert agrees(call, heston_european_put(market, 10, 3) + 10 - 10 * np.exp(-0.3))
+    assert call.std_error < 0.005
+    chances = [result.exercise_probabilities.probabilities[-1] for result in (call, put)]
+    assert sum(chances) == pytest.approx(1, abs=0.01)
+    assert stored(call).act([[10, 0.09]], 0).values[0] == pytest.approx(call.price, rel=0.05)
+
+
+def test_an_early_heston_call_equals_the_put_under_the_share_measure():
+    market = HESTON | {"vol_of_vol": 1, "mean_reversion": 1.5, "correlation": 0.7, "dividend_yield": 0.15}
+    mirrored = market | {
+        "mean_reversion": 0.8,
+        "long_run_variance": 0.16 * 1.5 / 0.8,
+        "correlation": -0.7,
+        "rate": 0.15,
+        "dividend_yield": 0.1,
+    }
+    call = simulated(request("call", 10, 3, bermudan(6), **market), paths=50_000)
+    put = simulated(request("put", 10, 3, bermudan(6), **mirrored), paths=50_000)
+    assert call.rule.scene.nets_forward
+    assert agrees(call, put.price, within=4 * put.std_error)
+
+
+def test_a_cubic_loses_little_on_many_dates():
+    fields = request(exercise=bermudan(50))
+    result = simulated(fields, regressor={"type": "polynomial", "degree": 3})
+    assert agrees(result, exact(fields), within=0.001)
