@@ -150,9 +150,9 @@ def listing() -> None:
             names = ", ".join(
                 column[1] for column in database.execute("PRAGMA table_info(jobs)").fetchall()[2:]
             )
-            copy = f"INSERT INTO jobs (id, {names}) SELECT lower(hex(randomblob(12))), {names} FROM jobs LIMIT 100"
+            copies = f"SELECT lower(hex(randomblob(12))), {names} FROM jobs LIMIT 100"
             for _ in range(999):
-                database.execute(copy)
+                database.execute(f"INSERT INTO jobs (id, {names}) {copies}")
         many, _ = timed(lambda: [page() for page in pages], 200)
         figure = f"{many / 3e-3:.2f} ms at 100,000 jobs; {few / 3e-3:.2f} ms at 100"
         show("job list", figure, "as fast", many <= 1.2 * few)

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
