@@ -1,6 +1,7 @@
 """Exact MDPs: `auto` beside QuantEcon's best-tuned method, and the cost of tables, look-ups and uncertainty.
 
-`python -m benchmarks.mdp [toy] [WORD ...]` runs the rows whose names hold one of the words.
+`python -m benchmarks.mdp [small] [WORD ...]` runs the rows whose names hold one of the words. With `small`,
+models have a tenth of their size, so that fixed costs count.
 """
 
 import math
@@ -171,8 +172,8 @@ OTHERS: dict[str, Callable[[float], None]] = {
 
 
 def main() -> None:
-    words = [word for word in sys.argv[1:] if word != "toy"]
-    scale = 0.01 if "toy" in sys.argv else 1.0
+    words = [word for word in sys.argv[1:] if word != "small"]
+    scale = 0.1 if "small" in sys.argv else 1.0
 
     def is_wanted(name: str) -> bool:
         return not words or any(word in name for word in words)

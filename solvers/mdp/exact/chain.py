@@ -16,6 +16,8 @@ _LARGEST_DISCOUNT = 1 - 1e-13
 # A dense factorisation does this many operations in the time that a sweep takes over one outcome.
 _DENSE_ADVANTAGE = 40
 _CALL_COST = 6000
+# What a sparse factorisation costs before it starts, in outcomes swept.
+_SPARSE_SETUP = 400_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +92,7 @@ class Chain:
 
     def solve_directly(self, right_side: FloatArray) -> FloatArray:
         right_side = self.centred(right_side)
-        if self.dense_cost <= 1e5 + 200 * self.outcome_count:
+        if self.dense_cost <= _SPARSE_SETUP + 200 * self.outcome_count:
             matrix = np.zeros((len(right_side), len(right_side)))
             _fill(self.rows, self.pairs, self.safe_discount, self.is_anchored, matrix)
             # The transpose is diagonally dominant by columns, so no rows are swapped.
