@@ -13,7 +13,7 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import kernel
 from solvers.mdp.exact.band import places_in
 from solvers.mdp.exact.chain import Chain
-from solvers.mdp.rows import Rows, unsigned
+from solvers.mdp.rows import AHEAD, Rows, prefetch_row, unsigned
 
 # This share of the dropped fill goes to the diagonal, which suits the smooth errors of a chain on a lattice.
 # It relies on rows that sum to 1: on a transposed chain it can make the iteration diverge.
@@ -116,6 +116,7 @@ def _arrange(
     """Write I − γP in the new order, each row sorted by column, with repeated successors summed."""
     end = into.first[0] = 0
     for row in range(len(order)):
+        prefetch_row(rows, pairs[unsigned(order[min(row + AHEAD, len(order) - 1)])])
         pair, start, middle = pairs[unsigned(order[row])], end, end
         diagonal = 1.0 if pair >= 0 or is_anchored else 1 - discount
         outcome_count = rows.first_outcome[pair + 1] - rows.first_outcome[pair] if pair >= 0 else 0

@@ -88,6 +88,7 @@ class LinearSolver:
 
     def _exact_factors(self, chain: Chain) -> Preconditioned | None:
         """The last policy's order often suits this one too."""
+        chain = chain.packed()  # The search hops from row to row, and packed rows stay in the cache.
         if self._order is not None and (system := Preconditioned(chain, self._order)).dropped <= _EXACT:
             return system
         system = Preconditioned(chain, following_order(chain))

@@ -16,6 +16,8 @@ from solvers.mdp.rows import AHEAD, LONG_ROW, Rows, in_blocks, mean_value, prefe
 # Sweeps are judged over this many, and are slow if each leaves more than this share of the residual.
 _WINDOW = 4
 _SLOW_RATE = 0.88
+# A chain that mixes fast may start slowly, so the first window must show more: hardly any fall at all.
+_STILL_RATE = 0.99
 # Short rows are padded to one length if that stores at most this many entries for each outcome.
 _MOST_PADDING = 1.6
 
@@ -44,9 +46,10 @@ def by_sweeps(
         low, high = float(term.min()), float(term.max())
         widths.append(chain.width(low, high))
         shift = 0.0 if chain.is_anchored else (low + high) / 2 * (damping * chain.discount + 1 - damping)
-        if len(widths) > 2 * _WINDOW and widths[-1] > target and patience < math.inf:
+        if len(widths) > _WINDOW and widths[-1] > target and patience < math.inf:
             rate = min(widths[-1] / widths[-1 - _WINDOW], 1) ** (1 / _WINDOW)
-            if rate > _SLOW_RATE and widths[-1] * rate**patience > target:
+            is_slow = rate > (_SLOW_RATE if len(widths) > 2 * _WINDOW else _STILL_RATE)
+            if is_slow and widths[-1] * rate**patience > target:
                 return total - term, term
     return total, None
 
