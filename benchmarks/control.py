@@ -1,4 +1,4 @@
-"""Certified control: `python -m benchmarks.control [ten] [hundred] [stocks] [costs] [toy]`.
+"""Certified control: `python -m benchmarks.control [ten] [hundred] [stocks] [costs]`.
 
 Each row is one whole run in a fresh process, so that importing JAX and compiling are counted.
 """
@@ -56,7 +56,6 @@ def portfolio(trading_cost: float) -> dict[str, Any]:
 
 
 CASES = {
-    "toy": Case("control: linear-quadratic, 1 dimension", linear_quadratic(1), 1e-4, None),
     "ten": Case("control: linear-quadratic, 10 dimensions", linear_quadratic(10), 1e-4, 120),
     "hundred": Case("control: linear-quadratic, 100 dimensions", linear_quadratic(100), 1e-4, 350),
     "stocks": Case("control: ten stocks", portfolio(0.0), 3e-3, 240),
@@ -93,7 +92,7 @@ def run(case: Case) -> None:
 
 
 def main() -> None:
-    for name in sys.argv[1:] or [name for name in CASES if name != "toy"]:
+    for name in sys.argv[1:] or CASES:
         run(CASES[name])
 
 

@@ -1,4 +1,4 @@
-"""Q-learning against pymdptoolbox, and how local regressors scale. Words pick rows; `toy` shrinks them."""
+"""Q-learning against pymdptoolbox, and how local regressors scale. Words pick rows."""
 
 import sys
 
@@ -65,17 +65,15 @@ def scaling(
 
 
 def main() -> None:
-    words = set(sys.argv[1:])
-    size = 1 if "toy" in words else 10
-    rows = words - {"toy"} or {"q_learning", "regressors"}
+    rows = set(sys.argv[1:]) or {"q_learning", "regressors"}
     if "q_learning" in rows:
         for state_count, action_count in (3, 2), (25, 24), (200, 4):
-            q_learning(state_count, action_count, 500_000 * size)
+            q_learning(state_count, action_count, 5_000_000)
     if "regressors" in rows:
         with serial_blas():
             for regressor in NeighborsRegressor(), KernelRegressor(), LocalPolynomialRegressor():
                 for dimension in 1, 4:
-                    scaling(regressor, dimension, 2000 * size)
+                    scaling(regressor, dimension, 20_000)
 
 
 if __name__ == "__main__":

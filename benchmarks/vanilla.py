@@ -1,6 +1,6 @@
 """Vanilla options beside QuantLib.
 
-python -m benchmarks.vanilla [accuracy] [chain] [http] [implied] [desk] [lattice] [toy]
+python -m benchmarks.vanilla [accuracy] [chain] [http] [implied] [desk] [lattice]
 """
 
 import sys
@@ -16,7 +16,6 @@ from solvers.options import chain, price
 
 Columns = dict[str, Any]
 
-SHRINK = 50 if "toy" in sys.argv else 1
 TODAY = ql.Date(4, 1, 2027)
 DAYS = ql.Actual365Fixed()
 
@@ -88,7 +87,7 @@ def precise_price(row: Columns) -> float:
 
 
 def accuracy() -> None:
-    count = 10_000 // SHRINK
+    count = 10_000
     generator = np.random.default_rng(1)
     columns = {
         "type": generator.choice(["put", "call"], count),
@@ -110,7 +109,7 @@ def peer_chain_rate(rows: list[Columns]) -> float:
 
 
 def chain_speed() -> None:
-    count, sample = 100_000 // SHRINK, 1000 // SHRINK
+    count, sample = 100_000, 1000
     columns = listed_options(count)
     rows = first(columns, sample)
     peer_rate = peer_chain_rate(rows)
@@ -123,7 +122,7 @@ def chain_speed() -> None:
 
 
 def through_http() -> None:
-    count = 100_000 // SHRINK
+    count = 100_000
     columns = listed_options(count)
     sheet = pl.DataFrame(columns).with_row_index("id").write_csv().encode()
     with serving() as server:
@@ -135,13 +134,13 @@ def through_http() -> None:
 
         seconds, answer = timed(round_trip, 3)
     assert pl.read_csv(answer)["rho"].count() == count
-    ratio = count / seconds / peer_chain_rate(first(columns, 1000 // SHRINK))
+    ratio = count / seconds / peer_chain_rate(first(columns, 1000))
     figure = f"{count / seconds:,.0f}/s: {ratio:.0f}× QuantLib's prices alone"
     show(f"Chain of {count:,} with Greeks, CSV to CSV by HTTP", figure, "10×", ratio >= 10)
 
 
 def implied() -> None:
-    count, sample = 100_000 // SHRINK, 200 // SHRINK
+    count, sample = 100_000, 200
     columns = listed_options(count)
     priced = chain(rows=columns).rows
     is_telling = priced.vega > 0.1
@@ -169,7 +168,7 @@ def implied() -> None:
 
 def desk() -> None:
     """A month-end sheet: a zero curve, quarterly cash dividends and marks."""
-    count, sample = 400 // SHRINK, max(10 // SHRINK, 1)
+    count, sample = 400, 10
     columns = listed_options(count)
     del columns["rate"], columns["dividend_yield"]
     days, rates, ex_days = [0, 91, 365, 1095], [0.03, 0.03, 0.04, 0.045], range(40, 731, 91)
@@ -215,7 +214,7 @@ def lattice(steps: int) -> None:
 
 
 def lattices() -> None:
-    for steps in (1000, 10_000) if SHRINK == 1 else (1000,):
+    for steps in (1000, 10_000):
         lattice(steps)
 
 
