@@ -1,7 +1,9 @@
 """Labels of states, actions and the like: strings or integers, where `1` and `"1"` are the same."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import count, repeat
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -20,34 +22,52 @@ class Coded(NamedTuple):
 
 
 def encode(column: LabelArray | Sequence[Any]) -> Coded:
-    if isinstance(column, np.ndarray) and column.dtype.kind in "iu" and len(column) and column.max() < 2**63:
+    if isinstance(column, np.ndarray) and _are_integers(column):
         return _encode_integers(column)
     cells = column.tolist() if isinstance(column, np.ndarray) else column
-    code_of = dict.fromkeys(cells, 0)
-    first_spelling: dict[str, tuple[int, Any]] = {}
-    for cell in code_of:
-        code_of[cell] = first_spelling.setdefault(str(cell), (len(first_spelling), cell))[0]
-    codes = np.fromiter(map(code_of.__getitem__, cells), dtype=np.int32, count=len(cells))
+    distinct, codes = _number(cells)
+    if set(map(type, distinct)) == {str}:
+        return Coded(np.array(distinct, dtype=object), codes)
+    texts, text_codes = _number(list(map(str, distinct)))
+    first_spellings = [distinct[code] for code in np.unique(text_codes, return_index=True)[1].tolist()]
     # An integer past 64 bits could not be stored, and its text is the same label.
     labels = [
         text if isinstance(label, int) and not -(2**63) <= label < 2**63 else label
-        for text, (_, label) in first_spelling.items()
+        for text, label in zip(texts, first_spellings, strict=True)
     ]
-    return Coded(as_labels(labels), codes)
+    return Coded(as_labels(labels), text_codes[codes])
+
+
+def _number(cells: Sequence[Any]) -> tuple[list[Any], IntArray]:
+    """Return the distinct cells in order of first appearance, and each cell's index among them."""
+    code_of: dict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(code_of.__getitem__, cells), dtype=np.int32, count=len(cells))
+    return list(code_of), codes
+
+
+def _are_integers(array: LabelArray) -> bool:
+    """Whether there are labels, and all fit in 64 bits with a sign."""
+    return len(array) > 0 and (array.dtype.kind == "i" or (array.dtype.kind == "u" and array.max() < 2**63))
+
+
+def _span(integers: IntArray) -> int:
+    """Return the length of an array that these could index, or 0 if it would be mostly empty."""
+    high = int(integers.max())
+    return high + 1 if high <= 4 * len(integers) and integers.min() >= 0 else 0
 
 
 def _encode_integers(column: IntArray) -> Coded:
-    low, high = int(column.min()), int(column.max())
-    if low >= 0 and high <= 4 * len(column):
-        candidates, slots = np.arange(high + 1), column  # Dense enough to index by, with no sort.
+    if span := _span(column):
+        slots = column
     else:
-        candidates, slots = np.unique(column, return_inverse=True)
-    first_row = np.full(len(candidates), len(column), dtype=np.int32)
-    np.minimum.at(first_row, slots, np.arange(len(column), dtype=np.int32))
-    order = np.argsort(first_row, kind="stable")[: np.count_nonzero(first_row < len(column))]
-    code_of = np.empty(len(candidates), dtype=np.int32)
-    code_of[order] = np.arange(len(order))
-    return Coded(candidates[order].astype(np.int64), code_of[slots])
+        distinct, slots = np.unique(column, return_inverse=True)
+        span = len(distinct)
+    first_rows = np.full(span, len(column), dtype=np.int32)
+    np.minimum.at(first_rows, slots, np.arange(len(column), dtype=np.int32))
+    first_rows = np.sort(first_rows[first_rows < len(column)])
+    code_of = np.empty(span, dtype=np.int32)
+    code_of[slots[first_rows]] = np.arange(len(first_rows))
+    return Coded(column[first_rows].astype(np.int64), code_of[slots])
 
 
 class LabelIndex:
@@ -58,18 +78,36 @@ class LabelIndex:
 
     def find(self, wanted: LabelArray | Sequence[Any]) -> IntArray:
         """Return the position of each wanted label, or -1."""
-        is_integer = isinstance(wanted, np.ndarray) and wanted.dtype.kind in "iu"
-        if is_integer and self.labels.dtype.kind in "iu" and len(self.labels):
-            slots = np.searchsorted(self._sorted[0], wanted).clip(max=len(self.labels) - 1)
-            return np.where(self._sorted[0][slots] == wanted, self._sorted[1][slots], -1)
+        if isinstance(wanted, np.ndarray) and _are_integers(wanted) and self._has_integers:
+            integers = wanted.astype(np.int64, copy=False)
+            positions = self._likely_positions(integers)
+            return np.where(self.labels[positions] == integers, positions, -1)
         cells = wanted.tolist() if isinstance(wanted, np.ndarray) else wanted
-        return np.array([self._by_text.get(str(cell), -1) for cell in cells], dtype=np.int64)
+        return np.fromiter(map(self._by_text.get, map(str, cells), repeat(-1)), np.int64, len(cells))
+
+    def _likely_positions(self, integers: IntArray) -> IntArray:
+        """Return where each integer stands if it is a label, and any position if it is not."""
+        if len(self._by_integer):
+            return self._by_integer.take(integers, mode="clip")
+        ordered, order = self._sorted
+        return order.take(ordered.searchsorted(integers), mode="clip")
+
+    @cached_property
+    def _has_integers(self) -> bool:
+        return _are_integers(self.labels)
+
+    @cached_property
+    def _by_integer(self) -> IntArray:
+        positions = np.zeros(_span(self.labels), dtype=np.int64)
+        if len(positions):
+            positions[self.labels] = np.arange(len(self.labels))
+        return positions
 
     @cached_property
     def _sorted(self) -> tuple[IntArray, IntArray]:
-        order = np.argsort(self.labels, kind="stable")
-        return self.labels[order], order
+        order = np.argsort(self.labels)
+        return self.labels[order].astype(np.int64), order
 
     @cached_property
     def _by_text(self) -> dict[str, int]:
-        return {str(label): position for position, label in enumerate(self.labels.tolist())}
+        return dict(zip(map(str, self.labels.tolist()), count()))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
 import numpy as np
@@ -23,7 +24,10 @@ if TYPE_CHECKING:
 Column: TypeAlias = "list[Any] | np.ndarray[Any, Any] | pl.Series"
 
 _MOST_COLUMNS = 10_000
+# Past this, a floating-point number has lost digits.
+_EXACT_INTEGERS = 2**53
 _INTEGER = r"^(?:0|-?[1-9][0-9]{0,17})$"
+_AMBIGUOUS = "whose separator could mark decimals or thousands. Write it as 1234 or as 1.2340."
 
 
 def column_name(header: str) -> str:
@@ -144,13 +148,15 @@ class Table:
                 return _encode_text(text)
             column = column.to_numpy()
         if isinstance(column, np.ndarray):
-            if column.dtype.kind == "f" and (np.abs(column) < 2**53).all() and (column % 1 == 0).all():
+            if column.dtype.kind == "f" and _are_whole(column):
                 column = column.astype(np.int64)
             if column.dtype.kind in "iu":
                 return encode(column)
             column = column.tolist()
-        if set(map(type, column)) <= {int, str} and "" not in column:
-            return encode(column)
+        if set(map(type, column)) <= {int, str}:
+            coded = encode(column)
+            if "" not in coded.labels.tolist():
+                return coded
         return encode([self._label(name, row, cell) for row, cell in enumerate(column)])
 
     def plain(self) -> dict[str, Any]:
@@ -161,9 +167,7 @@ class Table:
     def _label(self, name: str, row: int, cell: Any) -> int | str:
         if isinstance(cell, str) and cell:
             return str(cell)
-        is_whole = (
-            isinstance(cell, float) and abs(cell) < 2**53 and cell % 1 == 0
-        )  # Past that, digits are lost.
+        is_whole = isinstance(cell, float) and abs(cell) < _EXACT_INTEGERS and cell % 1 == 0
         if is_whole or (isinstance(cell, int | np.integer) and not isinstance(cell, bool)):
             return int(cell)
         if self.file_rows is not None and cell is not None:
@@ -175,15 +179,16 @@ class Table:
         return InputError(f"In {self.row_name(row)}, {quote(name)} is {shown}. Give text or a whole number.")
 
 
-_AMBIGUOUS = "whose separator could mark decimals or thousands. Write it as 1234 or as 1.2340."
-
-
 def _transpose(rows: list[Any]) -> dict[str, list[Any]]:
-    for index, row in enumerate(rows):
-        if not isinstance(row, dict):
-            raise InputError("Should be an object with one member for each column", f"/{index}")
-    names = dict.fromkeys(name for row in rows for name in row)
-    if len(names) > _MOST_COLUMNS or len(names) * len(rows) > 20 * sum(map(len, rows)):
+    if not all(map(isinstance, rows, repeat(dict))):
+        index = next(index for index, row in enumerate(rows) if not isinstance(row, dict))
+        raise InputError("Should be an object with one member for each column", f"/{index}")
+    cell_count = sum(map(len, rows))
+    if rows and cell_count == len(rows) * len(rows[0]):
+        with suppress(KeyError):  # Most often, every row has the names of the first.
+            return {name: [row[name] for row in rows] for name in rows[0]}
+    names = dict.fromkeys(chain.from_iterable(rows))
+    if len(names) > _MOST_COLUMNS or len(names) * len(rows) > 20 * cell_count:
         raise InputError("The rows should share their column names, but most have names of their own.")
     return {name: [row.get(name) for row in rows] for name in names}
 
@@ -191,9 +196,8 @@ def _transpose(rows: list[Any]) -> dict[str, list[Any]]:
 def _column(cells: Any, name: object) -> Column:
     if isinstance(cells, list | tuple | range):
         # As an array, a column of numbers is quick to check, to encode and to store.
-        types = set(map(type, cells))
-        with suppress(OverflowError):
-            if types and types <= {int, float}:
+        if cells and not isinstance(cells[0], str) and (types := set(map(type, cells))) <= {int, float}:
+            with suppress(OverflowError):
                 return np.fromiter(cells, np.float64 if float in types else np.int64, len(cells))
         return list(cells)
     if hasattr(cells, "__array__") and np.ndim(cells) == 1:
@@ -210,6 +214,10 @@ def _plain_numbers(column: Column) -> FloatArray | None:
     if isinstance(column, np.ndarray):
         return column.astype(np.float64, copy=False) if column.dtype.kind in "iuf" else None
     return column.cast(float).to_numpy() if column.dtype.is_numeric() else None
+
+
+def _are_whole(numbers: FloatArray) -> bool:
+    return bool((np.abs(numbers) < _EXACT_INTEGERS).all() and (numbers == np.rint(numbers)).all())
 
 
 def _fits_numpy(column: "pl.Series") -> bool:
