@@ -11,7 +11,7 @@ import polars as pl
 from app.tables.headers import LABEL_NAMES, TOP_ROWS, filled, find_header, name_columns, usual_names
 from solvers.core.cells import decimal_mark
 from solvers.core.errors import InputError
-from solvers.core.tables import Table
+from solvers.core.tables import Table, column_name
 
 _SEPARATORS = "\t;|,"
 _CHARSETS = ["utf_8", "utf_16", "cp1252"]  # What spreadsheets write.
@@ -42,7 +42,7 @@ def read_delimited(content: bytes, charset: str | None) -> Table:
     columns = {name: frame[str(index)] for index, name in names.items()}
     # A label such as the cell `0,1` says nothing about the decimal mark.
     sample = pl.concat(
-        [column.head(TOP_ROWS) for name, column in columns.items() if name not in LABEL_NAMES]
+        [column.head(TOP_ROWS) for name, column in columns.items() if column_name(name) not in LABEL_NAMES]
         or [pl.Series([], dtype=pl.String)]
     )
     return Table(columns, frame["row"].to_numpy(), decimal_mark(sample), may_use_commas=separator == ";")

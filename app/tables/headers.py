@@ -1,5 +1,6 @@
-"""Finds the header of a sheet, below any title."""
+"""Finds the header of a sheet, below any title, and tells a column's name from its unit."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +14,26 @@ LABEL_NAMES = {
     *("id", "underlying", "path"),
 }
 # Names that tell a header from a title. A table need not use any of them.
-_USUAL_NAMES = LABEL_NAMES | {
+USUAL_NAMES = LABEL_NAMES | {
     *("probability", "reward", "cost", "value", "time"),
-    *("type", "spot", "strike", "expiry", "volatility", "price", "amount"),
+    *("type", "spot", "strike", "expiry", "volatility", "price", "amount", "rate", "tenor"),
 }
+CURRENCY_SIGNS = "$€£¥"
+CURRENCY_CODES = (
+    *("USD", "EUR", "GBP", "JPY", "CHF", "CAD", "AUD", "NZD", "CNY", "HKD"),
+    *("SGD", "INR", "KRW", "SEK", "NOK", "DKK", "PLN", "BRL", "MXN", "ZAR"),
+)
+# Any other unit, such as `(days)` or `($000)`, would change the numbers, and so stays in the name.
+_UNIT = rf"[%{CURRENCY_SIGNS}]|{'|'.join(CURRENCY_CODES)}|years?|yrs"
+_BRACKETED = re.compile(rf"(.+?) ?[(\[] ?(?:in )?({_UNIT})(?: ?p\.?a\.?| per year)? ?[)\]]", re.IGNORECASE)
+_LAST_SIGN = re.compile(rf"(.*?\w)(?: in|,)? ?([%{CURRENCY_SIGNS}])")
+
+
+def split_unit(header: str) -> tuple[str, str | None]:
+    """Return a column's name without its unit, and that unit."""
+    text = " ".join(header.split())
+    parts = _BRACKETED.fullmatch(text) or _LAST_SIGN.fullmatch(text)
+    return (column_name(parts[1]), parts[2]) if parts else (column_name(header), None)
 
 
 def filled(row: Sequence[Any]) -> int:
@@ -24,7 +41,7 @@ def filled(row: Sequence[Any]) -> int:
 
 
 def usual_names(row: Sequence[Any]) -> int:
-    return len(_USUAL_NAMES & {column_name(cell) for cell in row if isinstance(cell, str)})
+    return len(USUAL_NAMES & {split_unit(cell)[0] for cell in row if isinstance(cell, str)})
 
 
 def find_header(rows: Sequence[Sequence[Any]]) -> int:
@@ -42,10 +59,10 @@ def find_header(rows: Sequence[Sequence[Any]]) -> int:
 
 
 def name_columns(header: Sequence[Any]) -> dict[int, str]:
-    """Return each column's name by position, leaving out the columns that have none."""
-    names = {index: column_name(str(cell)) for index, cell in enumerate(header) if filled([cell])}
+    """Return each column's header by position, leaving out the columns that have none."""
+    names = {index: str(cell).strip() for index, cell in enumerate(header) if filled([cell])}
     seen = set()
-    for name in names.values():
+    for name in map(column_name, names.values()):
         if name in seen:
             raise InputError(f"Two columns of the file are called {quote(name)}. Rename or remove one.")
         seen.add(name)

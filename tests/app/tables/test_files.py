@@ -57,6 +57,16 @@ SAVED_AS = {
     "spaces": CLEAN.replace(",", " , "),
     "index column": "".join(f"{row or ''},{line}\n" for row, line in enumerate(CLEAN.splitlines())),
     "split accent": CLEAN.replace("é", "e\u0301", 1),
+    "units": CLEAN.replace("probability,cost", "Probability (%),Cost ($)")
+    .replace("0.7", "70")
+    .replace("0.125", "12.5%")
+    .replace(",1,", ",100,"),
+    "units, with decimal commas": CLEAN.replace("probability,cost", "Probability in %,Cost [EUR]")
+    .replace(",", ";")
+    .replace("0.7", "70")
+    .replace("0.125", "12.5")
+    .replace(";1;", ";100;")
+    .replace(".", ","),
     "kept as text": CLEAN.replace("007", '="007"'),
 }
 
@@ -120,6 +130,8 @@ def test_a_declared_charset_is_used():
         (CLEAN.replace("2000", "20 30"), "row 4 of the file, 'cost' is '20 30'"),
         (CLEAN.encode("utf-16-le"), "known encoding"),
         ("\n \n", "no table"),
+        (CLEAN.replace("probability", "Probability (%)"), "percentages or fractions"),
+        (CLEAN.replace("cost", "Cost ($000)"), "needs the column 'cost'"),
     ],
 )
 def test_a_fault_is_named_by_the_files_own_row(content, words):
@@ -132,6 +144,64 @@ def test_a_workbook_reads_as_the_csv():
     rows.insert(4, [])
     cover = [["Report"], ["Author", "Ann"], ["Month", "March"]]
     assert read(workbook(Cover=cover, Data=rows), "xlsx") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("Vol (%),Rate (% p.a.),Expiry (years)\n25,0.5,2", {"vol": 0.25, "rate": 0.005, "expiry": 2}),
+        ("Strike (USD),Expiry (days),Yield (%)\n40,30,0", {"strike": 40, "expiry_(days)": 30, "yield": 0}),
+        ("Strike,Yield [%]\n40,0.02", {"strike": 40, "yield_(%)": 0.02}),
+        ("Spot (GBP),Strike (GBp)\n1,90", {"spot_(gbp)": 1, "strike_(gbp)": 90}),
+        ("Price,Price (%)\n3,7", {"price": 3, "price_(%)": 7}),
+        ("State (%),Cost €\n50,7", {"state": 50, "cost": 7}),
+    ],
+)
+def test_only_a_unit_that_leaves_no_doubt_is_applied(content, columns):
+    rows = content.splitlines()
+    header, cells = rows[0].split(","), list(map(float, rows[1].split(",")))
+    parquet = BytesIO()
+    pl.DataFrame([cells], schema=header, orient="row").write_parquet(parquet)
+    files = {"csv": content.encode(), "xlsx": workbook(Data=[header, cells]), "parquet": parquet.getvalue()}
+    for format, file in files.items():
+        table = TableFile(file, format).read()
+        assert {name: table.numbers(name)[0] for name in table.columns} == columns
+
+
+def formatted(rows, merged=(), **formats):
+    book, file = openpyxl.Workbook(), BytesIO()
+    for row in rows:
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    for cell, number_format in formats.items():
+        book.active[cell].number_format = number_format
+    book.save(file)
+    return TableFile(file.getvalue(), "xlsx").read()
+
+
+def test_a_cell_shown_as_a_percentage_is_not_scaled_twice():
+    rows = [["Volatility (%)"], [0.12345], [1.2], [25], [30]]
+    table = formatted(rows, A2="0.0%", A3="0%", A4='0"%"')
+    assert table.numbers("volatility").tolist() == [0.12345, 1.2, 0.25, 0.3]
+    assert formatted(rows[:2], A2="0%").numbers("volatility").tolist() == [0.12345]
+
+
+@pytest.mark.parametrize(
+    ("header", "merged"),
+    [
+        ([["Machines"], ["State", "Probability", "Cost"]], ["A1:C1"]),
+        ([["State", "Outcome"], [None, "Probability", "Cost"]], ["A1:A2", "B1:C1"]),
+        ([["State", "Probability", "Cost"], []], ["A1:A2", "B1:B2", "C1:C2"]),
+    ],
+)
+def test_a_merged_cell_stands_in_each_of_its_rows(header, merged):
+    rows = [["good", 0.7, 1], [None, 0.3], ["worn", 0.4, 5], [None, 0.6, 6], [None, 1]]
+    assert formatted(header + rows, [*merged, "A3:A4", "C3:C4", "A5:A6"]).plain() == {
+        "state": ["good", "good", "worn", "worn", None],
+        "probability": [0.7, 0.3, 0.4, 0.6, 1],
+        "cost": [1, 1, 5, 6, None],
+    }
 
 
 def test_a_workbook_with_no_usual_name_gives_its_first_table():
