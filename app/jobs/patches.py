@@ -1,25 +1,50 @@
 """JSON Merge Patch (RFC 7396), as `derive` applies it."""
 
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from solvers.core.spec import Spec
 
 
-def merge(target: Any, patch: Any) -> Any:
+def merge(target: Any, patch: Any, types: Sequence[Any]) -> Any:
+    """Patch a part of a request, which is of one of these `types`."""
     if not isinstance(patch, dict):
         return patch
-    merged = dict(target) if isinstance(target, dict) and _is_same_kind(target, patch) else {}
+    merged = dict(target) if isinstance(target, dict) and _is_same_kind(target, patch, types) else {}
     for name, value in patch.items():
         if value is None:
             merged.pop(name, None)
         else:
-            merged[name] = merge(merged.get(name), value)
+            merged[name] = merge(merged.get(name), value, list(_alternatives(_declared_types(types, name))))
     return merged
 
 
-def _is_same_kind(target: dict[str, Any], patch: dict[str, Any]) -> bool:
-    """A changed `type` replaces its whole object, and so does a change to or from a reference."""
-    changes_type = isinstance(patch.get("type"), str) and patch["type"] != target.get("type", patch["type"])
-    return not patch or not (changes_type or _is_reference(target) or _is_reference(patch))
+def _is_same_kind(target: dict[str, Any], patch: dict[str, Any], types: Sequence[Any]) -> bool:
+    """A changed tag replaces its whole object, and so does a change to or from a reference."""
+    # A tag is a bare `Literal`. A chain's default `type`, which may be null, is a value like any other.
+    is_tagged = any(get_origin(declared) is Literal for declared in _declared_types(types, "type"))
+    changes_tag = is_tagged and patch.get("type") not in (None, target.get("type"))
+    return not patch or not (changes_tag or _is_reference(target) or _is_reference(patch))
 
 
 def _is_reference(value: dict[str, Any]) -> bool:
     return value.keys() in ({"dataset"}, {"job"}) and all(isinstance(id, str) for id in value.values())
+
+
+def _declared_types(types: Sequence[Any], name: str) -> Iterator[Any]:
+    for owner in types:
+        if get_origin(owner) is dict:
+            yield get_args(owner)[1]
+        elif isinstance(owner, type) and issubclass(owner, Spec) and name in owner.model_fields:
+            yield owner.model_fields[name].annotation
+
+
+def _alternatives(annotations: Iterable[Any]) -> Iterator[Any]:
+    for annotation in annotations:
+        if get_origin(annotation) is Annotated:
+            yield from _alternatives(get_args(annotation)[:1])
+        elif get_origin(annotation) in (Union, UnionType):
+            yield from _alternatives(get_args(annotation))
+        else:
+            yield annotation
