@@ -12,7 +12,6 @@ from app.api import datasets, description, jobs, operations, pages, tasks
 from app.api.access import DOCS_ASSETS, Access
 from app.api.errors import handle_errors
 from app.api.observer import Observer
-from app.api.simplification import simplified
 from app.jobs.service import Service
 
 
@@ -35,7 +34,7 @@ def create_app(service: Service, keys: Sequence[str]) -> FastAPI:
     )
     for routes in (tasks, jobs, pages, datasets, operations):
         app.include_router(routes.router(service))
-    app.openapi = lambda: simplified(description.document(app))  # type: ignore[method-assign]
+    app.openapi = lambda: description.document(app)  # type: ignore[method-assign]
     handle_errors(app)
     app.add_middleware(Access, keys=keys)
     app.add_middleware(Observer, metrics=service.metrics)

@@ -35,6 +35,11 @@ TAGS = [
     {"name": "operations", "description": "Health and metrics."},
 ]
 _SCHEMAS = "#/components/schemas/"
+_KEY = {"type": "http", "scheme": "bearer", "description": "Needed unless the service is on loopback."}
+_PROBLEM = {
+    "description": "What went wrong, and what to do.",
+    "content": {MEDIA_TYPE: {"schema": {"$ref": _SCHEMAS + "Problem"}}},
+}
 
 
 def _json(schema: str, **more: Any) -> dict[str, Any]:
@@ -102,27 +107,33 @@ def document(app: FastAPI) -> dict[str, Any]:
         schemas = described["components"]["schemas"]
         del schemas["HTTPValidationError"], schemas["ValidationError"]
         schemas.update(_schemas())
-        described["components"]["securitySchemes"] = {
-            "key": {
-                "type": "http",
-                "scheme": "bearer",
-                "description": "Needed unless the service is on loopback.",
-            }
-        }
-        problem = {"content": {MEDIA_TYPE: {"schema": {"$ref": _SCHEMAS + "Problem"}}}}
+        for schema in schemas.values():
+            _put_object_defaults_in_words(schema)
+        described["components"]["securitySchemes"] = {"key": _KEY}
         for path, operations in described["paths"].items():
             for operation in operations.values():
-                operation["responses"].pop("422", None)
-                operation["responses"]["default"] = {
-                    "description": "What went wrong, and what to do.",
-                    **problem,
-                }
-                operation["security"] = [] if path in OPEN_PATHS else [{"key": []}]
+                _complete(operation, needs_key=path not in OPEN_PATHS)
         for name, example in examples().items():
             body = described["paths"][example.route]["post"]["requestBody"]["content"]["application/json"]
             body.setdefault("examples", {})[name] = {"summary": example.summary, "value": example.request}
         app.openapi_schema = described
     return app.openapi_schema
+
+
+def _complete(operation: dict[str, Any], needs_key: bool) -> None:
+    operation["responses"].pop("422", None)
+    operation["responses"]["default"] = _PROBLEM
+    operation["security"] = [{"key": []}] if needs_key else []
+    for parameter in operation.get("parameters", []):
+        # Swagger UI would show an optional number as "number | (number | null)".
+        parameter["schema"] |= parameter["schema"].pop("anyOf", [{}])[0]
+
+
+def _put_object_defaults_in_words(schema: dict[str, Any]) -> None:
+    """openapi-python-client drops a route whose body has an object for a default."""
+    for field in schema.get("properties", {}).values():
+        if isinstance(field.get("default"), dict) and (kind := field.pop("default").get("type")):
+            field["description"] += f" By default, `{kind}`."
 
 
 def _schemas() -> dict[str, Any]:

@@ -20,7 +20,7 @@ def generated(server, tmp_path_factory):
     options = "--path openapi.json --config config.json --meta none --output-path snell_client"
     command = [Path(sys.executable).with_name("openapi-python-client"), "generate", *options.split()]
     run = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    # It knows none of the media types of tables. Any other warning means that a route or a type is missing.
+    # Of an upload's media types it knows only octet-stream. Any other warning means a missing part.
     warnings = re.findall(r"^(?:WARNING|Unable).*", run.stdout, re.MULTILINE)
     assert run.returncode == 0 and all("POST /v1/datasets" in line for line in warnings), warnings
     with pytest.MonkeyPatch.context() as patch:
