@@ -19,7 +19,9 @@ class Client:
     def __init__(self, url: str, key: str | None) -> None:
         self._url = (url if "://" in url else f"http://{url}").rstrip("/")
         headers = {b"Authorization": f"Bearer {key.strip()}".encode()} if key else {}
-        self._http = httpx.Client(headers=headers, mounts=_NO_PROXY, timeout=_TIMEOUT)
+        # Certificate authorities take longer to load than a small job to run, and plain HTTP needs none.
+        is_plain = self._url.startswith("http://")
+        self._http = httpx.Client(headers=headers, mounts=_NO_PROXY, timeout=_TIMEOUT, verify=not is_plain)
 
     def __enter__(self) -> Self:
         return self
@@ -42,10 +44,10 @@ class Client:
         with self._open("POST", path, parameters, content=body, headers=headers) as response:
             return json.loads(response.read())
 
-    def upload(self, path: Path, media_type: str, sheet: str | None) -> str:
-        """Return the id of a new dataset."""
+    def upload(self, path: Path, sheet: str | None) -> str:
+        """Return the id of a new dataset. The service tells its format by its first bytes."""
         with _opened(path, "rb") as file:
-            return str(self.post("/v1/datasets", file, media_type, sheet=sheet)["id"])
+            return str(self.post("/v1/datasets", file, "application/octet-stream", sheet=sheet)["id"])
 
     def save(self, path: str, destination: Path) -> None:
         with self._open("GET", path, {}) as response, _opened(destination, "wb") as file:

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from app.catalog import examples
 from app.cli.failure import fail
 
-_TABLE_PATH = re.compile(r"(?P<path>.+\.(?P<format>csv|tsv|xlsx|parquet))(?:#(?P<sheet>.+))?", re.IGNORECASE)
+_TABLE_PATH = re.compile(r"(?P<path>.+\.(?:csv|tsv|xlsx|parquet))(?:#(?P<sheet>.+))?", re.IGNORECASE)
 
 
 def read_request(source: str, route: str | None) -> tuple[str, Any, Path]:
@@ -34,15 +34,12 @@ def read_patch(source: str, job: str) -> tuple[str, Any, Path]:
     return f"/v1/jobs/{quote(job, safe='')}/derive", _read_json(source), Path(source).parent
 
 
-def with_datasets(part: Any, folder: Path, upload: Callable[[Path, str, str | None], str]) -> Any:
+def with_datasets(part: Any, folder: Path, upload: Callable[[Path, str | None], str]) -> Any:
     """Replace each path of a table by a dataset. Lists are left alone: they hold labels, never tables."""
     if isinstance(part, dict):
         return {name: with_datasets(value, folder, upload) for name, value in part.items()}
     if isinstance(part, str) and (table := _TABLE_PATH.fullmatch(part)):
-        from app.tables.files import PARQUET, XLSX
-
-        media_type = {"xlsx": XLSX, "parquet": PARQUET}.get(table["format"].lower(), "text/csv")
-        return {"dataset": upload(folder / table["path"], media_type, table["sheet"])}
+        return {"dataset": upload(folder / table["path"], table["sheet"])}
     return part
 
 
