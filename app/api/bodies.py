@@ -83,9 +83,9 @@ async def _gunzip(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 def _is_deeper(body: bytes, limit: int) -> bool:
     """Return whether brackets outside strings nest past the limit."""
-    if body.count(b"[") + body.count(b"{") <= limit:
-        return False
     structure = re.sub(rb"\\.", b"", body).translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    if structure.count(b"[") + structure.count(b"{") <= limit:
+        return False
     marks = np.frombuffer(re.sub(rb'"[^"]*"', b"", structure), dtype=np.uint8)
     steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
     return bool(np.cumsum(steps, dtype=np.int32).max(initial=0) > limit)

@@ -6,11 +6,12 @@ import structlog
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as NoFreeConnection
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from app.jobs.runs import DISK_FULL, is_out_of_room
 from app.problems import FieldError, Problem, ServiceError
+from app.store.database import DISK_FULL, is_disk_full
 from solvers.core.errors import InputError
 
 MEDIA_TYPE = "application/problem+json"
@@ -37,11 +38,11 @@ def response_to(error: Exception) -> Response:
         case ClientDisconnect():
             return respond(Problem.of(400, "The connection closed before the body had arrived."))
     _log.error("request failed", exc_info=error)
-    if is_out_of_room(error):
+    if is_disk_full(error):
         return respond(DISK_FULL)
-    if isinstance(error, OperationalError):
+    if isinstance(error, OperationalError | NoFreeConnection):
         return respond(
-            Problem.of(503, "The database cannot be reached. Try again shortly."), {"Retry-After": "5"}
+            Problem.of(503, "The database is busy or out of reach. Try again shortly."), {"Retry-After": "5"}
         )
     return respond(
         Problem.of(500, "The service failed unexpectedly. Its log has the details, under X-Request-Id.")

@@ -32,7 +32,7 @@ def router(service: Service) -> APIRouter:
     def get_job_summary(id: Id) -> Summary:
         """The report's words and tables, small whatever the size of the result."""
         job = service.jobs.get(id)
-        return summarise(job.kind, service.result(job), service.request(job))
+        return summarise(job.kind, service.result(job), service.excerpt(job))
 
     return routes
 

@@ -116,9 +116,8 @@ def _with_file_contents(order: Order) -> Order:
 
 @cache
 def _workers_here() -> tuple[Load, queue.LifoQueue[Worker]]:
-    multiprocessing.current_process().daemon = (
-        False  # Dask starts its workers as daemons, which may have no children.
-    )
+    # Dask starts its workers as daemons, which may have no children.
+    multiprocessing.current_process().daemon = False
     return Load(), queue.LifoQueue()
 
 
@@ -132,7 +131,8 @@ def _supervise(order: Order, key: str) -> Outcome:
         worker = Worker(load)
 
     def is_cancelled() -> bool:
-        return key not in host.state.tasks or host.state.tasks[key].state == "cancelled"
+        task = host.state.tasks.get(key)
+        return task is None or task.state == "cancelled"
 
     try:
         while not worker.prepare():

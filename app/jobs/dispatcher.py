@@ -4,12 +4,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import structlog
 
 from app.jobs.orders import Runner
 from app.jobs.runs import Run
-from app.store.jobs import Job
 from app.store.queue import Queue
 
 # Bounds the delay with which progress, and another replica's new jobs and cancels, are seen.
@@ -23,6 +23,7 @@ class Lane:
     only_quick: bool = False
     is_idle: bool = False
     run: Run | None = None
+    offered: dict[str, Any] = field(default_factory=dict)
     called: threading.Event = field(default_factory=threading.Event)
 
 
@@ -47,12 +48,15 @@ class Dispatcher:
         for thread in [*self._threads, self._keeper]:
             thread.start()
 
-    def call(self, is_quick: bool) -> None:
-        """Wake the first idle lane that may take a new job: the most used worker is the warmest."""
+    def call(self, is_quick: bool, requests: dict[str, Any]) -> None:
+        """Wake the first idle lane that may take a new job: the most used worker is the warmest.
+
+        `requests` are by job id. If the lane claims such a job, it need not read its request again.
+        """
         with self._calling:
             for lane in self.lanes:
                 if lane.is_idle and (is_quick or not lane.only_quick):
-                    lane.is_idle = False
+                    lane.is_idle, lane.offered = False, requests
                     lane.called.set()
                     return
 
@@ -85,8 +89,8 @@ class Dispatcher:
     def _serve(self, lane: Lane) -> None:
         while not self.is_closing:
             try:
-                if job := self._claim(lane):
-                    lane.run = Run(job)
+                lane.run = self._claim(lane)
+                if lane.run:
                     self._perform(lane.run, lane.runner)
                     continue
             except Exception:
@@ -96,19 +100,21 @@ class Dispatcher:
                 lane.run = None
             lane.called.wait(TICK_SECONDS)
 
-    def _claim(self, lane: Lane) -> Job | None:
+    def _claim(self, lane: Lane) -> Run | None:
         lane.is_idle = False
+        offered, lane.offered = lane.offered, {}
         lane.called.clear()
         if not lane.runner.prepare() or self.is_closing:
             return None
         lane.is_idle = True  # Set before looking, so that a job stored meanwhile still calls this lane.
         job = self._queue.claim(lane.only_quick)
-        if job:
-            with self._calling:
-                lane.is_idle = False
-            if lane.called.is_set():
-                self.call(is_quick=True)  # That call was for some other job: pass it on.
-        return job
+        if job is None:
+            return None
+        with self._calling:
+            lane.is_idle = False
+        if lane.called.is_set():
+            self.call(is_quick=True, requests=lane.offered)  # That call was for some other job: pass it on.
+        return Run(job, offered.get(job.id))
 
     def _keep_leases(self) -> None:
         chores_due = 0.0

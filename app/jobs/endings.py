@@ -4,15 +4,17 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from app.store.jobs import Job
+
 
 class Endings:
     def __init__(self) -> None:
-        self._watchers: dict[str, list[tuple[asyncio.AbstractEventLoop, asyncio.Event]]] = {}
+        self._watchers: dict[str, list[tuple[asyncio.AbstractEventLoop, asyncio.Queue[Job]]]] = {}
 
     @contextmanager
-    def watch(self, id: str) -> Iterator[asyncio.Event]:
-        """Yield an event that is set if this replica ends the job. Call it on the event loop."""
-        watcher = (asyncio.get_running_loop(), asyncio.Event())
+    def watch(self, id: str) -> Iterator[asyncio.Queue[Job]]:
+        """Yield a queue that gets the job if this replica ends it. Call it on the event loop."""
+        watcher = (asyncio.get_running_loop(), asyncio.Queue[Job]())
         self._watchers.setdefault(id, []).append(watcher)
         try:
             yield watcher[1]
@@ -21,7 +23,7 @@ class Endings:
             if not self._watchers[id]:
                 del self._watchers[id]
 
-    def announce(self, id: str) -> None:
+    def announce(self, job: Job) -> None:
         """Call it from any thread."""
-        for loop, ended in list(self._watchers.get(id, ())):
-            loop.call_soon_threadsafe(ended.set)
+        for loop, ending in list(self._watchers.get(job.id, ())):
+            loop.call_soon_threadsafe(ending.put_nowait, job)

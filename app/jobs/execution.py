@@ -12,8 +12,6 @@ from functools import cache
 from importlib.metadata import version
 from multiprocessing.connection import Connection
 
-import orjson
-
 from app.allocator import keep_freed_memory
 from app.jobs.orders import Failed, Order, Solved, StoredResult
 from app.jobs.references import resolve
@@ -49,7 +47,7 @@ def execute(order: Order) -> Solved | Failed:
     task = KINDS[order.kind].task
     try:
         with limited(order.sizes):
-            request = resolve(task.request_type.parse(orjson.loads(order.request)), fetch)
+            request = resolve(task.request_type.parse(order.request_data()), fetch)
             result = task.run(request, load_result(order.parent) if order.parent else None)
         del request  # Its tables may be large, and the result's JSON needs the room.
         return Solved(StoredResult(order.kind, *result.dump()), versions())

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import orjson
 
 from app.problems import Problem
 from app.tables.files import TableFile
@@ -21,13 +23,16 @@ class Order:
     """All that a run needs, so that a worker touches no database."""
 
     kind: str
-    request: bytes
+    request: bytes | dict[str, Any]  # The stored JSON, or the data and arrays that it was written from.
     datasets: dict[str, TableFile]
     results: dict[str, StoredResult]
     parent: StoredResult | None
     sizes: dict[Size, int]
     seconds: float
     memory_mb: float
+
+    def request_data(self) -> Any:
+        return orjson.loads(self.request) if isinstance(self.request, bytes) else self.request
 
 
 class Solved(NamedTuple):

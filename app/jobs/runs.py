@@ -1,12 +1,12 @@
 """One run of a claimed job: gather what it needs, run it, and store how it ended."""
 
-import errno
 import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import structlog
 from sqlalchemy.exc import DBAPIError
@@ -14,20 +14,13 @@ from sqlalchemy.exc import DBAPIError
 from app.jobs.orders import Crashed, Failed, Order, Outcome, Runner, Solved, StoredResult
 from app.problems import Problem, ServiceError
 from app.settings import Settings
-from app.store.database import is_disk_full
+from app.store.database import DISK_FULL, is_disk_full
 from app.store.datasets import DatasetStore
 from app.store.jobs import Job, JobStore
 from app.store.queue import MOST_STARTS, Queue
 from app.tables.files import TableFile
 
-DISK_FULL = Problem.of(507, "The service's disk is full. Delete jobs or datasets, or give it more room.")
 _log = structlog.get_logger()
-
-
-def is_out_of_room(error: BaseException) -> bool:
-    if isinstance(error, DBAPIError):
-        return is_disk_full(error)
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def stored_result(jobs: JobStore, id: str, kind: str) -> StoredResult:
@@ -37,6 +30,7 @@ def stored_result(jobs: JobStore, id: str, kind: str) -> StoredResult:
 @dataclass
 class Run:
     job: Job
+    request: dict[str, Any] | None = None  # If it came straight from its submission.
     progress: tuple[float, str] = (0.0, "starting")
     stop: threading.Event = field(default_factory=threading.Event)
 
@@ -51,22 +45,22 @@ class Performer:
     datasets: DatasetStore
     queue: Queue
     scratch: Path
-    on_end: Callable[[Job, str], None]
+    on_end: Callable[[Job], None]
 
     def perform(self, run: Run, runner: Runner) -> None:
         try:
             with ExitStack() as cleanup:
-                outcome = runner.run(self._order(run.job, cleanup), run.note, run.stop.is_set)
+                outcome = runner.run(self._order(run, cleanup), run.note, run.stop.is_set)
             self._record(run.job, outcome)
         except ServiceError as error:  # The job was deleted while it was being read.
             self._record(run.job, Failed(error.problem))
         except (OSError, DBAPIError) as error:
-            if not is_out_of_room(error):
+            if not is_disk_full(error):
                 raise
             self._record(run.job, Failed(DISK_FULL))
 
-    def _order(self, job: Job, cleanup: ExitStack) -> Order:
-        files = {}
+    def _order(self, run: Run, cleanup: ExitStack) -> Order:
+        job, files = run.job, {}
         for id in job.inputs.get("datasets", []):
             dataset = self.datasets.get(id)
             path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=self.scratch))) / id
@@ -81,7 +75,7 @@ class Performer:
                 parent = stored_result(self.jobs, job.parent, job.kind)
         return Order(
             kind=job.kind,
-            request=self.jobs.document(job.id, "request"),
+            request=run.request or self.jobs.document(job.id, "request"),
             datasets=files,
             results=results,
             parent=parent,
@@ -93,13 +87,13 @@ class Performer:
     def _record(self, job: Job, outcome: Outcome) -> None:
         match outcome:
             case Solved(result, versions):
-                if self.queue.succeed(job, {"result": result.shown, "hidden": result.hidden}, versions):
-                    self.on_end(job, "succeeded")
+                if ended := self.queue.succeed(job, result.shown, result.hidden, versions):
+                    self.on_end(ended)
             case Failed(problem, traceback):
                 if traceback:
                     _log.error("solver failed", job_id=job.id, exception=traceback)
-                if self.queue.fail(job, problem):
-                    self.on_end(job, "failed")
+                if ended := self.queue.fail(job, problem):
+                    self.on_end(ended)
             case Crashed(cause) if job.starts >= MOST_STARTS:
                 detail = f"The job's worker process {cause}. The job was started {job.starts} times."
                 self._record(job, Failed(Problem.of(500, detail)))

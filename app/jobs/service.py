@@ -18,6 +18,7 @@ from anyio import to_thread
 from app.jobs import submission
 from app.jobs.dispatcher import TICK_SECONDS, Dispatcher, Lane
 from app.jobs.endings import Endings
+from app.jobs.excerpts import load_excerpt
 from app.jobs.execution import load_result
 from app.jobs.metrics import Metrics
 from app.jobs.runs import Performer, stored_result
@@ -54,15 +55,14 @@ class Service:
         self.dispatcher = Dispatcher(self._queue, _lanes(settings), performer.perform, self._sweep)
 
     def submit(self, new: submission.Submission) -> Job:
-        job = submission.store(new, self.settings, self.jobs, self.datasets)
-        self.dispatcher.call(job.is_quick)
+        job, request = submission.store(new, self.settings, self.jobs, self.datasets)
+        self.dispatcher.call(job.is_quick, {job.id: request})
         return job
 
     def cancel(self, id: str) -> Job:
-        job = self.jobs.get(id)
-        if not job.has_ended and self._queue.cancel(id):
+        if not self.jobs.get(id).has_ended and (canceled := self._queue.cancel(id)):
             self.dispatcher.stop(id)
-            self._on_end(job, "canceled")
+            self._on_end(canceled)
         return self.jobs.get(id)
 
     def delete(self, id: str) -> None:
@@ -71,6 +71,12 @@ class Service:
 
     def request(self, job: Job) -> Any:
         return orjson.loads(self.jobs.document(job.id, "request"))
+
+    def excerpt(self, job: Job) -> Any:
+        """Return a job's request, in which the later items of a long list may be None."""
+        with suppress(ServiceError):  # Only a large request has an excerpt.
+            return load_excerpt(self.jobs.document(job.id, "excerpt"))
+        return self.request(job)
 
     def result(self, job: Job) -> Result:
         """Return a job's typed result. The last few stay loaded, so that `act` answers at once."""
@@ -82,16 +88,18 @@ class Service:
     async def follow(self, id: str, seconds: float) -> AsyncIterator[Job]:
         """Yield a job as it stands, every tick and at its end, for at most this long."""
         deadline = time.monotonic() + seconds
-        with self._endings.watch(id) as ended:
+        with self._endings.watch(id) as ending:
+            job = await to_thread.run_sync(self.jobs.get, id)
             while True:
-                job = await to_thread.run_sync(self.jobs.get, id)
                 yield job
                 left = deadline - time.monotonic()
                 if job.has_ended or left <= 0 or self.dispatcher.is_closing:
                     return
-                with suppress(TimeoutError):
+                try:
                     async with asyncio.timeout(min(left, TICK_SECONDS)):
-                        await ended.wait()
+                        job = await ending.get()
+                except TimeoutError:
+                    job = await to_thread.run_sync(self.jobs.get, id)
 
     async def wait(self, id: str, seconds: float) -> Job:
         async for job in self.follow(id, seconds):
@@ -103,12 +111,12 @@ class Service:
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.database.close()
 
-    def _on_end(self, job: Job, status: str) -> None:
-        self._endings.announce(job.id)
-        self.metrics.jobs_ended.labels(job.kind, status).inc()
+    def _on_end(self, job: Job) -> None:
+        self._endings.announce(job)
+        self.metrics.jobs_ended.labels(job.kind, job.status).inc()
         seconds = time.time() - job.started_at if job.started_at else 0.0
         self.metrics.job_seconds.labels(job.kind).observe(seconds)
-        _log.info("job ended", job_id=job.id, kind=job.kind, status=status, seconds=round(seconds, 4))
+        _log.info("job ended", job_id=job.id, kind=job.kind, status=job.status, seconds=round(seconds, 4))
 
     def _sweep(self) -> None:
         if self.settings.retention_days and time.monotonic() > self._sweep_due:

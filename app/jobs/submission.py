@@ -6,17 +6,20 @@ from typing import Any
 
 import orjson
 
+from app.jobs.excerpts import dump_excerpt
 from app.jobs.execution import versions
 from app.jobs.references import resolve
 from app.kinds import KINDS, Kind
 from app.problems import ServiceError
-from app.settings import Settings
+from app.settings import MEGABYTE, Settings
 from app.store.datasets import DatasetStore
-from app.store.jobs import Job, JobStore
+from app.store.jobs import Document, Job, JobStore
 from solvers.core.arrays import to_json
 from solvers.core.errors import InputError
 from solvers.core.limits import limited
 from solvers.core.spec import DatasetReference, Reference, Request
+
+_LARGE_REQUEST_BYTES = 4 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,21 @@ class Submission:
         return hashlib.sha256(content).hexdigest()
 
 
-def store(submission: Submission, settings: Settings, jobs: JobStore, datasets: DatasetStore) -> Job:
+def store(
+    submission: Submission, settings: Settings, jobs: JobStore, datasets: DatasetStore
+) -> tuple[Job, dict[str, Any] | None]:
+    """Return the job and, unless that is too large to keep at hand, the data of its request."""
     fingerprint = submission.fingerprint()
-    job = jobs.with_key(submission.idempotency_key)
+    job, data = jobs.with_key(submission.idempotency_key), None
     if job is None:
         with limited(settings.sizes):
             request: Request = submission.kind.task.request_type.parse(submission.body)
+        data = request.model_dump()
+        documents: dict[Document, bytes] = {"request": to_json(data)}
+        if len(documents["request"]) > _LARGE_REQUEST_BYTES:
+            documents["excerpt"], data = dump_excerpt(data), None
         job = jobs.add(
-            to_json(request.model_dump()),
+            documents,
             settings.max_queue,
             kind=submission.kind.name,
             is_quick=request.is_quick(),
@@ -55,7 +65,7 @@ def store(submission: Submission, settings: Settings, jobs: JobStore, datasets: 
         )
     if job.fingerprint != fingerprint:
         raise ServiceError(422, "This Idempotency-Key was used with another request. Choose a new key.")
-    return job
+    return job, data
 
 
 def _inputs(request: Request, kind: Kind, jobs: JobStore, datasets: DatasetStore) -> dict[str, list[str]]:

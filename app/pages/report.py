@@ -9,8 +9,7 @@ from app.store.jobs import Job
 
 
 def report(service: Service, job: Job) -> str:
-    # Until the job ends its page reloads itself, and a request may be large.
-    request = service.request(job) if job.has_ended else {}
+    request = service.excerpt(job) if job.has_ended else {}
     summary, plots = None, []
     if job.status == "succeeded":
         from app.pages.plots import draw  # Matplotlib is slow to import, and only reports need it.

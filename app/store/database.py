@@ -1,11 +1,11 @@
 """Opens SQLite or PostgreSQL, migrates it, and hands out transactions."""
 
+import errno
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 from alembic import command
 from alembic.config import Config
@@ -14,8 +14,10 @@ from filelock import FileLock, Timeout
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from app.problems import StartError
+from app.problems import Problem, StartError
+from app.store import blobs
 
+DISK_FULL = Problem.of(507, "The service's disk is full. Delete jobs or datasets, or give it more room.")
 _MIGRATION_LOCK = 0x536E656C6C
 _POSTGRES_DISK_FULL = "53100"
 _SQLITE_PRAGMAS = (
@@ -27,6 +29,25 @@ _SQLITE_PRAGMAS = (
 )
 
 
+class _Turns:
+    """Where threads queue for SQLite's single writer. Its own wait would sleep in coarse steps."""
+
+    def __init__(self) -> None:
+        self._writing = threading.Lock()
+        self._next = threading.Lock()  # Whoever waits holds this, so the last writer cannot jump back in.
+
+    def __enter__(self) -> None:
+        with self._next:
+            self._writing.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self._writing.release()
+
+    def rejoin(self) -> None:
+        self.__exit__()
+        self.__enter__()
+
+
 class Database:
     def __init__(self, url: str | None, data_dir: Path) -> None:
         try:
@@ -35,11 +56,11 @@ class Database:
             raise StartError("SNELL_DATABASE_URL should look like postgresql://user@host/name.") from None
         self.is_shared = address.get_backend_name() != "sqlite"
         self._sole_service = None if self.is_shared else _lock_file(address)
-        # Threads queue here for SQLite's single writer; its own wait would sleep in coarse steps.
-        self._writer: AbstractContextManager[Any] = nullcontext() if self.is_shared else threading.Lock()
+        self._turns = None if self.is_shared else _Turns()
         self._engine = _postgres(address) if self.is_shared else _sqlite(address)
         try:
             self._migrate()
+            self.remove_leftovers()
         except BaseException:
             self.close()
             raise
@@ -52,8 +73,21 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """Run a transaction, which is durable once the block has ended."""
-        with self._writer, self._engine.begin() as connection:
+        with self._turns or nullcontext(), self._engine.connect() as connection:
             yield connection
+            connection.commit()
+
+    def give_way(self, connection: Connection) -> None:
+        """In a long write to SQLite, commit so far and let another writer in. PostgreSQL's need not wait."""
+        if self._turns:
+            connection.commit()
+            self._turns.rejoin()
+
+    def remove_leftovers(self, *owners: str) -> None:
+        """Remove the blobs of writes that gave way and never ended: by default, all that a crash left."""
+        if self._turns:
+            with self.writing() as connection:
+                blobs.remove(connection, owners or blobs.unowned(connection), self.give_way)
 
     def is_reachable(self) -> bool:
         try:
@@ -85,7 +119,9 @@ class Database:
             raise StartError(f"The database cannot be opened: {error.orig}") from None
 
 
-def is_disk_full(error: DBAPIError) -> bool:
+def is_disk_full(error: Exception) -> bool:
+    if not isinstance(error, DBAPIError):
+        return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     # SQLite reports a quota or a file size limit as a failed write.
     full = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
     return (

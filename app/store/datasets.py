@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import insert
+from sqlalchemy.exc import DBAPIError
 
 from app.store import blobs
 from app.store.database import Database
@@ -30,18 +31,23 @@ class DatasetStore(Records[Dataset]):
         super().__init__(database, Dataset)
 
     def add(self, file: Path, format: str, charset: str | None, sheet: str | None) -> Dataset:
+        id = new_id()
         statement = insert(datasets).values(
-            id=new_id(),
+            id=id,
             format=format,
             charset=charset,
             sheet=sheet,
             size=file.stat().st_size,
             created_at=time.time(),
         )
-        with self._database.writing() as connection, file.open("rb") as source:
-            dataset = Dataset._make(connection.execute(statement.returning(datasets)).one())
-            blobs.write(connection, dataset.id, "file", source)
-        return dataset
+        try:
+            with self._database.writing() as connection, file.open("rb") as source:
+                blobs.write(connection, id, "file", source, self._database.give_way)
+                row = connection.execute(statement.returning(datasets)).one()
+        except (OSError, DBAPIError):
+            self._database.remove_leftovers(id)
+            raise
+        return Dataset._make(row)
 
     def copy(self, id: str, file: Path) -> None:
         with file.open("wb") as target:

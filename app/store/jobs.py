@@ -1,6 +1,7 @@
 """Stored jobs: adding, finding and removing them. `queue` moves them through their life."""
 
 import time
+from collections.abc import Mapping
 from io import BytesIO
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +15,7 @@ from app.store.records import UNFINISHED, Records, new_id
 from app.store.schema import datasets, jobs
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
-Document = Literal["request", "result", "hidden"]
+Document = Literal["request", "excerpt", "result", "hidden"]
 
 _INSERT = insert(jobs).returning(jobs)
 _QUEUED = select(func.count()).where(jobs.c.status == "queued")
@@ -54,7 +55,7 @@ class JobStore(Records[Job]):
     def __init__(self, database: Database) -> None:
         super().__init__(database, Job)
 
-    def add(self, request: bytes, max_queue: int, **fields: Any) -> Job:
+    def add(self, documents: Mapping[Document, bytes], max_queue: int, **fields: Any) -> Job:
         """Queue a job durably. If a rival has just stored its idempotency key, return the rival's job."""
         fresh = {"id": new_id(), "created_at": time.time(), "status": "queued", "stage": "queued"}
         try:
@@ -66,7 +67,8 @@ class JobStore(Records[Job]):
                 job = Job._make(
                     connection.execute(_INSERT, fields | fresh | {"starts": 0, "fraction": 0}).one()
                 )
-                blobs.write(connection, job.id, "request", BytesIO(request))
+                for name, content in documents.items():
+                    blobs.write(connection, job.id, name, BytesIO(content))
         except IntegrityError:
             if rival := self.with_key(fields["idempotency_key"]):
                 return rival

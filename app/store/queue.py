@@ -2,7 +2,7 @@
 
 A claim gives a job a fresh owner and a lease. Every later change names that owner, so a run that
 has lost its job (to a cancel, or to another replica after the lease ran out) can change nothing,
-and each job ends once.
+and each job ends once. A change returns the job as it then stands, or None if it was not made.
 """
 
 import time
@@ -10,12 +10,12 @@ from collections.abc import Mapping
 from io import BytesIO
 from typing import Any
 
-from sqlalchemy import Update, bindparam, or_, select, update
+from sqlalchemy import Executable, bindparam, or_, select, update
 
 from app.problems import Problem
 from app.store import blobs
 from app.store.database import Database
-from app.store.jobs import Document, Job
+from app.store.jobs import Job
 from app.store.records import UNFINISHED, new_id
 from app.store.schema import jobs
 
@@ -30,7 +30,9 @@ _NEXT = (
     .scalar_subquery()
 )
 _CLAIM = update(jobs).where(jobs.c.number == _NEXT).values(starts=jobs.c.starts + 1).returning(jobs)
-_CHANGE_OWN = update(jobs).where(jobs.c.id == bindparam("job"), jobs.c.owner == bindparam("run"))
+_CHANGE = update(jobs).where(jobs.c.id == bindparam("job")).returning(jobs)
+_CHANGE_OWN = _CHANGE.where(jobs.c.owner == bindparam("run"))
+_CANCEL = _CHANGE.where(jobs.c.status.in_(UNFINISHED))
 _UNOWNED = {"owner": None, "lease_until": None}
 _REQUEUED = _UNOWNED | {"status": "queued", "stage": "queued", "fraction": 0, "started_at": None}
 
@@ -45,28 +47,25 @@ class Queue:
         now = time.time()
         running = {"status": "running", "stage": "starting", "started_at": now, "owner": new_id()}
         lease = {"lease_until": now + self._lease_seconds, "only_quick": only_quick}
-        with self._database.writing() as connection:
-            row = connection.execute(_CLAIM, running | lease).first()
-        return Job._make(row) if row else None
+        return self._run(_CLAIM, running | lease)
 
-    def renew(self, job: Job, fraction: float, stage: str) -> bool:
-        """Record progress and extend the lease. Return whether the job is still this run's."""
+    def renew(self, job: Job, fraction: float, stage: str) -> Job | None:
+        """Record progress and extend the lease."""
         lease_until = time.time() + self._lease_seconds
         return self._change(job, {"fraction": fraction, "stage": stage, "lease_until": lease_until})
 
-    def succeed(self, job: Job, documents: Mapping[Document, bytes], versions: dict[str, str]) -> bool:
-        return self._change(job, _ended("succeeded") | {"fraction": 1, "versions": versions}, documents)
+    def succeed(self, job: Job, result: bytes, hidden: bytes, versions: dict[str, str]) -> Job | None:
+        succeeded = _ended("succeeded") | {"fraction": 1, "versions": versions}
+        return self._change(job, succeeded, result=result, hidden=hidden)
 
-    def fail(self, job: Job, problem: Problem) -> bool:
+    def fail(self, job: Job, problem: Problem) -> Job | None:
         return self._change(job, _ended("failed") | {"error": problem.model_dump()})
 
     def requeue(self, job: Job, count_start: bool) -> None:
         self._change(job, _REQUEUED | {"starts": job.starts if count_start else job.starts - 1})
 
-    def cancel(self, id: str) -> bool:
-        return self._run(
-            update(jobs).where(jobs.c.id == id, jobs.c.status.in_(UNFINISHED)), _ended("canceled")
-        )
+    def cancel(self, id: str) -> Job | None:
+        return self._run(_CANCEL, _ended("canceled") | {"job": id})
 
     def recover(self, expired_by: float) -> None:
         """Requeue the jobs whose lease ended before a time, but fail any that has used up its starts."""
@@ -77,22 +76,22 @@ class Queue:
             "It may need more memory than the machine has.",
         )
         spent = jobs.c.starts >= MOST_STARTS
-        self._run(update(jobs).where(abandoned, spent), _ended("failed") | {"error": problem.model_dump()})
-        self._run(update(jobs).where(abandoned, ~spent), _REQUEUED)
-
-    def _run(self, statement: Update, values: Mapping[str, Any]) -> bool:
+        failed = _ended("failed") | {"error": problem.model_dump()}
         with self._database.writing() as connection:
-            return connection.execute(statement, values).rowcount > 0
+            connection.execute(update(jobs).where(abandoned, spent), failed)
+            connection.execute(update(jobs).where(abandoned, ~spent), _REQUEUED)
 
-    def _change(
-        self, job: Job, values: Mapping[str, Any], documents: Mapping[Document, bytes] | None = None
-    ) -> bool:
+    def _change(self, job: Job, values: Mapping[str, Any], **documents: bytes) -> Job | None:
+        return self._run(_CHANGE_OWN, {"job": job.id, "run": job.owner, **values}, **documents)
+
+    def _run(self, statement: Executable, values: Mapping[str, Any], **documents: bytes) -> Job | None:
         with self._database.writing() as connection:
-            if not connection.execute(_CHANGE_OWN, {"job": job.id, "run": job.owner, **values}).rowcount:
-                return False
-            for name, content in (documents or {}).items():
-                blobs.write(connection, job.id, name, BytesIO(content))
-        return True
+            row = connection.execute(statement, values).first()
+            if row is None:
+                return None
+            for name, content in documents.items():
+                blobs.write(connection, row.id, name, BytesIO(content))
+        return Job._make(row)
 
 
 def _ended(status: str) -> dict[str, Any]:

@@ -80,7 +80,7 @@ class Records(Generic[Record]):
             found = connection.scalars(select(ids).where(condition).limit(_SWEEP_BATCH).with_for_update())
             unused = list(set(found) - _in_use(connection))
             connection.execute(delete(self.table).where(ids.in_(unused)))
-            blobs.remove(connection, unused)
+            blobs.remove(connection, unused, self._database.give_way)
         return len(unused)
 
     def _missing(self, id: str) -> ServiceError:

@@ -22,7 +22,7 @@ _SUMMARIES: dict[str, Callable[[Any, Any], Summary]] = {
 
 
 def summarise(kind: str, result: Result, request: Any) -> Summary:
-    """`request` is the stored JSON, in which a table may be a reference to a dataset."""
+    """`request` is the stored JSON, in which a table may be cut short, or be a reference to a dataset."""
     if kind in _SUMMARIES:
         return _SUMMARIES[kind](result, request)
     return Summary(answer="The job succeeded.", tables=[SummaryTable.of("Result", result.table())])
