@@ -1,7 +1,7 @@
 """Builds a model from outcomes listed in any order, as a table lists them."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from solvers.core.arrays import FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError, quote
 from solvers.core.labels import encode
 from solvers.core.tables import Table
+from solvers.core.threads import blocks, parallel_map
 from solvers.mdp.models.finite import FiniteMdp, offsets
 
 # What CRAAM calls these columns.
 _OTHER_NAMES = {"idstatefrom": "state", "idaction": "action", "idstateto": "next_state"}
+_BLOCK = 2**17
 
 
 class Outcomes(NamedTuple):
@@ -45,18 +47,20 @@ class Outcomes(NamedTuple):
         keys = self.states.astype(np.int64) * len(actions) + self.actions
         first_outcome, order, pair_keys = _group(keys, len(actions))
         del keys
-        rewards = self.rewards[order]
+        columns = self.successors, self.probabilities, self.rewards, self.deviations
+        successors, probabilities, rewards, deviations = (_arranged(column, order) for column in columns)
+        del order
         model = FiniteMdp(
             states=states,
             actions=actions,
             first_pair=np.searchsorted(pair_keys // len(actions), np.arange(len(states) + 1)),
             pair_actions=pair_keys % len(actions),
             first_outcome=first_outcome,
-            successors=self.successors[order],
-            probabilities=self.probabilities[order],
+            successors=successors,
+            probabilities=probabilities,
             rewards=rewards[first_outcome[:-1]],
             sign=sign,
-            deviations=None if self.deviations is None else self.deviations[order],
+            deviations=deviations,
         ).checked(normalize)
         starts_pair = np.zeros(len(rewards), dtype=bool)
         starts_pair[first_outcome[:-1]] = True
@@ -67,22 +71,40 @@ class Outcomes(NamedTuple):
         return replace(model, rewards=means, outcome_rewards=rewards, is_sorted=is_sorted)
 
 
-def _group(keys: IntArray, action_count: int) -> tuple[IntArray, IntArray | slice, IntArray]:
-    """Return where each pair starts, the order of the rows, and each pair's key."""
+def _group(keys: IntArray, action_count: int) -> tuple[IntArray, IntArray | None, IntArray]:
+    """Return where each pair starts, the order of the rows unless it stands, and each pair's key."""
     if (keys[1:] >= keys[:-1]).all():
         starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))[: len(keys) + 1]
-        return starts, slice(None), keys[starts[:-1]]
+        return starts, None, keys[starts[:-1]]
     pair_keys, pairs = encode(keys)
-    by_state = np.argsort(pair_keys // action_count, kind="stable")
-    rank = np.empty_like(by_state)
-    rank[by_state] = np.arange(len(by_state))
+    by_state = _stable_order(pair_keys // action_count)
+    ranks = np.empty(len(by_state), dtype=np.int32)
+    ranks[by_state] = np.arange(len(by_state))
     starts = offsets(np.bincount(pairs)[by_state])
-    # Sorting (pair, row) as one number is stable, and many times faster than a stable argsort.
-    tagged = (rank << 32)[pairs]
-    del pairs
+    return starts, _stable_order(_arranged(ranks, pairs)), pair_keys[by_state]
+
+
+def _stable_order(keys: IntArray) -> IntArray:
+    """Sorting (key, position) as one number is many times faster than a stable argsort."""
+    tagged = np.left_shift(keys, 32, dtype=np.int64)
     tagged |= np.arange(len(keys), dtype=np.int32)
     tagged.sort()
-    return starts, tagged.astype(np.int32), pair_keys[by_state]
+    tagged &= 2**32 - 1
+    return tagged
+
+
+def _arranged(column: Any, order: IntArray | None) -> Any:
+    """Return `column[order]`, on all threads: each entry of a long column is a wait for memory."""
+    if column is None or order is None:
+        return column
+    arranged = np.empty(len(order), column.dtype)
+
+    def fill(rows: slice) -> None:
+        # NumPy's default mode would copy the output first.
+        column.take(order[rows], out=arranged[rows], mode="clip")
+
+    parallel_map(fill, blocks(len(order), _BLOCK))
+    return arranged
 
 
 def transition_table(table: Table) -> Table:
