@@ -3,8 +3,8 @@
 A robust model swaps only the expectation. A terminal state counts as staying put for no reward, so that
 T(V + c) = TV + γc holds for every model.
 
-An action that cannot win is skipped. Since its value was last computed, it has risen by at most γ times
-the largest rise of V; while that ceiling is below the best value so far, its row is not even read.
+An action that cannot win may be skipped. Since its value was last computed, it has risen by at most γ times
+the largest rise of V; while that ceiling is below the best value so far, its row need not be read.
 """
 
 import math
@@ -14,6 +14,7 @@ import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
+from solvers.core.intrinsics import extremes
 from solvers.mdp.bellman_kernels import Choices, Terms, back_up, richest, shape, value_pairs
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.robust.nature import Nature
@@ -88,7 +89,6 @@ class Bellman:
         richest(self.model.first_pair, self.model.rewards, values, pairs)
         return values, pairs
 
-    @np.errstate(over="ignore", invalid="ignore")
     def backup(
         self, values: FloatArray, pairs: IntArray | None = None, *, ranks: bool = False, holds: bool = False
     ) -> Step:
@@ -97,7 +97,7 @@ class Bellman:
         With `ranks`, also find each state's best other pair and how far it falls short.
         """
         model, values = self.model, np.ascontiguousarray(values, dtype=np.float64)
-        rise, size = float((values - self._last_values).max()), float(max(values.max(), -values.min()))
+        rise, size = extremes(values, self._last_values)[1], max(map(abs, extremes(values)))
         self._last_values[:] = values
         rounding = self.precision * size + self.reward_error
         self._drift += self.discount * rise
@@ -117,8 +117,7 @@ class Bellman:
             return back_up(self._terms, self._own_nature(), *arguments, first, last)
 
         self._change_count = sum(in_blocks(run, len(values), self._work(model.pair_count)))
-        residual = choices.backed_up - values
-        low, high = float(residual.min()), float(residual.max())
+        low, high = extremes(choices.backed_up, values)
         rounding += 3 * EPSILON * (size + max(high, -low))
         if not math.isfinite(rounding + high - low):
             raise InputError(OVERFLOW, "/model")

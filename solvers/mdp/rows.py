@@ -4,13 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import prefetch
 from solvers.core.kernels import inline, kernel
-from solvers.core.threads import blocks, parallel_map
+from solvers.core.threads import blocks, parallel_map, thread_count
 from solvers.mdp.models.finite import FiniteMdp
 
 Output = TypeVar("Output")
@@ -22,7 +20,7 @@ AHEAD = 12
 # Work is counted in outcomes. A row costs this many more, and a block for a thread has about this much.
 ROW_COST = 3
 _BLOCK_WORK = 120_000
-_MOST_BLOCKS = 16
+_BLOCKS_PER_THREAD = 4
 
 
 class Rows(NamedTuple):
@@ -37,11 +35,14 @@ class Rows(NamedTuple):
 
 
 def in_blocks(run: Callable[[int, int], Output], count: int, outcome_count: int) -> list[Output]:
-    """Call `run(first, last)` on consecutive ranges, on all threads if that many outcomes repay it."""
-    block_count = min((outcome_count + ROW_COST * count) // _BLOCK_WORK, _MOST_BLOCKS)
-    if block_count < 2:
+    """Call `run(first, last)` on consecutive ranges, on all threads if that many outcomes repay it.
+
+    The ranges depend on the thread count, so `run` must give each entry the same value in any of them.
+    """
+    block_count = (outcome_count + ROW_COST * count) // _BLOCK_WORK
+    if block_count < 2 or (threads := min(thread_count(), block_count)) < 2:
         return [run(0, count)]
-    block_count -= block_count % 2
+    block_count = threads * min(block_count // threads, _BLOCKS_PER_THREAD)
     return parallel_map(lambda block: run(block.start, block.stop), blocks(count, -(-count // block_count)))
 
 
@@ -51,36 +52,16 @@ def unsigned(index: Any) -> Any:
     return np.uint64(index)
 
 
-def _prefetch(array: Any, index: int) -> None:
-    """Ask for an entry ahead of its use. Any index is safe, and outside a kernel nothing happens."""
-
-
-@extending.lower_builtin(_prefetch, types.Array, types.Integer)  # type: ignore[untyped-decorator]
-def _lower_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    word = ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-    address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-    # A read of data, to be kept in every level of cache.
-    builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
-        [address, word(0), word(3), word(1)],
-    )
-
-
-extending.type_callable(_prefetch)(lambda context: lambda array, index: types.none)
-
-
 @inline
 def prefetch_row(rows: Rows, row: int) -> None:
     """Rows that are picked here and there come from main memory, and the wait is most of their cost."""
     start = rows.first_outcome[unsigned(max(row, 0))]
     last = min(rows.first_outcome[unsigned(row + 1)] - 1, start + LONG_ROW)
-    _prefetch(rows.successors, start)
-    _prefetch(rows.successors, last)
-    _prefetch(rows.probabilities, start)
-    _prefetch(rows.probabilities, (start + last) >> 1)
-    _prefetch(rows.probabilities, last)
+    prefetch(rows.successors, start)
+    prefetch(rows.successors, last)
+    prefetch(rows.probabilities, start)
+    prefetch(rows.probabilities, (start + last) >> 1)
+    prefetch(rows.probabilities, last)
 
 
 @kernel()
@@ -107,22 +88,29 @@ def mean_value(rows: Rows, row: int, values: FloatArray) -> float:
 
 def gather(rows: Rows, pairs: IntArray) -> Rows:
     """Copy some rows end to end, with an empty one for -1."""
-    pairs, first_outcome = np.ascontiguousarray(pairs, np.int32), np.empty(len(pairs) + 1, dtype=np.int32)
-    count = _count_outcomes(rows, pairs, first_outcome)
+    pairs = np.ascontiguousarray(pairs, np.int32)
+    first_outcome = packed_offsets(rows, pairs)
+    count = int(first_outcome[-1])
     copy = Rows(first_outcome, np.empty(count, dtype=np.int32), np.empty(count), rows.is_sorted)
     in_blocks(lambda first, last: _copy_rows(rows, pairs, copy, first, last), len(pairs), count)
     return copy
 
 
+def packed_offsets(rows: Rows, pairs: IntArray) -> IntArray:
+    """Return where some rows would start if laid end to end, and where the last would end."""
+    first_outcome = np.empty(len(pairs) + 1, dtype=np.int32)
+    _count_outcomes(rows, pairs, first_outcome)
+    return first_outcome
+
+
 @kernel()
-def _count_outcomes(rows: Rows, pairs: IntArray, first_outcome: IntArray) -> int:
+def _count_outcomes(rows: Rows, pairs: IntArray, first_outcome: IntArray) -> None:
     count = first_outcome[0] = 0
     for position in range(len(pairs)):
         pair = pairs[position]
         if pair >= 0:
             count += rows.first_outcome[pair + 1] - rows.first_outcome[pair]
         first_outcome[position + 1] = count
-    return count
 
 
 @kernel()

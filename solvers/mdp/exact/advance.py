@@ -3,6 +3,7 @@
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import extremes
 from solvers.mdp.bellman import Bellman, Step
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.exact.climbing import climb
@@ -95,7 +96,7 @@ class _Evaluating(Advance):
             pairs = with_one_class(self.bellman.model, pairs, followed - values)
             followed = self.follow(values, pairs)
         bellman, chain, residual = self.bellman, self.chain(pairs), followed - values
-        aim = max(target / 2, cut * chain.width(residual.min(), residual.max())) if cut else target / 2
+        aim = max(target / 2, cut * chain.width(*extremes(residual))) if cut else target / 2
         self.has_aimed_at_target = aim <= target
         if bellman.nature is None:
             return values + self.solver.solve(chain, residual, aim, followed), pairs

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import extremes
 from solvers.core.kernels import kernel
 from solvers.mdp.rows import LONG_ROW, ROW_COST, Rows, gather, unsigned
 
@@ -67,12 +68,12 @@ class Chain:
         return self.outcome_count / (3 if is_vectorised else 1) + ROW_COST * len(self.pairs) + _CALL_COST
 
     def width(self, low: float, high: float) -> float:
-        """Measure a residual by its least and greatest entries."""
+        """Measure a residual by its `extremes`."""
         return max(high, -low) if self.is_anchored else high - low
 
     def centred(self, right_side: FloatArray) -> FloatArray:
         """Take out a constant where it does not matter: it would grow by 1/(1 − γ) and swamp the rest."""
-        return right_side if self.is_anchored else right_side - (right_side.min() / 2 + right_side.max() / 2)
+        return right_side if self.is_anchored else centred(right_side)
 
     def packed(self) -> "Chain":
         """Return the chain with its short rows end to end, where a sweep reads no line of cache in vain."""
@@ -103,6 +104,11 @@ class Chain:
         options = {"SymmetricMode": True}
         factors = splu(self.matrix().tocsc(), diag_pivot_thresh=0, options=options)
         return np.asarray(factors.solve(right_side))
+
+
+def centred(values: FloatArray) -> FloatArray:
+    low, high = extremes(values)
+    return values - (low / 2 + high / 2)
 
 
 @kernel()

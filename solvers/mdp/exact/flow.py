@@ -12,8 +12,8 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import kernel
 from solvers.mdp.bellman import Bellman, Step
-from solvers.mdp.exact.band import places_in
 from solvers.mdp.exact.graphs import Arrivals
+from solvers.mdp.exact.orders import places_in
 from solvers.mdp.models.finite import EPSILON, members
 from solvers.mdp.rows import Rows, gather, in_blocks, mean_value, unsigned
 

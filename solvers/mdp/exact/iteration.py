@@ -14,6 +14,7 @@ from solvers.core import progress
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.mdp.bellman import Bellman, Step
 from solvers.mdp.exact.advance import Advance
+from solvers.mdp.exact.chain import centred
 from solvers.mdp.exact.methods import Method
 from solvers.mdp.exact.optimum import Optimum
 
@@ -66,7 +67,7 @@ def iterate(
             values, pairs = advance.prepare(values, pairs, max(goal(rounding, size), rounding))
         while True:
             if not is_anchored:
-                values = values - (values.max() / 2 + values.min() / 2)
+                values = centred(values)
             step = bellman.backup(values, pairs, ranks=ranks and advance.has_aimed_at_target)
             width = max(step.high, -step.low) if is_anchored else step.high - step.low
             target = max(goal(step.rounding, step.size), step.rounding / 2)

@@ -11,9 +11,9 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import kernel
-from solvers.mdp.exact.band import places_in
 from solvers.mdp.exact.chain import Chain
-from solvers.mdp.rows import AHEAD, Rows, prefetch_row, unsigned
+from solvers.mdp.exact.orders import places_in
+from solvers.mdp.rows import AHEAD, Rows, packed_offsets, prefetch_row, unsigned
 
 # This share of the dropped fill goes to the diagonal, which suits the smooth errors of a chain on a lattice.
 # It relies on rows that sum to 1: on a transposed chain it can make the iteration diverge.
@@ -40,8 +40,9 @@ class Preconditioned:
         self.chain, self.order = chain, order
         size = len(order)
         places = places_in(order)
-        count = _outcome_count(chain.rows, chain.pairs)
-        first, middle, columns = (np.empty(length, dtype=np.int32) for length in (size + 1, size, count))
+        first = packed_offsets(chain.rows, chain.pairs)
+        count = int(first[-1])
+        middle, columns = np.empty(size, dtype=np.int32), np.empty(count, dtype=np.int32)
         self.factors = Factors(first, middle, columns, *map(np.empty, (count, size, count, size)))
         _arrange(chain.rows, chain.pairs, chain.safe_discount, chain.is_anchored, order, places, self.factors)
         places.fill(-1)
@@ -58,49 +59,6 @@ class Preconditioned:
         solution = np.empty(len(right_side))
         solution[self.order] = scale * work[0]
         return solution, scale * width
-
-
-def following_order(chain: Chain) -> IntArray:
-    """Order the states so that each comes after its successors, as far as cycles allow."""
-    order, path, cursors = np.full((3, len(chain.pairs)), -1, dtype=np.int32)
-    _depth_first(chain.rows, chain.pairs, order, path, cursors)
-    return np.asarray(order)
-
-
-@kernel()
-def _depth_first(rows: Rows, pairs: IntArray, order: IntArray, path: IntArray, cursors: IntArray) -> None:
-    """List the states as a depth-first search leaves them. It goes first where the chain most likely does."""
-    count = 0
-    for root in range(len(pairs)):
-        if cursors[root] >= 0:
-            continue
-        depth, path[0], cursors[root] = 0, root, 0
-        while depth >= 0:
-            state, likeliest, chance = path[depth], -1, 0.0
-            pair = pairs[unsigned(state)]
-            if pair >= 0:
-                for outcome in range(
-                    unsigned(rows.first_outcome[pair]), unsigned(rows.first_outcome[pair + 1])
-                ):
-                    successor = rows.successors[outcome]
-                    if cursors[unsigned(successor)] < 0 and rows.probabilities[outcome] > chance:
-                        likeliest, chance = successor, rows.probabilities[outcome]
-            if likeliest >= 0:
-                depth += 1
-                path[depth], cursors[likeliest] = likeliest, 0
-            else:
-                order[count] = state
-                count += 1
-                depth -= 1
-
-
-@kernel()
-def _outcome_count(rows: Rows, pairs: IntArray) -> int:
-    count = 0
-    for pair in pairs:
-        if pair >= 0:
-            count += rows.first_outcome[pair + 1] - rows.first_outcome[pair]
-    return count
 
 
 @kernel()

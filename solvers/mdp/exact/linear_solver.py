@@ -5,17 +5,18 @@ from typing import Literal
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.mdp.exact.band import bandwidth, narrow_places, solve_banded
+from solvers.core.intrinsics import extremes
 from solvers.mdp.exact.chain import Chain
-from solvers.mdp.exact.krylov import Preconditioned, following_order
+from solvers.mdp.exact.elimination import eliminate
+from solvers.mdp.exact.krylov import Preconditioned
+from solvers.mdp.exact.orders import following_order, narrow_order, own_order, places_in, reverse_order
 from solvers.mdp.exact.sweeps import by_sweeps
 
 # A dense solve that costs no more than this many sweeps is taken at once.
 _DENSE_SWEEPS = 20
 # Ordering, factorising and a few products cost about this many sweeps, and more for long rows.
 _KRYLOV_SWEEPS = 40
-_WIDEST_BAND = 24
-# Factors count as exact if they misplace at most this much probability for each state.
+# Incomplete factors count as exact if they misplace at most this much probability for each state.
 _EXACT = 0.01
 _MOST_PRODUCTS = 400
 # A sparse factorisation is a last resort, if states × bandwidth² is at most this.
@@ -23,33 +24,44 @@ _AFFORDABLE_BAND = 1e11
 
 
 class LinearSolver:
-    """Plain sweeps win on a chain that mixes fast. Once they are slow, it takes the first of these that fits:
+    """Plain sweeps win on a chain that mixes fast.
 
-    1. a band, in the states' own order;
-    2. Krylov steps, if following the chain makes the factors exact;
-    3. a band, after renumbering;
-    4. Krylov steps in order of value, since a good policy moves towards higher values.
+    Once they are slow, it looks for an order in which the chain factorises with little fill: the states' own,
+    its reverse, one that follows the chain, or one that keeps neighbours close. Failing those, it takes
+    Krylov steps in order of value, since a good policy moves towards higher values.
     """
 
     def __init__(self, means: Literal["any", "direct", "iterative"] = "any", pauses: bool = False) -> None:
         """If it `pauses`, it stops short on finding that sweeps are slow, for the caller to think again."""
         self.means, self.pauses = means, pauses
-        self.is_slow = self.is_inexact = self.has_factorised = self._is_renumbered = False
-        self._places: IntArray | None = None
+        self.is_slow = self.has_factorised = False
+        self._orderings = [own_order, reverse_order, following_order, narrow_order]
         self._order: IntArray | None = None
+        self._is_incomplete = False
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether every order has been tried in vain."""
+        return not self._orderings
 
     def solve(
         self, chain: Chain, right_side: FloatArray, target: float, values: FloatArray | None = None
     ) -> FloatArray:
         """Solve (I − γP)·x = b, until the width of the residual is at most `target`."""
+        dense_sweeps = chain.dense_cost / chain.sweep_cost if self.means == "any" else np.inf
         krylov_sweeps = _KRYLOV_SWEEPS + chain.outcome_count / len(right_side)
-        is_cheap = chain.dense_cost <= (krylov_sweeps if self.is_slow else _DENSE_SWEEPS) * chain.sweep_cost
-        if self.means == "direct" or (self.means == "any" and is_cheap):
+        if self.means == "direct" or (dense_sweeps <= _DENSE_SWEEPS and not self.is_slow):
             self.has_factorised = True
             return chain.solve_directly(right_side)
         if self.is_slow:
             self.has_factorised = True
-            return self._by_factors(chain, right_side, target, values)
+            budget = min(dense_sweeps, krylov_sweeps) * chain.sweep_cost
+            if (solution := self._in_good_order(chain, right_side, target, budget)) is not None:
+                return solution
+            if dense_sweeps <= krylov_sweeps:
+                return chain.solve_directly(right_side)
+            order = following_order(chain) if values is None else np.argsort(-values).astype(np.int32)
+            return _by_krylov(Preconditioned(chain.packed(), order), right_side, target)
         solution, residual = by_sweeps(chain, right_side, target, patience=krylov_sweeps)
         if residual is None:
             return solution
@@ -58,39 +70,34 @@ class LinearSolver:
             return solution
         return solution + self.solve(chain, residual, target, None if values is None else values + solution)
 
-    def _by_factors(
-        self, chain: Chain, right_side: FloatArray, target: float, values: FloatArray | None
-    ) -> FloatArray:
-        system = None
-        if not self.is_inexact:
-            if self._places is None:
-                self._places = np.arange(len(right_side), dtype=np.int32)
-            width = bandwidth(chain.rows, chain.pairs, self._places, _WIDEST_BAND)
-            if width > _WIDEST_BAND and (
-                self._is_renumbered or (system := self._exact_factors(chain)) is None
-            ):
-                self._places, self._is_renumbered = narrow_places(chain), True
-                width = bandwidth(chain.rows, chain.pairs, self._places, _WIDEST_BAND)
-                self.is_inexact = width > _WIDEST_BAND
-            if width <= _WIDEST_BAND:
-                return solve_banded(chain, self._places, width, right_side)
-        if system is None:
-            order = following_order(chain) if values is None else np.argsort(-values).astype(np.int32)
-            system = Preconditioned(chain.packed(), order)
-        solution, left = system.solve(right_side, target, _MOST_PRODUCTS)
-        enough = max(target, chain.width(right_side.min(), right_side.max()) / 10)
-        if left <= enough and np.isfinite(solution).all():
-            return solution
-        size = len(right_side)
-        if size * bandwidth(chain.rows, chain.pairs, narrow_places(chain), size) ** 2 <= _AFFORDABLE_BAND:
-            return chain.solve_directly(right_side)
-        return by_sweeps(chain, right_side, target, most=_MOST_PRODUCTS, damping=0.9)[0]
+    def _in_good_order(
+        self, chain: Chain, right_side: FloatArray, target: float, budget: float
+    ) -> FloatArray | None:
+        """The last policy's order often suits this one too. An ordering that fails afresh is dropped."""
+        while self._orderings:
+            ordering, is_fresh = self._orderings[0], self._order is None
+            order = self._order = ordering(chain) if self._order is None else self._order
+            solution = None if self._is_incomplete else eliminate(chain, order, right_side, budget)
+            if solution is not None:
+                return solution
+            # Trees and acyclic chains do not fill in either, but their entries lie too far apart for runs.
+            if ordering is following_order and (system := Preconditioned(chain, order)).dropped <= _EXACT:
+                self._is_incomplete = True
+                return _by_krylov(system, right_side, target)
+            self._order, self._is_incomplete = None, False
+            if is_fresh:
+                self._orderings.pop(0)
+        return None
 
-    def _exact_factors(self, chain: Chain) -> Preconditioned | None:
-        """The last policy's order often suits this one too."""
-        chain = chain.packed()  # The search hops from row to row, and packed rows stay in the cache.
-        if self._order is not None and (system := Preconditioned(chain, self._order)).dropped <= _EXACT:
-            return system
-        system = Preconditioned(chain, following_order(chain))
-        self._order = system.order if system.dropped <= _EXACT else None
-        return None if self._order is None else system
+
+def _by_krylov(system: Preconditioned, right_side: FloatArray, target: float) -> FloatArray:
+    chain = system.chain
+    solution, left = system.solve(right_side, target, _MOST_PRODUCTS)
+    enough = max(target, chain.width(*extremes(right_side)) / 10)
+    if left <= enough and np.isfinite(solution).all():
+        return solution
+    places, entries = places_in(narrow_order(chain)), chain.matrix().tocoo()
+    bandwidth = float(np.abs(places[entries.row] - places[entries.col]).max())
+    if len(right_side) * bandwidth**2 <= _AFFORDABLE_BAND:
+        return chain.solve_directly(right_side)
+    return by_sweeps(chain, right_side, target, most=_MOST_PRODUCTS, damping=0.9)[0]

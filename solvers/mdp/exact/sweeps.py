@@ -1,7 +1,6 @@
 """Solves a chain that mixes fast by sweeps: repeated products with its matrix."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import extremes
 from solvers.core.kernels import kernel
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.rows import AHEAD, LONG_ROW, Rows, in_blocks, mean_value, prefetch_row, unsigned
@@ -18,15 +18,21 @@ _WINDOW = 4
 _SLOW_RATE = 0.88
 # A chain that mixes fast may start slowly, so the first window must show more: hardly any fall at all.
 _STILL_RATE = 0.99
+# A ratio is steady if it moves by at most this share of its distance from 1.
+_STEADY = 0.2
+# A leap may leave this share of the residual.
+_WORTH_A_LEAP = 0.4
 # Short rows are padded to one length if that stores at most this many entries for each outcome.
 _MOST_PADDING = 1.6
 
 
-class _Product(NamedTuple):
-    """`run(term, into, first, last)` writes a range of P·term, at the cost of `work` outcomes in all."""
+class _Moves(NamedTuple):
+    """The chain's matrix P: padded to rows of one length, or else, with no columns there, as it came."""
 
-    run: Callable[[FloatArray, FloatArray, int, int], None]
-    work: int
+    successors: NDArray[np.uint32]
+    probabilities: FloatArray
+    rows: Rows
+    pairs: IntArray
 
 
 def by_sweeps(
@@ -39,42 +45,56 @@ def by_sweeps(
     damping: float = 1.0,
 ) -> tuple[FloatArray, FloatArray | None]:
     """Sum the series Σ (γP)ᵏ·b. If it needs over `patience` more slow sweeps, stop with the residual."""
-    product, term = _product_of(chain), chain.centred(right_side)
-    total, shift, widths = damping * term, 0.0, [chain.width(float(term.min()), float(term.max()))]
+    (moves, work), size = _moves_of(chain), len(right_side)
+    term, previous = chain.centred(right_side).copy(), np.empty(size)
+    total, (low, high) = damping * term, extremes(term)
+    widths = [chain.width(low, high)]
     while widths[-1] > target and len(widths) <= most:
-        term = _next_term(product, chain.discount, damping, shift, term, total)
-        low, high = float(term.min()), float(term.max())
-        widths.append(chain.width(low, high))
         shift = 0.0 if chain.is_anchored else (low + high) / 2 * (damping * chain.discount + 1 - damping)
-        if len(widths) > _WINDOW and widths[-1] > target and patience < math.inf:
-            rate = min(widths[-1] / widths[-1 - _WINDOW], 1) ** (1 / _WINDOW)
-            is_slow = rate > (_SLOW_RATE if len(widths) > 2 * _WINDOW else _STILL_RATE)
-            if is_slow and widths[-1] * rate**patience > target:
-                return total - term, term
+        term, previous = previous, term
+        in_blocks(partial(_sweep, moves, chain.discount, damping, shift, previous, term, total), size, work)
+        low, high = extremes(term)
+        widths.append(chain.width(low, high))
+        if len(widths) <= _WINDOW or widths[-1] <= target or patience == math.inf:
+            continue
+        if len(widths) % _WINDOW == 1 and _leap(chain, widths, previous, term, total):
+            low, high = extremes(term)
+            widths[-1] = chain.width(low, high)
+        rate = min(widths[-1] / widths[-1 - _WINDOW], 1) ** (1 / _WINDOW)
+        is_slow = rate > (_SLOW_RATE if len(widths) > 2 * _WINDOW else _STILL_RATE)
+        if is_slow and widths[-1] * rate**patience > target:
+            return total - term, term
     return total, None
 
 
-def _next_term(
-    product: _Product, discount: float, damping: float, shift: float, term: FloatArray, total: FloatArray
-) -> FloatArray:
-    following = np.empty(len(term))
+def _leap(
+    chain: Chain, widths: list[float], previous: FloatArray, term: FloatArray, total: FloatArray
+) -> bool:
+    """Where only one slow mode is left, terms fall by a steady ratio ρ, and Aitken's rule sums them at once.
 
-    def run(first: int, last: int) -> None:
-        product.run(term, following, first, last)
-        _accumulate(discount, damping, shift, term[first:last], following[first:last], total[first:last])
+    That leaves the residual (term − ρ·previous) / (1 − ρ).
+    """
+    ratio = widths[-1] / widths[-2]
+    if not abs(ratio - widths[-2] / widths[-3]) < _STEADY * (1 - ratio):
+        return False
+    rest = term - ratio * previous
+    if not chain.width(*extremes(rest)) < _WORTH_A_LEAP * (1 - ratio) * widths[-1]:
+        return False
+    total += ratio / (1 - ratio) * term
+    term[:] = rest / (1 - ratio)
+    return True
 
-    in_blocks(run, len(term), product.work)
-    return following
 
-
-def _product_of(chain: Chain) -> _Product:
+def _moves_of(chain: Chain) -> tuple[_Moves, int]:
+    """Also return the work of one sweep, in outcomes."""
     size, width = len(chain.pairs), _longest_row(chain.rows, chain.pairs)
     if width >= LONG_ROW or width * size > _MOST_PADDING * chain.outcome_count:
-        packed = chain.packed()
-        return _Product(partial(_multiply, packed.rows, packed.pairs), chain.outcome_count)
-    successors, probabilities = np.empty((size, width), dtype=np.uint32), np.empty((size, width))
-    in_blocks(partial(_pad, chain.rows, chain.pairs, successors, probabilities), size, chain.outcome_count)
-    return _Product(partial(_multiply_padded, successors, probabilities), successors.size // 2)
+        chain, width = chain.packed(), 0
+    moves = _Moves(np.empty((size, width), dtype=np.uint32), np.empty((size, width)), chain.rows, chain.pairs)
+    if not width:
+        return moves, int(chain.sweep_cost)
+    in_blocks(partial(_pad, moves), size, chain.outcome_count)
+    return moves, size * width // 2
 
 
 @kernel()
@@ -87,15 +107,9 @@ def _longest_row(rows: Rows, pairs: IntArray) -> int:
 
 
 @kernel()
-def _pad(
-    rows: Rows,
-    pairs: IntArray,
-    successors: NDArray[np.uint32],
-    probabilities: FloatArray,
-    first: int,
-    last: int,
-) -> None:
+def _pad(moves: _Moves, first: int, last: int) -> None:
     """Copy each state's row, filled up with moves of probability 0. A terminal state stays put."""
+    successors, probabilities, rows, pairs = moves
     for state in range(first, last):
         prefetch_row(rows, pairs[min(state + AHEAD, last - 1)])
         pair, length = pairs[state], 0
@@ -110,33 +124,30 @@ def _pad(
 
 
 @kernel(reorder=False)
-def _multiply_padded(
-    successors: NDArray[np.uint32],
-    probabilities: FloatArray,
+def _sweep(
+    moves: _Moves,
+    discount: float,
+    damping: float,
+    shift: float,
     term: FloatArray,
-    into: FloatArray,
+    following: FloatArray,
+    total: FloatArray,
     first: int,
     last: int,
 ) -> None:
-    """Rows of one length need no offsets, and leave no branch to mispredict."""
-    for state in range(unsigned(first), unsigned(last)):
-        mean = 0.0
-        for slot in range(successors.shape[1]):
-            mean += probabilities[state, slot] * term[successors[state, slot]]
-        into[state] = mean
-
-
-@kernel(reorder=False)
-def _multiply(rows: Rows, pairs: IntArray, term: FloatArray, into: FloatArray, first: int, last: int) -> None:
-    for state in range(unsigned(first), unsigned(last)):
-        into[state] = mean_value(rows, pairs[state], term) if pairs[state] >= 0 else term[state]
-
-
-@kernel(reorder=False)
-def _accumulate(
-    discount: float, damping: float, shift: float, term: FloatArray, following: FloatArray, total: FloatArray
-) -> None:
-    """Turn P·term into damping·γP·term + (1 − damping)·term − shift, and add its share to the total."""
-    for state in range(len(term)):
+    """following = damping·γP·term + (1 − damping)·term − shift. Its share is added to the total."""
+    successors, probabilities, rows, pairs = moves
+    start, stop = unsigned(first), unsigned(last)
+    if successors.shape[1]:
+        # Rows of one length need no offsets, and leave no branch to mispredict.
+        for state in range(start, stop):
+            mean = 0.0
+            for slot in range(successors.shape[1]):
+                mean += probabilities[state, slot] * term[successors[state, slot]]
+            following[state] = mean
+    else:
+        for state in range(start, stop):
+            following[state] = mean_value(rows, pairs[state], term) if pairs[state] >= 0 else term[state]
+    for state in range(start, stop):
         following[state] = damping * discount * following[state] + (1 - damping) * term[state] - shift
         total[state] += damping * following[state]

@@ -1,0 +1,73 @@
+"""Each way of solving one policy's chain, against a dense solve."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from solvers.mdp.exact import orders
+from solvers.mdp.exact.chain import Chain
+from solvers.mdp.exact.elimination import eliminate
+from solvers.mdp.exact.sweeps import by_sweeps
+from solvers.mdp.rows import Rows
+
+DISCOUNT = 0.97
+
+
+def chain_of(moves, is_anchored=True):
+    """A row of zeros is a terminal state."""
+    matrix = sparse.csr_array(moves)
+    rows = Rows(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data, False)
+    return Chain.by_state(rows, matrix.sum(axis=1) == 0, DISCOUNT, is_anchored)
+
+
+def walk(size, steps):
+    moves = np.zeros((size, size))
+    for step in steps:
+        moves[np.arange(size), (np.arange(size) + step).clip(0, size - 1)] += 1 / len(steps)
+    return moves
+
+
+def exact(moves, right_side):
+    return np.linalg.solve(np.eye(len(moves)) - DISCOUNT * moves, right_side)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_elimination_is_exact_in_any_order(seed):
+    generator = np.random.default_rng(seed)
+    size = generator.integers(1, 25)
+    weights = generator.random((size, size)) * (generator.random((size, size)) < 0.2)
+    moves, right_side = weights / weights.sum(1, keepdims=True).clip(1e-9), generator.normal(size=size)
+    order = generator.permutation(size).astype(np.int32)
+    assert eliminate(chain_of(moves), order, right_side, np.inf) == pytest.approx(exact(moves, right_side))
+    staying = moves + np.diag(moves.sum(1) == 0)
+    relative = eliminate(chain_of(moves, is_anchored=False), order, right_side, np.inf)
+    assert np.ptp(relative - exact(staying, right_side)) < 1e-10
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_shuffled", "cheap", "dear"),
+    [
+        ((-1, 2), False, orders.own_order, None),
+        ((1, -1000), False, orders.reverse_order, orders.own_order),
+        ((-1, 1), True, orders.following_order, orders.own_order),
+        ((-3, -1, 2), True, orders.narrow_order, orders.reverse_order),
+    ],
+)
+def test_elimination_gives_up_on_an_order_that_fills_in(steps, is_shuffled, cheap, dear):
+    generator = np.random.default_rng(0)
+    numbers = generator.permutation(1000) if is_shuffled else np.arange(1000)
+    moves, right_side = walk(1000, steps)[np.ix_(numbers, numbers)], generator.normal(size=1000)
+    chain = chain_of(moves)
+    budget = 10 * chain.sweep_cost
+    assert eliminate(chain, cheap(chain), right_side, budget) == pytest.approx(exact(moves, right_side))
+    assert dear is None or eliminate(chain, dear(chain), right_side, budget) is None
+
+
+@pytest.mark.parametrize("is_anchored", [False, True])
+def test_sweeps_leap_over_one_slow_mode(is_anchored):
+    sides = np.repeat([0, 1], 20)
+    moves = np.where(sides[:, None] == sides, 0.98, 0.02) / 20
+    right_side = 2.0 * sides - 1
+    solution, residual = by_sweeps(chain_of(moves, is_anchored), right_side, 1e-9, most=12, patience=1000)
+    assert residual is None
+    assert np.ptp(solution - exact(moves, right_side)) < 1e-7
