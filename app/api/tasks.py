@@ -71,9 +71,8 @@ def router(service: Service) -> APIRouter:
         def derived(patch: Any) -> Submission:
             parent = service.jobs.get(id)
             kind = KINDS[parent.kind]
-            request_type = kind.task.request_type
-            body = merge(service.request(parent), patch, [request_type])
-            return Submission(kind, request_type.amended(body, patch), time_limit, key, id)
+            body = merge(service.request(parent), patch, [kind.task.request_type])
+            return Submission(kind, body, time_limit, key, id)
 
         return await accept(request, seconds_to_wait(wait, prefer), derived)
 

@@ -69,6 +69,8 @@ def serve(pipe: Connection, running_jobs: Callable[[], int]) -> None:
         signal.signal(request_to_stop, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     keep_freed_memory()
+    # JAX's rounding depends on the size of its thread pool, which would follow the machine's cores.
+    os.environ.setdefault("PJRT_NPROC", "2")
     cores = thread_count()
     versions()
     with using_threads(lambda: max(cores // max(running_jobs(), 1), 1)), serial_blas():

@@ -41,7 +41,8 @@ def filled(row: Sequence[Any]) -> int:
 
 
 def usual_names(row: Sequence[Any]) -> int:
-    return len(USUAL_NAMES & {split_unit(cell)[0] for cell in row if isinstance(cell, str)})
+    words = (cell for cell in row if isinstance(cell, str) and cell.lstrip()[:1].isalpha())
+    return len(USUAL_NAMES & {split_unit(word)[0] for word in words})
 
 
 def find_header(rows: Sequence[Sequence[Any]]) -> int:
