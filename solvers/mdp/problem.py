@@ -195,7 +195,8 @@ class Problem:
         if isinstance(criterion, FiniteHorizon):
             check_size("result_values", (criterion.horizon + 1) * staging.node_count, "/criterion/horizon")
             final = staging.lift(criterion.final_values(self.model), 1.0)
-            found = backward_induction(self.bellman_of(staging), criterion.horizon * staging.steps, final)
+            steps = criterion.horizon * staging.steps
+            found = backward_induction(self.bellman_of(staging), steps, final, tolerance)
             return replace(found, iterations=criterion.horizon)
         if start is not None:
             start = staging.lift(np.nan_to_num(start), discount_of(criterion) ** (1 / staging.steps))

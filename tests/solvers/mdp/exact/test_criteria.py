@@ -102,6 +102,19 @@ def test_large_values_are_refined_to_the_tolerance():
     assert abs(Fraction(result.values[-1]) - value) <= result.error_bound
 
 
+@pytest.mark.parametrize("discount", [1, 0.999])
+def test_large_values_over_a_long_horizon_reach_the_tolerance(discount):
+    rows = [(0, 0, 0, 0.75, 100_000.1), (0, 0, 1, 0.25, 100_000.1), (1, 0, 0, 1.0, 400_000.3)]
+    criterion = {"type": "finite_horizon", "horizon": 360, "discount": discount}
+    result = solve(model=table(rows), criterion=criterion)
+    good = worn = Fraction(0)
+    for values in result.values[-2::-1]:
+        later = Fraction(discount) * (3 * good + worn) / 4, Fraction(discount) * good
+        good, worn = Fraction(100_000.1) + later[0], Fraction(400_000.3) + later[1]
+        assert max(abs(Fraction(values[0]) - good), abs(Fraction(values[1]) - worn)) <= result.error_bound
+    assert result.converged
+
+
 def test_a_prohibitive_cost_does_not_spoil_the_bound():
     result = solve(model=table([*MACHINE, ("good", "never", "good", 1, 1e30)]), criterion=discounted())
     assert result.error_bound < 1e-10
