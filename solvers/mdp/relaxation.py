@@ -1,43 +1,31 @@
-"""The task `bounds`: a policy's duality gap, by information relaxation.
-
-One uniform number for each period settles the outcome of every pair. A decision maker who sees them all in
-advance faces a deterministic problem, and does at least as well on average as any real policy. That stays
-true if each step is charged reward + γ·W(s') less its mean, for any W, since no real policy expects to pay.
-With the policy's own value for W, what is left to collect is each action's advantage over the policy's.
-"""
+"""The task `bounds`: a policy's duality gap, by information relaxation."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from solvers.core import progress
-from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.core.estimates import Bounds, Estimate, quantile
-from solvers.core.kernels import kernel
 from solvers.core.labels import Label
 from solvers.core.limits import check_size
 from solvers.core.spec import Confidence, Request, Seed
 from solvers.core.task import Task
-from solvers.core.threads import blocks, parallel_map
 from solvers.mdp.criteria import Criterion, FiniteHorizon
-from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.foresight import Foresight
 from solvers.mdp.models.lookup import find_state
 from solvers.mdp.models.specs import Model, build_model, transition_count
 from solvers.mdp.policies import PolicyField, read_policy
 from solvers.mdp.problem import Problem
 from solvers.mdp.results import Objective, in_user_sign
-from solvers.mdp.rows import Rows, unsigned
 
 _PILOT_PATHS, _FEWEST_PATHS, _MOST_PATHS = 2000, 50, 2_000_000
 # Work is counted in outcomes that the paths could read.
-_USUAL_WORK, _MOST_WORK, _BLOCK_WORK = 1e9, 2e10, 1e6
+_USUAL_WORK, _MOST_WORK = 1e9, 2e10
 # With no target, the standard error is brought down to this share of the bounds' size.
 _RELATIVE_ERROR = 1e-3
-_ROUND_BLOCKS = 64
 
 
 class MdpBoundsRequest(Request):
@@ -98,7 +86,7 @@ def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
     with progress.portion(0, 0.1):
         own, optimum = problem.evaluate(read_policy(problem, request.policy)), problem.solve()
     value, best = float(own.values[0, start]), float(optimum.values[0, start])
-    foresight = _Foresight.of(
+    foresight = Foresight.of(
         problem, criterion, start, own.values if request.penalty == "policy_value" else None
     )
     paths = request.paths or _size_run(request, foresight, value)
@@ -126,64 +114,7 @@ def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Foresight:
-    """The deterministic problem of one path."""
-
-    model: FiniteMdp
-    start: int
-    discount: float
-    rewards: FloatArray  # By time and pair.
-    outcome_rewards: FloatArray  # Added to those, unless empty.
-    final: FloatArray
-
-    @classmethod
-    def of(cls, problem: Problem, criterion: FiniteHorizon, start: int, values: FloatArray | None) -> Self:
-        model, nothing = problem.model, np.empty(0)
-        rewards = np.zeros((criterion.horizon, model.pair_count))
-        if values is not None:
-            for time, row in enumerate(rewards):
-                row[:] = problem.pair_values(values[time + 1]) - values[time, model.pair_states]
-            return cls(model, start, criterion.discount, rewards, nothing, np.zeros(model.state_count))
-        paid = nothing if model.outcome_rewards is None else model.outcome_rewards
-        rewards += model.rewards if model.outcome_rewards is None else 0
-        return cls(model, start, criterion.discount, rewards, paid, criterion.final_values(model))
-
-    @property
-    def work(self) -> int:
-        return len(self.rewards) * (len(self.model.successors) + 10)
-
-    def sample(self, count: int, seed: list[int]) -> FloatArray:
-        model, totals = self.model, np.empty(count)
-        parts = blocks(count, math.ceil(_BLOCK_WORK / self.work))
-
-        def run(part: slice) -> None:
-            noise = np.random.default_rng([*seed, part.start]).random(
-                (part.stop - part.start, len(self.rewards))
-            )
-            collected, reached = (
-                np.full((2, model.state_count), -np.inf),
-                np.empty((2, model.state_count), np.int32),
-            )
-            _best_totals(
-                *(
-                    model.first_pair,
-                    Rows.of(model),
-                    self.rewards,
-                    self.outcome_rewards,
-                    self.final,
-                    self.discount,
-                ),
-                *(self.start, noise, collected, reached, totals[part]),
-            )
-
-        for batch in blocks(len(parts), _ROUND_BLOCKS):
-            parallel_map(run, parts[batch])
-            progress.report(batch.stop / len(parts), "solving paths")
-        return totals
-
-
-def _size_run(request: MdpBoundsRequest, foresight: _Foresight, value: float) -> int:
+def _size_run(request: MdpBoundsRequest, foresight: Foresight, value: float) -> int:
     """The pilot's paths are not reused, so that the size of the sample does not depend on the sample."""
     pilot_count = int(np.clip(_USUAL_WORK / 10 / foresight.work, _FEWEST_PATHS, _PILOT_PATHS))
     with progress.portion(0.1, 0.1):
@@ -195,51 +126,3 @@ def _size_run(request: MdpBoundsRequest, foresight: _Foresight, value: float) ->
         wanted, work = room / (quantile(request.confidence) + 2), _MOST_WORK
     shortfall = min(pilot.std_error / wanted, 1e6) if wanted else 1.0
     return int(max(min(pilot_count * shortfall**2, work / foresight.work, _MOST_PATHS), pilot_count))
-
-
-@kernel(reorder=False)
-def _best_totals(
-    first_pair: IntArray,
-    rows: Rows,
-    rewards: FloatArray,
-    outcome_rewards: FloatArray,
-    final: FloatArray,
-    discount: float,
-    start: int,
-    noise: FloatArray,
-    collected: FloatArray,
-    reached: IntArray,
-    totals: FloatArray,
-) -> None:
-    """Carry forward the most that can have been collected on arriving in each state that can be reached."""
-    horizon = noise.shape[1]
-    for path in range(len(totals)):
-        collected[0, start], reached[0, 0] = 0.0, start
-        count, weight, best = 1, 1.0, -math.inf
-        for time in range(horizon + 1):
-            now, following, next_count = time % 2, 1 - time % 2, 0
-            for state in reached[now, :count]:
-                so_far, collected[now, state] = collected[now, state], -math.inf
-                if time == horizon or first_pair[state] == first_pair[state + 1]:
-                    best = max(best, so_far + weight * final[state])
-                    continue
-                for pair in range(first_pair[state], first_pair[state + 1]):
-                    outcome = _outcome_at(rows, pair, noise[path, time])
-                    reward = rewards[time, pair] + (outcome_rewards[outcome] if len(outcome_rewards) else 0.0)
-                    successor, total = rows.successors[outcome], so_far + weight * reward
-                    if collected[following, successor] == -math.inf and total > -math.inf:
-                        reached[following, next_count] = successor
-                        next_count += 1
-                    if total > collected[following, successor]:
-                        collected[following, successor] = total
-            count, weight = next_count, weight * discount
-        totals[path] = best
-
-
-@kernel(reorder=False)
-def _outcome_at(rows: Rows, pair: int, uniform: float) -> int:
-    outcome, last = rows.first_outcome[pair], rows.first_outcome[pair + 1] - 1
-    while outcome < last and uniform >= rows.probabilities[unsigned(outcome)]:
-        uniform -= rows.probabilities[unsigned(outcome)]
-        outcome += 1
-    return int(outcome)
