@@ -1,6 +1,6 @@
-"""Every task and method, through the library and through HTTP, at a usual size and at ten times that.
+"""Every task and method, through the library, HTTP and the command line, at a usual size and at ten times.
 
-`python -m benchmarks.product [sizes] [starts] [WORD ...]` runs the parts and the rows that are named.
+`python -m benchmarks.product [sizes] [commands] [starts] [WORD ...]` runs the named parts and rows.
 """
 
 import json
@@ -11,6 +11,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 
 from app.kinds import KINDS
 from app.settings import MEGABYTE
@@ -19,7 +20,7 @@ from benchmarks.service import caller, serving
 from benchmarks.workloads import WORKLOADS
 from solvers.core.arrays import to_json
 
-PARTS = ("sizes", "starts")
+PARTS = ("sizes", "commands", "starts")
 
 
 def steady(call: Callable[[], object]) -> float:
@@ -61,6 +62,20 @@ def sizes(names: list[str]) -> None:
             )
 
 
+def commands(names: list[str]) -> None:
+    """Show what `snell run` adds to a bare request, for one workload of each task."""
+    with serving() as server:
+        for name in {WORKLOADS[name].kind: name for name in reversed(names)}.values():
+            kind, request = WORKLOADS[name].kind, to_json(WORKLOADS[name].request(1))
+            command = [sys.executable, "-m", "app", "run", "-", "--route", kind, "--url", server.url]
+            whole = steady(partial(subprocess.run, command, input=request, capture_output=True, check=True))
+            bare = steady(caller(server, f"{KINDS[kind].route}?wait=300", json.loads(request)))
+            show(
+                f"snell run: {name}",
+                f"{whole * 1e3:,.0f} ms, which is {(whole - bare) * 1e3:.0f} ms over HTTP",
+            )
+
+
 def starts(names: list[str]) -> None:
     """Show how much longer a first call takes than a second, with no kernel cached and with all."""
     for name in names:
@@ -93,7 +108,7 @@ def main(words: list[str]) -> None:
     parts = [word for word in words if word in PARTS] or PARTS
     wanted = [word for word in words if word not in PARTS]
     names = [name for name in WORKLOADS if not wanted or any(word in name for word in wanted)]
-    for part in (sizes, starts):
+    for part in (sizes, commands, starts):
         if part.__name__ in parts:
             part(names)
 
