@@ -9,6 +9,7 @@ from solvers.options.contracts import LEAST_PRICE
 from solvers.options.deal import Deal
 from solvers.options.grids.methods import (
     by_finite_differences,
+    finite_difference_error,
     finite_difference_measures,
     lattice_error,
     lattice_measures,
@@ -19,12 +20,22 @@ from solvers.options.payoffs import plain_payoff
 from solvers.options.resolve import OptionRequest
 from solvers.options.rules import GridRule, PlainRule, TreeRule
 from solvers.options.valuation import BOUNDARY_TIMES, ExerciseThresholds, Greeks, Valuation
-from solvers.options.vanilla.american import EUROPEAN, GRID, as_puts, measures, routes
+from solvers.options.vanilla.american import (
+    EUROPEAN,
+    FIXED_TIME,
+    GRID,
+    as_puts,
+    fixed_time_errors,
+    measures,
+    routes,
+)
 from solvers.options.vanilla.boundary_equation import SCHEMES, boundary_series
 from solvers.options.vanilla.closed_form import GREEK_NAMES, PRICE, THETA, Vanillas
 
 # One option can afford a finer grid than each row of a chain.
 _EFFORT = 3.0
+# Two schemes for the integral equation may agree by chance, closer than this share of the strike or spot.
+_SCHEME_FLOOR = 2e-8
 
 
 def by_best_method(terms: OptionRequest, deal: Deal, greeks: bool) -> tuple[Valuation, PlainRule | GridRule]:
@@ -36,7 +47,7 @@ def by_best_method(terms: OptionRequest, deal: Deal, greeks: bool) -> tuple[Valu
     rule = GridRule.of(terms, priced.solution)
     valuation = Valuation(
         price=priced.price,
-        error_estimate=priced.error_estimate,
+        error_estimate=finite_difference_error(priced),
         method="finite_difference",
         greeks=_greeks(finite_difference_measures(priced)) if greeks else None,
         boundary=rule.boundary,
@@ -62,7 +73,7 @@ def by_tree(terms: OptionRequest, tree: Tree, greeks: bool) -> tuple[Valuation, 
         level, is_whole = tree.level_at(0, tree.deal.spots)
     price = float(level.values[0])
     with progress.portion(0.4, 0.6):
-        error = 0.0 if is_whole else abs(price - tree.price(coarsening=2))
+        error = 0.0 if is_whole else tree.grid_error(price)
     with progress.portion(0.6, 0.8):
         thresholds = _thresholds(tree)
     with progress.portion(0.8, 0.8):
@@ -94,6 +105,8 @@ def _by_formula(
     series, error = np.empty(0), 0.0
     if route < 0:
         found = measures(options, np.array([route]), greeks)[:, 0]
+        if route == FIXED_TIME:
+            error = float(fixed_time_errors(options)[0])
         if greeks and deal.is_expiring and terms.option.exercise.type == "american":
             # An instant earlier it would have been exercised, if waiting cost anything.
             found[THETA] = min(found[THETA], 0.0)
@@ -103,6 +116,7 @@ def _by_formula(
         route = coarser + 1
         found = measures(options, np.array([route]), greeks)[:, 0]
         error = abs(found[PRICE] - measures(options, np.array([coarser]), False)[PRICE, 0])
+        error += _SCHEME_FLOOR * max(deal.spots[0], options.strikes[0])
         series = boundary_series(as_puts(options), SCHEMES[route])
     rule = PlainRule.model_construct(terms=terms, route=route, series=series)
     times = deal.expiry * BOUNDARY_TIMES if deal.is_american else deal.exercise_times

@@ -3,36 +3,83 @@
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.threads import blocks
+from solvers.options.contracts import FormulaPayoff
 from solvers.options.deal import Deal
 from solvers.options.grids.rollback import Corners, Mesh
 from solvers.options.grids.timeline import Timeline
-from solvers.options.payoffs import exercise_values
+from solvers.options.payoffs import exercise_values, payoff_formula
 
-NO_CORNERS = Corners(np.empty(0), np.empty((0, 0)))
-_POINTS_PER_CELL = 1024
+NO_CORNERS = Corners(np.empty((1, 0)), np.empty((1, 0)))
+_POINTS_PER_CELL = 256
 _MOST_POINTS = 2**19
 _MOST_CORNERS = 64
 # A corner bends this many times more than the payoff does a few points to either side.
-_SHARPNESS, _APART = 10, 3
+_SHARPNESS, _APART = 2, 3
 _ROUNDING = 1e-10
+# Each zoom looks at this many points around a corner, which narrows it eight times.
+_ZOOMS, _ZOOM_POINTS = 5, 17
+# As a share of a cell.
+_SAME_CORNER = 1e-3
+_ROWS_AT_ONCE = 256
 
 
-def find_corners(deal: Deal, line: Timeline, mesh: Mesh) -> Corners:
-    """Return the concave corners of the payoff at expiry, and what exercise pays at them at every time."""
+def find_corners(deal: Deal, line: Timeline, mesh: Mesh, payoff_table: FloatArray) -> Corners:
+    """Return the payoff's concave corners at every time.
+
+    A close search at expiry finds those that stay in place, however narrow. Those that move, or are gone
+    by then, are found between the nodes of each row of `payoff_table`.
+    """
     low, high = mesh.centres.min() * mesh.ratios[0], mesh.centres.max() * mesh.ratios[-1]
-    prices = np.geomspace(low, high, min(_POINTS_PER_CELL * len(mesh.ratios), _MOST_POINTS))
-    payoffs = exercise_values(deal.payoff, prices[:, None], deal.expiry)
-    corners = prices[_sharpest(prices, payoffs)]
-    table = np.zeros((len(line.times), len(corners)))
-    times = line.times[line.may_stop, None]
-    table[line.may_stop] = exercise_values(deal.payoff, np.tile(corners, (len(times), 1))[..., None], times)
-    return Corners(corners, table)
+    scan = np.geomspace(low, high, min(_POINTS_PER_CELL * len(mesh.ratios), _MOST_POINTS))[None]
+    expiry = line.times[-1:]
+    fixed = _search(deal, expiry, scan, _payoffs(deal, scan, expiry))[2]
+    may_move = isinstance(deal.payoff, FormulaPayoff) and "t" in payoff_formula(deal.payoff.formula, 1).names
+    prices = np.full((len(line.times), len(fixed) + _MOST_CORNERS * may_move), np.nan)
+    prices[:, : len(fixed)] = fixed
+    for part in blocks(len(line.times) - 1, _ROWS_AT_ONCE) if may_move else ():
+        nodes = np.outer(mesh.centres[part], mesh.ratios) + line.escrows[part, None]
+        rows, ranks, moving = _search(deal, line.times[part], nodes, payoff_table[part])
+        prices[part][rows, len(fixed) + ranks] = moving
+    prices[~line.may_stop] = np.nan
+    prices = _distinct(prices, _SAME_CORNER * (mesh.ratios[1] / mesh.ratios[0] - 1))
+    points, corners = np.nonzero(~np.isnan(prices))
+    payoffs = np.zeros_like(prices)
+    payoffs[points, corners] = _payoffs(deal, prices[points, corners, None], line.times[points])[:, 0]
+    return Corners(prices, payoffs)
 
 
-def _sharpest(prices: FloatArray, payoffs: FloatArray) -> IntArray:
-    """Return the points that stand out above the chord of their neighbours."""
-    shares = (prices[1:-1] - prices[:-2]) / (prices[2:] - prices[:-2])
-    bulges = payoffs[1:-1] - payoffs[:-2] - shares * (payoffs[2:] - payoffs[:-2])
-    around = np.abs(np.roll(bulges, _APART)) + np.abs(np.roll(bulges, -_APART))
-    sharp = np.flatnonzero(bulges > _SHARPNESS * around + _ROUNDING * payoffs[1:-1])
-    return 1 + sharp[np.argsort(-bulges[sharp])[:_MOST_CORNERS]]
+def _search(
+    deal: Deal, times: FloatArray, prices: FloatArray, payoffs: FloatArray
+) -> tuple[IntArray, IntArray, FloatArray]:
+    """Return each corner's row of `prices`, its rank there by sharpness, and its own price."""
+    bulges = _bulges(prices, payoffs)
+    around = sum(np.abs(np.roll(bulges, shift, axis=1)) for shift in (_APART, -_APART))
+    rows, columns = np.nonzero(bulges > _SHARPNESS * around + _ROUNDING * payoffs[:, 1:-1])
+    columns = columns[np.lexsort((-bulges[rows, columns], rows))]
+    ranks = np.arange(len(rows)) - rows.searchsorted(rows)
+    rows, columns, ranks = (each[ranks < _MOST_CORNERS] for each in (rows, columns, ranks))
+    lows, highs, every = prices[rows, columns], prices[rows, columns + 2], np.arange(len(rows))
+    for _ in range(_ZOOMS):
+        near = np.linspace(lows, highs, _ZOOM_POINTS, axis=1)
+        sharpest = 1 + _bulges(near, _payoffs(deal, near, times[rows])).argmax(axis=1)
+        lows, found, highs = (near[every, sharpest + side] for side in (-1, 0, 1))
+    return rows, ranks, found
+
+
+def _bulges(prices: FloatArray, payoffs: FloatArray) -> FloatArray:
+    """Return how far each inner point of a row stands above the chord of its neighbours."""
+    widths = np.maximum(prices[:, 2:] - prices[:, :-2], np.finfo(float).tiny)
+    shares = (prices[:, 1:-1] - prices[:, :-2]) / widths
+    return np.asarray(payoffs[:, 1:-1] - payoffs[:, :-2] - shares * (payoffs[:, 2:] - payoffs[:, :-2]))
+
+
+def _payoffs(deal: Deal, prices: FloatArray, times: FloatArray) -> FloatArray:
+    return exercise_values(deal.payoff, prices[..., None], times[:, None])
+
+
+def _distinct(prices: FloatArray, tolerance: float) -> FloatArray:
+    """Sort each row, with NaN in place of a price that was found twice, and drop the empty columns."""
+    ordered = np.sort(prices, axis=1)
+    ordered[:, 1:][np.diff(ordered, axis=1) < tolerance * ordered[:, 1:]] = np.nan
+    return np.ascontiguousarray(ordered[:, ~np.isnan(ordered).all(axis=0)])

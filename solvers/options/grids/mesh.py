@@ -12,11 +12,13 @@ from solvers.options.contracts import LEAST_PRICE
 from solvers.options.deal import Deal
 from solvers.options.grids.rollback import Mesh
 from solvers.options.grids.timeline import Timeline
-from solvers.options.payoffs import plain_payoff
+from solvers.options.payoffs import exercise_values, plain_payoff
 
 # In standard deviations of the log price at expiry: how far the grid reaches from the forward price,
 # how far past the strike when the boundary is wanted, and the most that it grows for that.
 _REACH, _BOUNDARY_REACH, _FARTHEST = 5.0, 3.0, 20.0
+# Payoff times density at the grid's end, as a share of its peak.
+_NEGLIGIBLE_TAIL = 1e-5
 # A grid needs a spacing even where the volatility is 0.
 LEAST_DEVIATION = 1e-3
 _WIDEST_LOG_RANGE = 300.0
@@ -60,6 +62,10 @@ def lay_out(deal: Deal, line: Timeline, style: Style, with_history: bool) -> tup
     # prices than its probability does, by the variance.
     reach += np.abs(line.growths - shifts).sum() if is_binomial else 0.0
     above, below = reach + deviation**2, reach + is_binomial * deviation**2 / 2
+    if plain_payoff(deal) is None:
+        median = diffusing * math.exp(line.growths.sum() - deviation**2 / 2)
+        above = max(above, reach + _growth_reach(deal, median, deviation))
+        below = max(below, reach + _growth_reach(deal, median, -deviation))
     if with_history:
         offsets = np.log(_landmarks(deal)[:, None] / centres[[0, -1]])
         above = max(above, min(offsets.max() + _BOUNDARY_REACH * deviation, _FARTHEST * deviation))
@@ -100,6 +106,17 @@ def _follow_dividends(centres: FloatArray, line: Timeline, deviation: float) -> 
         centres[step + 1 :] *= kept
         stretch /= kept
     return stretch
+
+
+def _growth_reach(deal: Deal, median: float, deviation: float) -> float:
+    """Return how much farther to reach, in the direction of `deviation`, for a payoff that grows that way."""
+    for extra in range(int(_FARTHEST - _REACH)):
+        shocks = np.linspace(0, _REACH + extra, 32)
+        payoffs = exercise_values(deal.payoff, median * np.exp(deviation * shocks)[:, None], deal.expiry)
+        weights = payoffs * np.exp(-(shocks**2) / 2)
+        if weights[-1] <= _NEGLIGIBLE_TAIL * weights.max():
+            break
+    return extra * abs(deviation)
 
 
 def _landmarks(deal: Deal) -> FloatArray:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import FloatArray
+from solvers.options.contracts import LEAST_PRICE
 from solvers.options.deal import Deal
 from solvers.options.grids.mesh import Style
 from solvers.options.grids.solution import GridSolution, solve_grid
@@ -25,6 +26,10 @@ from solvers.options.vanilla.closed_form import PRICE, Vanillas, european, time_
 _LEAST_STEPS, _STEPS_PER_DATE, _STEPS_PER_INTEREST, _MOST_STEPS = 300, 12, 16_000, 100_000
 _MOST_FORMULA_STEPS = 2_000
 _REFINEMENT = 4
+# The steps of the runs that gauge the error, as shares of the coarse run's.
+_CHECK_SHARES = (0.8, 0.6, 0.4, 0.25)
+# The chance of ending up past a grid's end, which no run sees.
+_BEYOND_THE_GRID = 3e-7
 # Relative to the volatility, and absolute. Shorter bumps would pick up the grid's own roughness.
 _BUMP, _RATE_BUMP = 0.01, 5e-4
 _INSTANT = 1e-6
@@ -32,7 +37,8 @@ _INSTANT = 1e-6
 
 class GridPrice(NamedTuple):
     price: float
-    error_estimate: float
+    # The coarse run's value, and the fine run.
+    coarse_value: float
     solution: GridSolution
     coarse_steps: int
 
@@ -48,7 +54,24 @@ def by_finite_differences(deal: Deal, effort: float = 1.0, with_history: bool = 
     floor = fine.payoff_now
     if plain_payoff(deal) and not len(deal.dividends):
         floor = max(floor, float(european(Vanillas.of(deal), False)[PRICE, 0]))
-    return GridPrice(max(fine.value + correction, floor), abs(correction), fine, steps)
+    return GridPrice(max(fine.value + correction, floor), coarse.value, fine, steps)
+
+
+def finite_difference_error(priced: GridPrice) -> float:
+    """Return a cautious size for the error of the price.
+
+    A run of n steps is off by c/n, where c swings as the nodes move past kinks, jumps and the exercise
+    boundary. Two runs may agree by chance, so c is taken as the largest that several of them show.
+    """
+    deal, steps = priced.solution.deal, priced.coarse_steps
+    values = {1.0: priced.coarse_value}
+    for share in _CHECK_SHARES:
+        line = fitted_timelines(deal, math.ceil(share * steps), (1,))[0]
+        values[share] = solve_grid(deal, line, Style(deal.expiry / math.ceil(share * steps))).value
+    swing = max(share * abs(value - priced.price) for share, value in values.items())
+    spread = float(deal.spots[0] * deal.volatilities[0]) * math.sqrt(deal.expiry)
+    beyond = _BEYOND_THE_GRID * spread if plain_payoff(deal) else 0.0
+    return swing + beyond + priced.solution.edge_error()
 
 
 def finite_difference_measures(priced: GridPrice) -> FloatArray:
@@ -69,14 +92,23 @@ def on_lattice(deal: Deal, steps: int, with_history: bool = False, is_smooth: bo
 
 
 def lattice_error(solution: GridSolution, steps: int) -> float:
-    """Return the usual size of a lattice's error: (σ²T·S²|Γ|/4 + V/8)/n.
+    """Return a cautious size for the error of a lattice. A second one would say little, since they swing.
 
-    The first term is how far the price swings as the strike moves between nodes, which is why a second
-    lattice would say little. The second is a rough allowance for the rest.
+    For a put or call with no dates to miss, it is the leading term of the binomial law's error, at the
+    worst place of the strike between nodes, plus V/10n for early exercise. With the drift μ = (r − q)T
+    and m = |ln(F/K)|, that term is S²|Γ|·(σ²T/4 + m²/12 + m|μ|/3 + μ²/2)/n.
     """
     deal = solution.deal
-    variance = float(deal.volatilities[0] * deal.spots[0]) ** 2 * deal.expiry
-    return (variance * abs(solution.slopes()[1]) / 4 + solution.value / 8) / steps
+    payoff = plain_payoff(deal)
+    has_no_dates = deal.is_european or (deal.is_american and deal.exercise_times[0] == 0)
+    if payoff is None or len(deal.dividends) or not has_no_dates:
+        priced = by_finite_differences(deal)
+        return abs(solution.value - priced.price) + finite_difference_error(priced)
+    spot, variance = float(deal.spots[0]), float(deal.volatilities[0]) ** 2 * deal.expiry
+    drift = float(solution.line.growths.sum())
+    moneyness = abs(math.log(spot / max(payoff.strike, LEAST_PRICE)) + drift)
+    spread = variance / 4 + moneyness**2 / 12 + moneyness * abs(drift) / 3 + drift**2 / 2
+    return (spot**2 * abs(solution.slopes()[1]) * spread + solution.value / 10) / steps
 
 
 def lattice_measures(deal: Deal, steps: int, price: float) -> FloatArray:

@@ -31,7 +31,7 @@ class Mesh(NamedTuple):
 
 
 class Corners(NamedTuple):
-    """Prices at which a payoff jumps or peaks, and what exercise pays there, by point and corner."""
+    """Prices at which a payoff jumps or peaks (NaN for none) and what it pays there, by point and corner."""
 
     prices: FloatArray
     payoffs: FloatArray
@@ -84,8 +84,8 @@ def roll_back(
                 up, down = mesh.ups[point], mesh.downs[point]
                 _step(later, values, ratios, line.discounts[point], up, down, slope, floor)
         if line.may_stop[point] and not line.is_lone[point]:
-            for corner in range(len(corners.prices)):
-                ratio = (corners.prices[corner] - line.escrows[point]) / mesh.centres[point]
+            for corner in range(corners.prices.shape[1]):
+                ratio = (corners.prices[point, corner] - line.escrows[point]) / mesh.centres[point]
                 _wait_for_corner(values, ratios, ratio, corners.payoffs[point, corner])
         if is_recorded:
             for node in range(len(values)):
@@ -100,8 +100,9 @@ def roll_back(
             if mesh.is_kinked[point]:
                 _correct_kinks(values, gains, mesh.stride)
             if line.is_lone[point] and point < last and line.durations[point] > 0:
-                for price in corners.prices:
-                    _average_jump(values, ratios, (price - line.escrows[point]) / mesh.centres[point])
+                for corner in range(corners.prices.shape[1]):
+                    ratio = (corners.prices[point, corner] - line.escrows[point]) / mesh.centres[point]
+                    _average_jump(values, ratios, ratio)
 
 
 @inline

@@ -26,7 +26,7 @@ from solvers.options.deal import Deal
 from solvers.options.grids.rollback import find_exercise_ranges
 from solvers.options.grids.solution import slopes
 from solvers.options.markets import Binomial
-from solvers.options.payoffs import exercise_values
+from solvers.options.payoffs import exercise_values, plain_payoff
 
 MOST_PERIODS = 10_000
 # Nodes of an even grid: its share of this much work (nodes × periods × scenarios), within these limits.
@@ -149,6 +149,11 @@ class Tree:
 
     def price(self, coarsening: int = 1) -> float:
         return float(self.level_at(0, self.deal.spots, coarsening)[0].values[0])
+
+    def grid_error(self, price: float) -> float:
+        """Return the distance to coarser grids. Where the payoff may jump, one could agree by chance."""
+        coarsenings = (2,) if plain_payoff(self.deal) else (2, 3, 5)
+        return max(abs(price - self.price(coarsening)) for coarsening in coarsenings)
 
     def _grid(self, lowest: float, highest: float, coarsening: int) -> FloatArray:
         """Return even log prices that cover all that matters from between these two."""

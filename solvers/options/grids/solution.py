@@ -17,7 +17,7 @@ from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.valuation import BOUNDARY_TIMES, ExerciseBoundary
 
 _MOST_LONE_RECORDS = 400
-_POINTS_PER_CELL = 256
+_POINTS_PER_CELL, _MOST_POINTS = 2048, 2**22
 _LARGEST_PAYOFF_TABLE = 5e7
 _NO_TABLE = np.empty((0, 0))
 
@@ -28,6 +28,7 @@ class GridSolution:
     line: Timeline
     mesh: Mesh
     middle: int
+    # Where the payoff jumps or peaks now.
     corner_prices: FloatArray
     # The value of not exercising, by recorded point and node. The first point is now.
     recorded: IntArray
@@ -61,6 +62,23 @@ class GridSolution:
             values = np.maximum(values, payoffs)
         delta, gamma = slopes(prices, values)
         return delta + gamma * float(around[1] - prices[1]), gamma
+
+    def edge_error(self) -> float:
+        """Return what all grids may miss alike, when continuous exercise begins within two nodes of the spot.
+
+        That is what exercise gains in a step, what the drift adds in one, or the bend in a cell, Γ·ΔS²/2.
+        """
+        if not self.line.may_stop[0] or self.line.is_lone[0]:
+            return 0.0
+        nodes = slice(self.middle - 2, self.middle + 3)
+        prices = self.mesh.centres[0] * self.mesh.ratios[nodes] + self.line.escrows[0]
+        stops = exercise_values(self.deal.payoff, prices[:, None], 0.0) > self.holding[0, nodes]
+        has_corner = ((self.corner_prices > prices[0]) & (self.corner_prices < prices[-1])).any()
+        if stops.any() == stops.all() and not has_corner:
+            return 0.0
+        delta, gamma = self.slopes()
+        drift, bend = delta * prices[2] * self.line.growths[0], gamma * (prices[3] - prices[2]) ** 2 / 2
+        return float(max(self.payoff_now - self.held_value, abs(drift), abs(bend)))
 
     def boundary(self) -> ExerciseBoundary | None:
         payoff, line = plain_payoff(self.deal), self.line
@@ -102,11 +120,11 @@ def solve_grid(deal: Deal, line: Timeline, style: Style, with_history: bool = Fa
     if payoff is None:
         table = _payoff_table(deal, line, mesh, style)
         if not (deal.is_european or style.is_binomial) and _diffuses(deal):
-            corners = find_corners(deal, line, mesh)
+            corners = find_corners(deal, line, mesh, table)
         roll_back(line, mesh, 0.0, 0.0, table, corners, recorded, holding)
     else:
         roll_back(line, mesh, payoff.sign, payoff.strike, _NO_TABLE, corners, recorded, holding)
-    return GridSolution(deal, line, mesh, middle, corners.prices, recorded, holding)
+    return GridSolution(deal, line, mesh, middle, corners.prices[0], recorded, holding)
 
 
 def _diffuses(deal: Deal) -> bool:
@@ -135,7 +153,8 @@ def _payoff_table(deal: Deal, line: Timeline, mesh: Mesh, style: Style) -> Float
     table[points] = exercise_values(deal.payoff, prices[..., None], line.times[points, None])
     if style.is_smooth and _diffuses(deal):
         # Averaging over each cell smooths whatever kinks and jumps the final payoff has.
-        shares = mesh.stride * ((np.arange(_POINTS_PER_CELL) + 0.5) / _POINTS_PER_CELL - 0.5)
+        count = min(_POINTS_PER_CELL, _MOST_POINTS // len(mesh.ratios) + 1)
+        shares = mesh.stride * ((np.arange(count) + 0.5) / count - 0.5)
         within = (mesh.ratios[1] / mesh.ratios[0]) ** shares
         prices = np.outer(mesh.centres[-1] * mesh.ratios, within / within.mean())
         table[-1] = exercise_values(deal.payoff, prices[..., None], deal.expiry).mean(axis=1)

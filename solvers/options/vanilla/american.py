@@ -9,6 +9,7 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.options.deal import SAME_TIME
 from solvers.options.vanilla.boundary_equation import SCHEMES, Puts, Scheme, premiums
+from solvers.options.vanilla.boundary_kernels import TINY
 from solvers.options.vanilla.closed_form import (
     DELTA,
     GAMMA,
@@ -76,6 +77,18 @@ def measures(options: Vanillas, route: IntArray, greeks: bool) -> FloatArray:
         if len(rows):
             found[:, rows] = _with_premium(options.take(rows), found[:, rows], scheme)
     return found
+
+
+def fixed_time_errors(options: Vanillas) -> FloatArray:
+    """Return what a fixed time of exercise may lose when the drift μ swamps the volatility.
+
+    Against that drift the log price strays by about σ²/2|μ|, which is all that watching it could gain.
+    """
+    variances = options.volatilities**2
+    strays = variances / (2 * np.abs(options.rates - options.yields - variances / 2) + TINY)
+    return np.maximum(options.spots, options.strikes) * np.minimum(
+        strays, np.sqrt(variances * options.expiries)
+    )
 
 
 def _with_premium(options: Vanillas, found: FloatArray, scheme: Scheme) -> FloatArray:

@@ -242,3 +242,11 @@ def test_an_expiring_american_never_gains_from_passing_time():
     assert priced("put", 40, 0.0, EUROPEAN, greeks=True).greeks.theta.value == pytest.approx(40 * 0.06)
     assert priced("put", 40, 0.0, greeks=True).greeks.theta.value == 0
     assert priced("call", 30, 0.0, greeks=True).greeks.theta.value == pytest.approx(-30 * 0.06)
+
+
+def test_a_volatility_that_the_drift_swamps_is_not_called_exact():
+    power = 2 * 0.06 / 5e-5**2
+    perpetual = 40 / (1 + power) * (power / (1 + power)) ** power
+    result = priced(spot=40, volatility=5e-5)
+    assert abs(result.price - perpetual) < result.error_estimate < 1e-6
+    assert priced(spot=40, volatility=0).error_estimate == 0

@@ -106,18 +106,31 @@ def test_any_payoff_on_one_asset_runs_on_a_grid(payoff):
 
 def test_a_digital_payoff():
     expected = np.exp(-0.06) * norm.cdf((np.log(36 / 40) + 0.04) / 0.2)
-    assert priced(formula("where(s > 40, 1, 0)"), exercise=EUROPEAN).price == pytest.approx(
-        expected, abs=1e-4
-    )
+    digital = formula("where(s > 40, 1, 0)")
+    assert_within_estimate(priced(digital, exercise=EUROPEAN), expected, 1e-4)
+    assert_within_estimate(priced(digital, exercise=EUROPEAN, method=lattice(1000)), expected, 0.02)
 
 
-def one_touch(spot, barrier):
-    """The worth of 1 paid when the price first meets the barrier, by Reiner and Rubinstein's formula."""
-    distance, speed = np.log(barrier / spot), np.sqrt(0.04**2 + 2 * 0.06 * 0.04)
+@pytest.mark.parametrize("power", [-6, 8])
+def test_the_grid_reaches_as_far_as_a_steep_payoff_needs(power):
+    expected = np.exp(-0.06 + power * (0.06 - 0.125) + power**2 * 0.125)
+    result = priced(formula(f"(s / 36)**{power}"), exercise=EUROPEAN, volatility=0.5)
+    assert result.price == pytest.approx(expected, rel=2e-5)
+
+
+def one_touch(spot, barrier, until=1.0, rise=0.0):
+    """The worth of 1 paid when the price first meets barrier·e^(rise·t), after Reiner and Rubinstein."""
+    distance, drift = np.log(barrier / spot), 0.04 - rise
+    speed = np.sqrt(drift**2 + 2 * 0.06 * 0.04)
     return sum(
-        np.exp(distance * (0.04 + root) / 0.04) * norm.cdf(-np.sign(distance) * (distance + root) / 0.2)
+        np.exp(distance * (drift + root) / 0.04)
+        * norm.cdf(-np.sign(distance) * (distance + root * until) / (0.2 * np.sqrt(until)))
         for root in (speed, -speed)
     )
+
+
+def assert_within_estimate(result, expected, largest):
+    assert abs(result.price - expected) <= result.error_estimate < largest
 
 
 @pytest.mark.parametrize(("side", "barrier"), [("<", 30), ("<", 35), ("<", 35.97), (">", 36.03), (">", 44)])
@@ -126,6 +139,43 @@ def test_an_american_digital_is_exercised_at_its_barrier(side, barrier):
     assert result.price == pytest.approx(one_touch(36, barrier), abs=4e-4)
     delta = (one_touch(36.001, barrier) - one_touch(35.999, barrier)) / 0.002
     assert result.greeks.delta.value == pytest.approx(delta, rel=0.01)
+
+
+@pytest.mark.parametrize("barrier", np.random.default_rng(0).uniform(27, 48, 6).tolist())
+def test_a_barrier_that_moves_or_lapses_is_met_exactly(barrier):
+    side = "<" if barrier < 36 else ">"
+    for text, expected in {
+        f"where(s {side} {barrier}, 1, 0)": one_touch(36, barrier),
+        f"where(s {side} {barrier} * exp(0.15 * t), 1, 0)": one_touch(36, barrier, rise=0.15),
+        f"where(s {side} {barrier}, 1, 0) * (t < 0.6)": one_touch(36, barrier, until=0.6),
+    }.items():
+        result = priced(formula(text))
+        assert result.price == pytest.approx(expected, abs=4e-4)
+        assert_within_estimate(result, expected, 3e-3)
+
+
+def test_a_target_narrower_than_a_cell_is_found_though_the_payoff_decays():
+    result = priced(formula("where(abs(s - 40.005) < 0.005, 1, 0) * exp(-1e-6 * t)"))
+    assert result.price == pytest.approx(one_touch(36, 40), abs=4e-4)
+
+
+def test_the_estimates_cover_the_error_near_the_exercise_boundary_and_away_from_it():
+    generator = np.random.default_rng(3)
+    for _ in range(30):
+        rate, expiry = generator.uniform(0.01, 0.1), generator.uniform(0.05, 3)
+        terms = {"expiry": expiry, "volatility": generator.uniform(0.05, 0.6), "rate": rate}
+        terms["spot"] = priced(**terms).boundary.upper[0] * (1 + 10 ** generator.uniform(-4, -0.5))
+        expected = priced(**terms).price
+        nearly_flat = {"times": [0, 100], "rates": [rate, rate + 1e-12]}
+        assert_within_estimate(priced(**terms | {"rate": nearly_flat}), expected, 2e-3)
+        assert_within_estimate(priced(**terms, method=lattice(300)), expected, 0.1)
+
+
+def test_a_lattice_owns_up_to_a_strong_drift_and_to_a_date_that_it_moves():
+    drifting = {"exercise": EUROPEAN, "spot": 15, "volatility": 0.06, "rate": 0.1, "expiry": 10}
+    dividend = {"kind": "call", "spot": 47, "dividends": [{"time": 0.004, "amount": 3}], "rate": 0.01}
+    for terms in (drifting, dividend):
+        assert_within_estimate(priced(**terms, method=lattice(100)), priced(**terms).price, 0.3)
 
 
 def test_a_capped_call_is_exercised_at_its_cap():
@@ -146,6 +196,7 @@ def test_a_bermudan_digital(barrier):
     expected = np.exp(-0.06 * times) @ (norm.cdf(limits) - [0, both])
     result = priced(formula(f"where(s < {barrier}, 1, 0)"), exercise={"type": "bermudan", "count": 2})
     assert result.price == pytest.approx(expected, abs=2e-4)
+    assert_within_estimate(result, expected, 1e-3)
 
 
 def test_a_payoff_that_decays_has_that_theta_once_exercised():

@@ -84,3 +84,15 @@ def test_many_short_periods_give_black_scholes():
     assert tree.price == pytest.approx(limit.price, abs=1e-3)
     assert greek_values(tree) == pytest.approx(greek_values(limit), rel=0.02)
     assert tree.thresholds.by_scenario[0, 0] == pytest.approx(limit.boundary.upper[0], rel=0.01)
+
+
+def test_a_grid_owns_up_to_blurring_a_jump(monkeypatch):
+    digitals = [
+        {"type": "formula", "formula": f"where(s < {level}, 1, 0)"} for level in np.linspace(0.2, 0.45, 8)
+    ]
+    market = MARKET | {"spot": 0.5, "up": [1.05, 1.11, 1.19]}
+    exact = [priced(digital, expiry=12, **market).price for digital in digitals]
+    monkeypatch.setattr(scenarios, "_MOST_NODES", 600)
+    for digital, expected in zip(digitals, exact, strict=True):
+        result = priced(digital, expiry=12, **market)
+        assert abs(result.price - expected) < result.error_estimate < 0.02
