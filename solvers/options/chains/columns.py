@@ -3,19 +3,33 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
+from typing import NamedTuple
 
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
-from solvers.core.errors import quote
+from solvers.core.errors import InputError, quote
 from solvers.core.labels import encode
 from solvers.core.tables import Table
 from solvers.options.chains.request import ChainRequest
-from solvers.options.chains.typed_dates import date_of_number, read_date
+from solvers.options.chains.typed_dates import NEEDS_TODAY, date_of_number, read_date
 from solvers.options.dates import year_fractions
 
 LONGEST_EXPIRY = 100.0
 _TOP_ROWS = 20
+# As a fraction: 10,000%.
+_LARGEST_PERCENTAGE = 100
+
+
+class Plausible(NamedTuple):
+    """The largest fraction that is taken at its word without a percent sign."""
+
+    alone: float
+    # When most of its column is beyond that, and so is surely in percent.
+    among_percentages: float
+
+
+VOLATILITIES, RATES = Plausible(5.0, 1.0), Plausible(1.0, 0.1)
 
 
 class Faults:
@@ -48,6 +62,19 @@ class ColumnReader:
         self.faults.add(np.array(list(faults), dtype=int), np.array(list(faults.values()), dtype=object))
         return self._filled(numbers, default)
 
+    def fractions(self, name: str, plausible: Plausible, default: float | None = None) -> FloatArray:
+        """Read fractions, refusing those that surely mean a percentage but lack its sign."""
+        values = self.numbers(name)
+        sizes = np.abs(values)
+        if (sizes > plausible.alone).any():
+            texts, codes = self.texts(name)
+            is_bare = ~np.array([text.endswith("%") for text in texts])[codes] | (sizes > _LARGEST_PERCENTAGE)
+            is_large = is_bare & (sizes > plausible.alone)
+            if 2 * is_large.sum() > np.count_nonzero(sizes > 0):
+                is_large = is_bare & (sizes > plausible.among_percentages)
+            self.refuse(is_large, name, values, "but it is a fraction: write 20% as 0.2 or as 20%.")
+        return self._filled(values, default) if default is not None else values
+
     def words(self, name: str, meanings: Mapping[str, float], default: str | None) -> FloatArray:
         """Read words in any case, or their first letters, as the numbers that they stand for."""
         blank = meanings.get(default or "")
@@ -67,7 +94,7 @@ class ColumnReader:
         return self._filled(found[codes], blank)
 
     def times(self, name: str, default: float | None = None) -> FloatArray:
-        """Read years from now, or dates."""
+        """Read years from now, dates or tenors."""
         if name not in self.table:
             return self._filled(None, default)
         # Dates are few and read one by one; years may all differ, and are read at once.
@@ -78,12 +105,11 @@ class ColumnReader:
                 return years
         cells, codes = self._distinct(name)
         years, unread = replace(self.table, columns={name: cells}).read_numbers(name)
-        dates = {code: read_date(str(cells[code]), self.calendar.date_order) for code in unread}
+        today, order = self.calendar.valuation_date, self.calendar.date_order
+        dates = {code: read_date(str(cells[code]), today, order) for code in unread}
         dates |= {int(code): date_of_number(years[code]) for code in np.flatnonzero(years > LONGEST_EXPIRY)}
-        today = self.calendar.valuation_date
         if today is None:
-            reason = "a date, so the request needs `valuation_date`."
-            dates = {code: reason if isinstance(found, date) else found for code, found in dates.items()}
+            dates = {code: NEEDS_TODAY if isinstance(found, date) else found for code, found in dates.items()}
         else:
             known = {code: found for code, found in dates.items() if isinstance(found, date)}
             days = np.array(list(known.values()), dtype="datetime64[D]")
@@ -109,11 +135,16 @@ class ColumnReader:
         messages = [f"{quote(name)} is {value:g}, {reason}" for value in values[rows]]
         self.faults.add(rows, np.array(messages, dtype=object))
 
+    def raise_any_fault(self) -> None:
+        for row in np.flatnonzero(~self.faults.is_clear):
+            raise InputError(f"In {self.table.row_name(int(row))}, {self.faults.messages[row]}")
+
     def _distinct(self, name: str) -> tuple[list[object], IntArray]:
         column = self.table.columns[name]
-        if isinstance(column, np.ndarray) and column.dtype.kind == "M":
-            column = np.datetime_as_string(column, "D")
-        cells = replace(self.table, columns={name: column}).cells(name).tolist()
+        if isinstance(column, np.ndarray):
+            cells = (column.astype("datetime64[D]") if column.dtype.kind == "M" else column).tolist()
+        else:
+            cells = column if isinstance(column, list) else column.to_list()
         if not set(map(type, cells)) <= {str, int, float, type(None)}:
             cells = [cell if type(cell) in (int, float, type(None)) else str(cell) for cell in cells]
         coded = encode(cells)

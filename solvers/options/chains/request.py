@@ -1,9 +1,9 @@
 """What a chain is asked with, and what its columns may be called."""
 
 from difflib import get_close_matches
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from solvers.core.errors import InputError, located, quote
 from solvers.core.limits import check_size
@@ -32,6 +32,17 @@ COLUMNS = {
 _QUICK_ROWS, _QUICK_GRID_ROWS = 100_000, 400
 
 
+def _rate_form(rate: Any) -> str:
+    is_columns = isinstance(rate, dict) and not rate.keys() & ZeroCurve.model_fields
+    return "as_table" if is_columns or isinstance(rate, list | Table | DatasetReference) else "as_rates"
+
+
+_RateOrCurve = Annotated[
+    Annotated[Rate | ZeroCurve, Tag("as_rates")] | Annotated[TableField, Tag("as_table")],
+    Discriminator(_rate_form),
+]
+
+
 class ChainDefaults(Spec):
     """Values for the columns that are missing, and for blank cells."""
 
@@ -39,8 +50,10 @@ class ChainDefaults(Spec):
     spot: Price | None = Field(default=None, description="The underlying's price now, in money.")
     strike: float | None = Field(default=None, ge=0, le=LARGEST_PRICE, description="In money.")
     expiry: Time | None = Field(default=None, description="Years from now, or a date.")
-    rate: Rate | ZeroCurve | None = Field(
-        default=None, description="The risk-free rate a year, continuously compounded, or a zero curve."
+    rate: _RateOrCurve | None = Field(
+        default=None,
+        description="The risk-free rate a year, continuously compounded, or a zero curve. The curve may be a "
+        "table with the columns `time` (years, a date or a tenor such as 3M) and `rate`.",
     )
     dividend_yield: Rate = Field(default=0.0, description="Continuous yield a year (0.02 is 2%).")
     exercise: Literal["american", "european"] = Field(default="american", description="When to exercise.")
@@ -78,7 +91,7 @@ class ChainRequest(DatedRequest):
     def _check_parts(self) -> Self:
         if self.dividends is not None and self.defaults.dividends is not None:
             raise InputError("Give dividends here or in `defaults`, not in both.", "/dividends")
-        if self.defaults.rate is not None:
+        if isinstance(self.defaults.rate, ZeroCurve):
             resolve_curve(self, self.defaults.rate, "/defaults/rate")
         if self.defaults.expiry is not None:
             self.years(self.defaults.expiry, "/defaults/expiry")
@@ -88,9 +101,10 @@ class ChainRequest(DatedRequest):
         return self
 
     def is_quick(self) -> bool:
-        needs_grids = self.dividend_table is not None or isinstance(self.defaults.rate, ZeroCurve)
-        if isinstance(self.rows, DatasetReference) or isinstance(self.dividend_table, DatasetReference):
+        rate, dividends = self.defaults.rate, self.dividend_table
+        if not isinstance(self.rows, Table) or DatasetReference in (type(rate), type(dividends)):
             return False
+        needs_grids = dividends is not None or isinstance(rate, ZeroCurve | Table)
         return len(self.rows) <= (_QUICK_GRID_ROWS if needs_grids else _QUICK_ROWS)
 
 

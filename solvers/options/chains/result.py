@@ -1,6 +1,6 @@
 """A chain's answer: columns in the library, and a list of rows in JSON."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import orjson
 from pydantic import Field, GetJsonSchemaHandler, model_serializer, model_validator
@@ -10,6 +10,7 @@ from solvers.core.arrays import Floats, Labels, to_json
 from solvers.core.result import Columns, Record, Result
 
 _MANY_ROWS = 2000
+_TEXTS = ("underlying", "type", "error")
 
 
 class ChainRow(Record):
@@ -83,11 +84,31 @@ class ChainPrices(Result):
 
     def dump(self) -> tuple[bytes, bytes]:
         """Write many rows straight from the columns, which spares a Python object for each cell."""
-        columns = dict(self.rows)
-        if len(self.rows) < _MANY_ROWS or {int, str} <= set(map(type, self.rows.id)):
+        id_types = set(map(type, self.rows.id.tolist()))
+        if len(self.rows) < _MANY_ROWS or {int, str} <= id_types:
             return super().dump()
         import polars as pl
 
-        plain = {name: cells.tolist() if cells.dtype == object else cells for name, cells in columns.items()}
+        plain = {name: cells.tolist() if cells.dtype == object else cells for name, cells in self.rows}
         rows = orjson.Fragment(pl.DataFrame(plain, nan_to_null=True).write_json())
-        return to_json({"rows": rows} | self.model_dump(exclude={"rows"})), b"{}"
+        summary = self.model_dump(exclude={"rows"})
+        return to_json({"rows": rows} | summary), to_json({"has_text_ids": int not in id_types} | summary)
+
+    @classmethod
+    def load(cls, shown: bytes, hidden: bytes) -> Self:
+        """Read rows straight into columns, if `dump` has noted that their ids are of one type."""
+        notes = orjson.loads(hidden)
+        if "has_text_ids" not in notes:
+            return super().load(shown, hidden)
+        import polars as pl
+
+        types = dict.fromkeys(ChainRow.model_fields, pl.Float64()) | dict.fromkeys(_TEXTS, pl.String())
+        types["id"] = pl.String() if notes["has_text_ids"] else pl.Int64()
+        # As lines, Polars reads them in parallel pieces. No text holds these marks, whose quotes are bare.
+        rows = shown[len(b'{"rows":[') : shown.rindex(b'],"error_count":')]
+        frame = pl.read_ndjson(rows.replace(b'},{"id":', b'}\n{"id":'), schema=types)
+        # A null would turn whole numbers into floating-point ones.
+        columns = {
+            c.name: c.to_list() if c.dtype.is_integer() and c.has_nulls() else c.to_numpy() for c in frame
+        }
+        return cls.model_validate(notes | {"rows": columns})

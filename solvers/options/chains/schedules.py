@@ -61,8 +61,7 @@ def read_schedules(table: Table, chain: ColumnReader) -> Schedules:
         owners, wanted = _number_underlyings(reader, numbers), _number_underlyings(chain, numbers)
         reader.faults.add(owners == 0, "'underlying' is empty. Fill it in.")
         chain.faults.add(wanted == 0, "'underlying' is empty, so its dividends are unknown. Fill it in.")
-    for row in np.flatnonzero(~reader.faults.is_clear):
-        raise InputError(f"In {table.row_name(int(row))}, {reader.faults.messages[row]}")
+    reader.raise_any_fault()
     order = np.argsort(owners, kind="stable")
     starts, ends = (np.searchsorted(owners[order], wanted, side) for side in ("left", "right"))
     return Schedules(times[order], amounts[order], starts, ends - starts)

@@ -8,21 +8,19 @@ from solvers.core.arrays import FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError, located
 from solvers.core.tables import Table, loaded
 from solvers.core.threads import blocks, parallel_map
-from solvers.options.chains.columns import LONGEST_EXPIRY, ColumnReader, Faults
+from solvers.options.chains.columns import LONGEST_EXPIRY, RATES, VOLATILITIES, ColumnReader, Faults
+from solvers.options.chains.curves import read_curve
 from solvers.options.chains.request import COLUMNS, ChainRequest, with_usual_names
 from solvers.options.chains.schedules import Schedules, read_schedules
 from solvers.options.contracts import LARGEST_PRICE, LEAST_PRICE, Call, Put
 from solvers.options.deal import SAME_TIME, Curve, Deal
 from solvers.options.grids.methods import by_finite_differences, finite_difference_measures
-from solvers.options.markets import HIGHEST_VOLATILITY, BlackScholes, ZeroCurve
-from solvers.options.resolve import LARGEST_GROWTH, dividends_until, resolve_curve
+from solvers.options.markets import HIGHEST_VOLATILITY, BlackScholes
+from solvers.options.resolve import LARGEST_GROWTH, dividends_until
 from solvers.options.vanilla.american import GRID, measures, routes
 from solvers.options.vanilla.closed_form import RHO, Vanillas
 
 _BLOCK = 4096
-# Above these, a bare number in a sheet surely means a percentage.
-_HIGHEST_BARE_VOLATILITY, _HIGHEST_BARE_RATE = 5.0, 1.0
-_AS_FRACTION = "but it is a fraction: write 20% as 0.2 or as 20%."
 # The grid methods read nothing from a deal's market.
 _MARKET = BlackScholes.model_construct()  # type: ignore[call-arg]
 
@@ -87,7 +85,7 @@ def read_sheet(request: ChainRequest) -> Sheet:
     with located("/rows"):
         table = with_usual_names(loaded(request.rows), defaults)
     reader = ColumnReader(table, request)
-    curve = resolve_curve(request, defaults.rate or 0.0, "/defaults/rate")
+    curve = read_curve(request)
     # A faulty row goes through the arithmetic with the others, and is left out afterwards.
     with np.errstate(all="ignore"):
         options = _read_options(request, reader, curve)
@@ -128,20 +126,20 @@ def _read_options(request: ChainRequest, reader: ColumnReader, curve: Curve) -> 
     reader.refuse(
         expiries > LONGEST_EXPIRY, "expiry", expiries, f"past the limit of {LONGEST_EXPIRY:g} years."
     )
-    own_rates = _fractions(reader, "rate", _HIGHEST_BARE_RATE, None)
+    own_rates = reader.fractions("rate", RATES)
     has_default = np.isnan(own_rates) & (defaults.rate is not None)
     rates = reader.require(
         "rate", np.where(has_default, np.interp(expiries, curve.times, curve.rates), own_rates)
     )
-    has_curve = has_default & (isinstance(defaults.rate, ZeroCurve) and not curve.is_flat)
+    has_curve = has_default & (not curve.is_flat)
     lowest = np.where(
         has_curve, curve.forward_range(expiries[reader.faults.is_clear].max(initial=0))[0], rates
     )
-    yields = _fractions(reader, "dividend_yield", _HIGHEST_BARE_RATE, defaults.dividend_yield)
+    yields = reader.fractions("dividend_yield", RATES, defaults.dividend_yield)
     growths = -np.minimum(np.where(has_curve, curve.rates.min(), rates), yields) * expiries
     reader.faults.add(growths > LARGEST_GROWTH, "The rate or yield is so negative that values overflow.")
     is_american = reader.words("exercise", {"american": 1, "european": 0}, defaults.exercise) == 1
-    volatilities = _fractions(reader, "volatility", _HIGHEST_BARE_VOLATILITY, defaults.volatility)
+    volatilities = reader.fractions("volatility", VOLATILITIES, defaults.volatility)
     is_outside = (volatilities < 0) | (volatilities > HIGHEST_VOLATILITY)
     reader.refuse(is_outside, "volatility", volatilities, f"but should be from 0 to {HIGHEST_VOLATILITY:g}.")
     nothing = np.zeros(len(spots))
@@ -161,17 +159,6 @@ def _read_options(request: ChainRequest, reader: ColumnReader, curve: Curve) -> 
         escrows=nothing,
         escrow_durations=nothing,
     )
-
-
-def _fractions(reader: ColumnReader, name: str, highest: float, default: float | None) -> FloatArray:
-    """Read fractions. One above `highest` is taken at its word only if it was typed with a percent sign."""
-    values = reader.numbers(name)
-    is_large = np.abs(values) > highest
-    if is_large.any():
-        texts, codes = reader.texts(name)
-        is_meant = np.array([text.endswith("%") for text in texts])[codes] & (np.abs(values) <= 100)
-        reader.refuse(is_large & ~is_meant, name, values, _AS_FRACTION)
-    return values if default is None else np.where(np.isnan(values), default, values)
 
 
 def _value_dividends(options: Vanillas, curve: Curve, schedules: Schedules) -> tuple[FloatArray, FloatArray]:

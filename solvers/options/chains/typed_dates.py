@@ -1,6 +1,7 @@
-"""Dates as people type them: `2027-01-15`, `15-Jan-2027`, `Jan 15, 2027`, `15/01/2027`, `46402`."""
+"""Dates as people type them: `2027-01-15`, `15-Jan-2027`, `Jan 15, 2027`, `15/01/2027`, `46402`, `3M`."""
 
 import re
+from calendar import monthrange
 from contextlib import suppress
 from datetime import date, timedelta
 from typing import Literal, TypeAlias
@@ -11,6 +12,7 @@ _MONTHS = "january february march april may june july august september october n
 _TIME_OF_DAY = re.compile(r"(?:t|,?\s+)\d{1,2}:\d\d.*$")
 _WEEKDAY = re.compile(r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*")
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b")
+_TENOR = re.compile(r"([0-9]{1,3}) ?(d(?:ays?)?|w(?:ks?|eeks?)?|m(?:os?|onths?)?|y(?:rs?|ears?)?)")
 _EXCEL_EPOCH = date(1899, 12, 30)
 # As Excel counts days, 1954 to 2173. No option lives that many years.
 _SERIALS = (20_000, 100_000)
@@ -19,15 +21,19 @@ _LONGEST_TEXT = 60
 AMBIGUOUS = (
     "whose day and month could be swapped. Write it as 2027-01-15 or 15-Jan-2027, or set `date_order`."
 )
+NEEDS_TODAY = "a date, so the request needs `valuation_date`."
 UNREADABLE = "which is neither a number of years nor a date. Write it as 0.5 or 2027-01-15."
 
 
-def read_date(cell: str, order: DateOrder | None) -> date | str:
+def read_date(cell: str, today: date | None, order: DateOrder | None) -> date | str:
     """Return a cell's date, or the reason why it has none.
 
     Other cells cannot settle 03/04/2027: a spreadsheet in the wrong locale swaps just those that it can.
     """
-    found = _readings(cell)
+    text = cell[:_LONGEST_TEXT].strip().lower()
+    if tenor := _TENOR.fullmatch("1d" if text in ("on", "o/n") else text):
+        return NEEDS_TODAY if today is None else _after(today, int(tenor[1]), tenor[2][0])
+    found = _readings(text)
     if len(set(found.values())) > 1:
         return found[order] if order else AMBIGUOUS
     return next(iter(found.values()), UNREADABLE)
@@ -43,9 +49,20 @@ def date_of_number(number: float) -> date | str:
     return "which is too many years for an option. Give years (days divided by 365), or a date."
 
 
-def _readings(cell: str) -> dict[str, date]:
+def _after(today: date, count: int, unit: str) -> date | str:
+    """Add calendar days, weeks, months or years. A day that its month lacks becomes the month's last."""
+    try:
+        if unit in "dw":
+            return today + timedelta(days=count * (7 if unit == "w" else 1))
+        year, month = divmod(12 * today.year + today.month - 1 + count * (12 if unit == "y" else 1), 12)
+        return date(year, month + 1, min(today.day, monthrange(year, month + 1)[1]))
+    except (ValueError, OverflowError):
+        return UNREADABLE
+
+
+def _readings(text: str) -> dict[str, date]:
     """Return the dates that a cell could be, by the order of its parts that each assumes."""
-    text = _TIME_OF_DAY.sub("", cell[:_LONGEST_TEXT].strip().lower())
+    text = _TIME_OF_DAY.sub("", text)
     parts = re.findall(r"[^\W\d_]+|[0-9]+", _WEEKDAY.sub("", _ORDINAL.sub("", text)))
     if len(parts) != 3:
         return {}

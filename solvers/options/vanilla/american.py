@@ -86,9 +86,8 @@ def fixed_time_errors(options: Vanillas) -> FloatArray:
     """
     variances = options.volatilities**2
     strays = variances / (2 * np.abs(options.rates - options.yields - variances / 2) + TINY)
-    return np.maximum(options.spots, options.strikes) * np.minimum(
-        strays, np.sqrt(variances * options.expiries)
-    )
+    strays = np.minimum(strays, np.sqrt(variances * options.expiries))
+    return np.asarray(np.maximum(options.spots, options.strikes) * strays)
 
 
 def _with_premium(options: Vanillas, found: FloatArray, scheme: Scheme) -> FloatArray:

@@ -85,6 +85,40 @@ def test_a_curve_and_dividends_by_underlying(model):
     assert implied == pytest.approx(0.3, abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        [{"time": 90 / 365, "rate": 0.03}, {"time": 1, "rate": 0.045}],
+        {"Tenor": ["1Y", "3m"], "Zero Rate": ["4,5%", "3%"]},
+        {"Tenor": ["x", "y"], "Date": ["4-Apr-2027", 46756], "Rate": [0.03, 0.045]},
+    ],
+)
+def test_a_zero_curve_as_a_sheet(sheet):
+    def asked(rate):
+        rows = [{"expiry": 0.1}, {"expiry": 0.6, "exercise": "european"}, {"expiry": 2}]
+        defaults = PUT | {"volatility": 0.2, "rate": rate}
+        return ChainRequest.parse({"rows": rows, "defaults": defaults, "valuation_date": TODAY})
+
+    expected = chain.run(asked({"times": ["2027-04-04", "2028-01-04"], "rates": [0.03, 0.045]}))
+    assert json_rows(chain.run(ChainRequest.parse(asked(sheet).model_dump()))) == json_rows(expected)
+    assert not asked({"dataset": "abc"}).is_quick()
+
+
+def test_tenors_count_calendar_time():
+    rows = {"expiry": ["O/N", "2w", "1M", "13 months", "2Y"]}
+    result = chain(rows=rows, defaults=PUT | {"volatility": 0.2}, valuation_date="2027-01-31")
+    assert result.rows.expiry * 365 == pytest.approx([1, 14, 28, 394, 731])
+
+
+def test_a_column_in_percent_is_refused_even_where_a_cell_could_be_a_fraction():
+    def errors(*yields):
+        rows = chain(rows={"dividend_yield": list(yields)}, defaults=PUT | {"volatility": 0.2}).rows
+        return [error is not None for error in rows.error]
+
+    assert errors(1.8, 0.6, 2.4, 0, 3.1, "60%", 2) == [True, True, True, False, True, False, True]
+    assert errors(0.018, 0.6, 2.4) == [False, False, True]
+
+
 def test_a_sheet_as_people_type_it():
     columns = {
         "put/call": ["Put", " P", "PUTS"],
@@ -118,6 +152,7 @@ def test_a_sheet_as_people_type_it():
         "46402.67",
         20270115,
         np.datetime64("2027-01-15"),
+        "11 days",
     ],
 )
 def test_dates_in_any_usual_form(cell):
@@ -182,6 +217,14 @@ def test_a_bad_row_spoils_only_itself(cells, cause):
         ({"dividends": [{"underlying": "A", "time": 0.5, "amount": 1}]}, "/dividends: .*'underlying'"),
         ({"dividends": [{"time": 0.5, "amount": -1}]}, "/dividends: In row 1, 'amount'"),
         ({"defaults": PUT | {"dividends": [{"time": None, "amount": 1}]}}, "/defaults/dividends: In row 1"),
+        ({"defaults": PUT | {"rate": [{"time": 1, "rate": 3.4}]}}, "/defaults/rate: In row 1, 'rate' is 3.4"),
+        (
+            {"defaults": PUT | {"rate": {"time": [1, 1], "rate": [0, 0]}}},
+            "/defaults/rate: In row 2, the matur",
+        ),
+        ({"defaults": PUT | {"rate": [{"tenor": "3M", "rate": 0}]}}, "/defaults/rate: .*valuation_date"),
+        ({"defaults": PUT | {"rate": {"times": [1], "rate": [0]}}}, "/defaults/rate/rates: Field required"),
+        ({"defaults": PUT | {"rate": []}}, "/defaults/rate: The curve has no rows"),
         ({"defaults": PUT | {"expiry": "2027-06-18"}}, "/defaults/expiry"),
     ],
 )
@@ -190,11 +233,23 @@ def test_what_spoils_every_row_is_refused(fields, cause):
         chain(**{"rows": [{"volatility": 0.2}], "defaults": PUT} | fields)
 
 
-def test_many_rows_are_written_as_few_are():
-    rows = contracts(3000, 7, lowest_rate=0) | {"id": [None, *map(str, range(2999))]}
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [None, '},{"id":\n],"error_count":', "é},{", *map(str, range(2997))],
+        range(2**60, 2**60 + 3000),
+        [None, *range(2999)],
+        ["a", *range(2999)],
+    ],
+    ids=range(4),
+)
+def test_many_rows_are_written_and_read_as_few_are(ids):
+    rows = contracts(3000, 7, lowest_rate=0) | {"id": ids}
     rows["spot"][2500] = -1
     result = chain(rows=rows)
     assert json_rows(result) == result.model_dump()["rows"]
+    assert stored(result).model_dump() == result.model_dump()
+    assert stored(result).rows.id.tolist() == list(ids)
     np.testing.assert_array_equal(stored(result).table()["gamma"], result.rows.gamma)
 
 
