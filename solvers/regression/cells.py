@@ -22,21 +22,24 @@ class Cells(Record):
         from scipy.spatial import cKDTree
 
         if size == 1:
-            counts = np.ones(len(sample.y))
-            return cls(centers=sample.x, targets=sample.y, weights=sample.weights, counts=counts)
-        tree = cKDTree(sample.x, leafsize=size)
-        nodes = [tree.tree]
-        for node in nodes:
-            nodes += [node.lesser, node.greater] if node.lesser else []
-        starts = np.unique([node.start_idx for node in nodes if node.children])
-        x, y, weights = (array[tree.indices] for array in sample)
+            ones = np.ones(len(sample.y))
+            return cls(centers=sample.x, targets=sample.y, weights=sample.weights, counts=ones)
+        waiting, leaves = [cKDTree(sample.x, leafsize=size).tree], []
+        while waiting:
+            node = waiting.pop()
+            if node.lesser:
+                waiting += [node.greater, node.lesser]
+            elif node.children:
+                leaves.append(node.indices)
+        order, counts = np.concatenate(leaves), np.array([len(leaf) for leaf in leaves])
+        x, y, weights = (array[order] for array in sample)
 
         def total(values: FloatArray) -> FloatArray:
-            return np.add.reduceat(values, starts)
+            return np.add.reduceat(values, counts.cumsum() - counts)
 
         return cls(
             centers=total(x * weights[:, None]) / total(weights)[:, None],
             targets=total(y * weights) / total(weights),
             weights=total(weights),
-            counts=np.diff(starts, append=len(y)),
+            counts=counts,
         )

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from itertools import islice
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -11,9 +12,10 @@ from solvers.core.arrays import FloatArray, Floats
 from solvers.core.errors import InputError
 from solvers.regression import fits, recursive
 from solvers.regression.bases import Basis, LaguerreBasis, PolynomialBasis, RadialBasis
+from solvers.regression.covering import farthest_first
 from solvers.regression.interface import Predictor, Sample, Trainer
 from solvers.regression.polynomials import term_count
-from solvers.regression.scaling import Scaling, as_columns
+from solvers.regression.scaling import Scaling
 from solvers.regression.similarity import Shape, Similarity
 
 _BLOCK_TERMS = 2**18
@@ -182,17 +184,10 @@ class RecursiveRegressor(LinearRegressor):
 
 
 def _cover(z: FloatArray, count: int) -> tuple[FloatArray, float]:
-    """Take as centres the middle point, then always the farthest from those taken; return the last gap."""
-    columns = as_columns(z)
-    taken = [int((columns**2).sum(axis=0).argmin())]
-    squares, gap = np.full(len(z), np.inf), 1.0
-    while len(taken) < count:
-        squares = np.minimum(squares, ((columns - z[taken[-1], :, None]) ** 2).sum(axis=0))
-        if squares.max() < _SAME_POINT**2:
-            break
-        taken.append(int(squares.argmax()))
-        gap = math.sqrt(squares.max())
-    return z[taken], gap
+    """Return up to `count` distinct centres, from the middle point on, and the last gap filled."""
+    middle = int((z**2).sum(axis=1).argmin())
+    taken = {index: gap for index, gap in islice(farthest_first(z, middle), count) if gap >= _SAME_POINT}
+    return z[list(taken)], min(taken.values()) if len(taken) > 1 else 1.0
 
 
 def _term_budget(x: FloatArray) -> int:

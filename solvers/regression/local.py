@@ -77,10 +77,10 @@ def is_large(sample: Sample) -> bool:
     return len(sample.y) > MOST_CELLS
 
 
-def held_out(cells: Cells) -> IntArray:
+def held_out(cells: Cells, most: int = _HELD_OUT_CELLS) -> IntArray:
     """Choose the cells that cross-validation leaves out, one at a time.
 
     Their errors are scored by size, since squares would let the few lone cells in the tails decide.
     """
     count = len(cells.targets)
-    return np.linspace(0, count - 1, min(count, _HELD_OUT_CELLS)).astype(np.int64)
+    return np.linspace(0, count - 1, min(count, most)).astype(np.int64)

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from pydantic import Field
 
-from solvers.core.arrays import FloatArray
+from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.threads import blocks
 from solvers.regression import local
 from solvers.regression.cells import Cells
@@ -20,6 +20,9 @@ _NORMS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
 # In a large sample, a neighbourhood is made of at least this many cells.
 _CELLS_PER_NEIGHBORHOOD = 16
 _MOST_NEIGHBORS_TRIED = 128
+# Single points are noisy: many are left out, and a smaller k must win by this many standard errors.
+_HELD_OUT_POINTS = 2048
+_SIGNIFICANT = 3.0
 _TOUCHING = 1e-150
 _BLOCK_NEIGHBORS = 2**17
 
@@ -69,7 +72,7 @@ class NeighborsRegressor(Trainer):
 
     def _train(self, sample: Sample, seed: int, start: Predictor | None) -> NeighborsFit:
         scaling, target, sample = sample.standardized()
-        k = min(self.k or self._cross_validate(local.summary(sample)), len(sample.y))
+        k = min(self.k or self._cross_validate(sample), len(sample.y))
         size = min(k // _CELLS_PER_NEIGHBORHOOD, len(sample.y) // 64) if local.is_large(sample) else 1
         return NeighborsFit(
             scaling=scaling,
@@ -81,12 +84,27 @@ class NeighborsRegressor(Trainer):
             weighting=self.weights,
         )
 
-    def _cross_validate(self, cells: Cells) -> int:
-        """Return the k under which cells that are left out are best predicted by the others."""
-        tried = min(len(cells.targets) - 1, _MOST_NEIGHBORS_TRIED)
-        if tried == 0:
-            return int(cells.counts[0])
-        held = local.held_out(cells)
+    def _cross_validate(self, sample: Sample) -> int:
+        """Return the k under which cells that are left out are best predicted by the others.
+
+        In three or more features cells are wide, so single points are also asked whether fewer do better.
+        """
+        cells = local.summary(sample)
+        if len(cells.targets) == 1:
+            return len(sample.y)
+        weights, errors = self._errors(cells, local.held_out(cells), len(cells.targets))
+        k = round((1 + int((weights @ np.abs(errors)).argmin())) * float(cells.counts.mean()))
+        if not local.is_large(sample) or sample.x.shape[1] < 3:
+            return k
+        points = Cells.of(sample, 1)
+        weights, errors = self._errors(points, local.held_out(points, _HELD_OUT_POINTS), k)
+        gains = weights[:, None] * (errors[:, -1:] ** 2 - errors**2)
+        is_better = gains.mean(axis=0) > _SIGNIFICANT * gains.std(axis=0) / math.sqrt(len(gains))
+        return 1 + int((gains.mean(axis=0) * is_better).argmax()) if is_better.any() else k
+
+    def _errors(self, cells: Cells, held: IntArray, most: int) -> tuple[FloatArray, FloatArray]:
+        """Return the `held` cells' weights, and the error at each from its nearest 1, 2, … others."""
+        tried = min(most, len(cells.targets) - 1, _MOST_NEIGHBORS_TRIED)
         distances, nearest = _search_tree(cells).query(cells.centers[held], tried + 1, p=_NORMS[self.metric])
         # Among equal points the one left out need not come first.
         is_other = nearest != held[:, None]
@@ -94,8 +112,7 @@ class NeighborsRegressor(Trainer):
         distances, nearest = distances[is_other].reshape(-1, tried), nearest[is_other].reshape(-1, tried)
         weights = cells.weights[nearest] * _closeness(distances, self.weights)
         means = (weights * cells.targets[nearest]).cumsum(axis=1) / weights.cumsum(axis=1)
-        errors = cells.weights[held] @ np.abs(means - cells.targets[held, None])
-        return round((1 + int(errors.argmin())) * float(cells.counts.mean()))
+        return cells.weights[held], means - cells.targets[held, None]
 
 
 def _search_tree(cells: Cells) -> Any:

@@ -1,16 +1,19 @@
 """k-means by Lloyd's steps, from a farthest-first start.
 
 That start puts a mean in each well-separated group, however small, where a random one can miss some: and a
-cluster that holds two groups spoils the values of both.
+cluster that holds two groups spoils the values of both. scikit-learn's k-means adds up its means in an order
+that depends on its threads, so a seed would not fix the answer.
 """
+
+from itertools import islice
 
 import numpy as np
 from scipy.cluster.vq import vq
-from scipy.spatial.distance import cdist
 
 from solvers.core import progress
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.threads import blocks, parallel_map
+from solvers.regression.covering import farthest_first
 
 _MOST_STEPS = 20
 # The means are fitted to a sample of this size, and then every point joins the nearest.
@@ -24,7 +27,8 @@ def k_means(points: FloatArray, weights: IntArray, count: int, seed: int) -> Int
         : max(_POINTS_PER_MEAN * count, _FEWEST_POINTS)
     ]
     fitted, weights = points[sample], weights[sample]
-    means, clusters = _farthest_first(fitted, count), None
+    means = fitted[[index for index, _ in islice(farthest_first(fitted, 0), count)]]
+    clusters = None
     for step in range(_MOST_STEPS):
         progress.report(step / _MOST_STEPS, "clustering")
         before, clusters = clusters, _nearest(fitted, means)
@@ -34,14 +38,6 @@ def k_means(points: FloatArray, weights: IntArray, count: int, seed: int) -> Int
         sums = np.column_stack([np.bincount(clusters, weights * column, count) for column in fitted.T])
         means[sizes > 0] = sums[sizes > 0] / sizes[sizes > 0, None]
     return _nearest(points, means)
-
-
-def _farthest_first(points: FloatArray, count: int) -> FloatArray:
-    means, squares = np.empty((count, points.shape[1])), np.full(len(points), np.inf)
-    for mean in means:
-        mean[:] = points[squares.argmax()]
-        np.minimum(squares, cdist(mean[None], points, "sqeuclidean")[0], out=squares)
-    return means
 
 
 def _nearest(points: FloatArray, means: FloatArray) -> IntArray:

@@ -51,6 +51,17 @@ def test_the_default_k_grows_with_the_sample():
     assert large > max(3 * small, 150)
 
 
+@pytest.mark.parametrize(("dimension", "noise"), [(3, 0), (3, 0.3), (5, 0.3), (4, 3)])
+def test_the_default_k_is_nearly_the_best(dimension, noise):
+    generator = np.random.default_rng(0)
+    x, queries = generator.standard_normal((20_000, dimension)), generator.standard_normal((1000, dimension))
+    y, truth = np.sin(x.sum(axis=1)) + noise * generator.standard_normal(len(x)), np.sin(queries.sum(axis=1))
+    nearest = KNeighborsRegressor(400).fit(x, y).kneighbors(queries)[1]
+    by_k = y[nearest].cumsum(axis=1) / np.arange(1, 401)
+    least = np.linalg.norm(by_k - truth[:, None], axis=0).min()
+    assert np.linalg.norm(NeighborsRegressor().train(x, y).predict(queries) - truth) < 1.3 * least
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_kernel_regression_is_the_weighted_mean(shape):
     x, y, queries = standard_sample(300, 2)
