@@ -24,8 +24,9 @@ from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.learning import episodes
 from solvers.mdp.learning.ending import prefer_ending
 from solvers.mdp.learning.episodes import EpisodeLength, Simulator, Start, Steps
-from solvers.mdp.learning.exploration import EpsilonGreedyExploration, Exploration
+from solvers.mdp.learning.exploration import AutoExploration, Exploration
 from solvers.mdp.learning.forward_pass import ValueTable, walk
+from solvers.mdp.learning.scouting import Scout
 from solvers.mdp.learning.step_sizes import StepSize, decay_of
 from solvers.mdp.problem import Problem
 from solvers.mdp.staging import Staged
@@ -56,7 +57,7 @@ class ForwardAdp(Spec):
         default=None, description="Fits the values to the states' attributes. By default, a look-up table."
     )
     exploration: Exploration = Field(
-        default_factory=EpsilonGreedyExploration, description="How actions are chosen on the walk."
+        default=AutoExploration(), description="How actions are chosen on the walk."
     )
     steps: Steps = None
     start: Start = None
@@ -78,27 +79,44 @@ class ForwardAdp(Spec):
 def forward_adp(
     problem: Problem, method: ForwardAdp, *, seed: int, tolerance: float, start: FloatArray | None = None
 ) -> Optimum:
-    """A table's run ends early once its bound meets the tolerance. `start` holds values to begin from."""
+    """A table's run ends early once its bound meets the tolerance.
+
+    `start` holds values to begin from. Only a run that would converge without them takes them, so that they
+    shorten it and do not change its answer.
+    """
     episodes.refuse_average(problem.criterion)
     layout = _Layout.of(problem)
     bellman, horizon = layout.bellman, episodes.effective_horizon(problem.model, problem.criterion)
-    values = _initial_values(problem, method, start)
+    wanted, affordable = _step_counts(bellman, episodes.period_count(problem.criterion), horizon)
+    steps = method.steps or min(wanted, affordable)
+    check_size("steps", steps, "/method/steps")
+    is_warm = steps >= wanted and _forgets_its_start(problem, method)
+    values = _initial_values(problem, method, start if is_warm else None)
     fits = None if method.regressor is None else _Fits(problem, method.regressor, values, seed)
     table = ValueTable.starting_at(layout.lift(values), problem.staging.model)
     starts = episodes.find_start(problem.model, method.start, "/method/start")
-    steps = method.steps or _usual_steps(bellman, episodes.period_count(problem.criterion), horizon)
-    check_size("steps", steps, "/method/steps")
     episodes.refuse_overflow(steps, problem.staging.model.rewards, values)
     simulator = layout.simulator(starts, method.episode_length)
     is_double = method.passes == "double"
     decay = decay_of(method.step_size, horizon)
     rule = method.exploration.rule(problem.model.rewards)
+    scouts = starts is not None and isinstance(method.exploration, AutoExploration)
+    scout = Scout.of(simulator) if scouts else None
 
     generator, history, done = np.random.default_rng(seed), [], 0
     for length in episodes.stages(steps if len(simulator.starts) else 0, fits.rounds if fits else _ROUNDS):
         for draws in episodes.uniform_draws(generator, length):
             walk(
-                simulator, bellman.rows, bellman.rewards, bellman.nature, rule, decay, is_double, draws, table
+                simulator,
+                bellman.rows,
+                bellman.rewards,
+                bellman.nature,
+                rule,
+                scout,
+                decay,
+                is_double,
+                draws,
+                table,
             )
             done += len(draws)
             progress.report(done / steps, "walking")
@@ -188,6 +206,13 @@ class _Fits:
         return np.where(self.is_terminal | is_lost, 0.0, fitted)
 
 
+def _forgets_its_start(problem: Problem, method: ForwardAdp) -> bool:
+    """Full backups of every state do, unless there is no discount: then a free loop keeps any value."""
+    rewards = (problem.scenarios or problem.model).rewards
+    contracts = not isinstance(problem.criterion, Total) or bool((rewards < 0).all())
+    return contracts and method.regressor is None and method.start is None and method.step_size == 1
+
+
 def _initial_values(problem: Problem, method: ForwardAdp, start: FloatArray | None) -> FloatArray:
     model, criterion = problem.model, problem.criterion
     copies = () if problem.scenarios is None else (len(problem.scenarios.names),)
@@ -202,11 +227,12 @@ def _initial_values(problem: Problem, method: ForwardAdp, start: FloatArray | No
     return np.where(model.is_terminal, 0.0, values)
 
 
-def _usual_steps(bellman: Bellman, periods: int, horizon: float) -> int:
+def _step_counts(bellman: Bellman, periods: int, horizon: float) -> tuple[int, int]:
+    """Return the steps in which a table converges, and the most that a default run takes."""
     model = bellman.model
     step_cost = (_STEP_OUTCOMES + len(model.successors) / model.state_count) * (4 if bellman.nature else 1)
     wanted = max(_FEWEST_STEPS, _VISITS * horizon * periods * model.state_count)
-    return math.ceil(min(wanted, _MOST_OUTCOMES / step_cost))
+    return math.ceil(wanted), math.ceil(_MOST_OUTCOMES / step_cost)
 
 
 def _ending_pairs(problem: Problem, found: Optimum) -> IntArray:

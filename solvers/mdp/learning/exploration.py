@@ -19,6 +19,15 @@ class Rule(NamedTuple):
     temperature: float = 0.0
 
 
+class AutoExploration(Spec):
+    """`epsilon_greedy` at 0.5. From a fixed `start`, half of the steps head for the least tried actions."""
+
+    type: Literal["auto"] = "auto"
+
+    def rule(self, rewards: FloatArray) -> Rule:
+        return EpsilonGreedyExploration().rule(rewards)
+
+
 class GreedyExploration(Spec):
     """Always the action that looks best. It explores only as far as the initial values are optimistic."""
 
@@ -74,7 +83,8 @@ class BoltzmannExploration(Spec):
 
 
 Exploration = Annotated[
-    GreedyExploration
+    AutoExploration
+    | GreedyExploration
     | UniformExploration
     | EpsilonGreedyExploration
     | VisitCountExploration
@@ -91,10 +101,15 @@ def choose(rule: Rule, scores: FloatArray, best: float, visits: int, draw: float
     chance = min(rule.scale / visits, 1.0) if rule.scale > 0 else rule.epsilon
     if draw < chance:
         return min(int(draw / chance * len(scores)), len(scores) - 1)
+    return greedy_choice(scores, best, (draw - chance) / (1 - chance))
+
+
+@inline
+def greedy_choice(scores: FloatArray, best: float, draw: float) -> int:
     ties = 0
     for index in range(len(scores)):
         ties += scores[index] == best
-    to_skip = min(int((draw - chance) / (1 - chance) * ties), ties - 1) if ties > 1 else 0
+    to_skip = min(int(draw * ties), ties - 1) if ties > 1 else 0
     for index in range(len(scores)):
         if scores[index] == best:
             if to_skip == 0:

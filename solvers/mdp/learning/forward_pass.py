@@ -24,6 +24,7 @@ from solvers.mdp.learning.episodes import (
     sample_outcome,
 )
 from solvers.mdp.learning.exploration import Rule, choose
+from solvers.mdp.learning.scouting import Scout, record, scouted_action, takes_turn
 from solvers.mdp.learning.step_sizes import Decay, step_at
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.robust.nature import Nature
@@ -62,6 +63,7 @@ def walk(
     rewards: FloatArray,
     nature: Nature | None,
     rule: Rule,
+    scout: Scout | None,
     decay: Decay,
     is_double: bool,
     draws: FloatArray,
@@ -84,9 +86,14 @@ def walk(
             backup = max(backup, scores[action])
         table.visits[period, state] += 1
         visits = table.visits[period, state]
-        action = choose(rule, scores, backup, visits, draws[step, FOR_ACTION], table.scratch[1])
+        if scout is not None and takes_turn(scout, age):
+            action = scouted_action(scout, simulator, period, state, draws[step, FOR_ACTION])
+        else:
+            action = choose(rule, scores, backup, visits, draws[step, FOR_ACTION], table.scratch[1])
         pair = first + action
         successor = simulator.successors[sample_outcome(simulator, pair, draws[step, FOR_OUTCOME])]
+        if scout is not None:
+            record(scout, simulator, period, state, pair, successor)
 
         move = table.path[length]
         move.period = period

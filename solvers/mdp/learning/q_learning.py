@@ -17,6 +17,7 @@ from solvers.mdp.learning.episodes import (
     sample_outcome,
 )
 from solvers.mdp.learning.exploration import Rule, choose
+from solvers.mdp.learning.scouting import Scout, record, scouted_action, takes_turn
 from solvers.mdp.learning.step_sizes import Decay, next_step
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.rows import unsigned
@@ -30,7 +31,7 @@ class QTable(NamedTuple):
 
     q: FloatArray  # By pair.
     updates: IntArray  # By pair.
-    step_sizes: FloatArray  # By pair, that of the last update.
+    step_sizes: FloatArray  # By pair, that of the last update, or 0 to work it out afresh.
     values: FloatArray  # By state, the largest Q. A finite horizon adds the row of final values.
     visits: IntArray  # By state.
     was_reached: BoolArray  # By state alone.
@@ -89,6 +90,7 @@ def run(
     rewards: FloatArray,
     is_replay: bool,
     rule: Rule,
+    scout: Scout | None,
     decay: Decay,
     draws: FloatArray,
     table: QTable,
@@ -111,13 +113,18 @@ def run(
         scores = table.q[unsigned(period), first : unsigned(simulator.first_pair[unsigned(state + 1)])]
         best = table.values[here]
         table.visits[here] += 1
-        action = choose(rule, scores, best, table.visits[here], draws[step, FOR_ACTION], table.scratch)
+        if scout is not None and takes_turn(scout, age):
+            action = scouted_action(scout, simulator, period, state, draws[step, FOR_ACTION])
+        else:
+            action = choose(rule, scores, best, table.visits[here], draws[step, FOR_ACTION], table.scratch)
         pair = first + unsigned(action)
         entry = unsigned(period), pair
 
         count = table.updates[entry] + 1
         draw = count * _GOLDEN - math.floor(count * _GOLDEN) if is_replay else draws[step, FOR_OUTCOME]
         outcome = sample_outcome(simulator, pair, draw)
+        if scout is not None:
+            record(scout, simulator, period, state, pair, simulator.successors[outcome])
         period += simulator.tick
         state = simulator.successors[outcome]
         target = rewards[outcome] + simulator.discount * table.values[unsigned(period), unsigned(state)]

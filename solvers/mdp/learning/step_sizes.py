@@ -78,7 +78,7 @@ def step_at(decay: Decay, count: int) -> float:
 @inline
 def next_step(decay: Decay, count: int, last: float) -> float:
     """Return `step_at(count)` from the step before it: late in a run, three terms of (1 − x)^power do."""
-    if count < _SERIES_FROM:
+    if count < _SERIES_FROM or last == 0:
         return step_at(decay, count)
     x = 1 / (decay.scale + count - 1)
     return last - last * decay.power * x * (

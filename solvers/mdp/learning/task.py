@@ -16,12 +16,14 @@ from solvers.mdp.criteria import Criterion, FiniteHorizon, Total
 from solvers.mdp.exact.loops import Untangled
 from solvers.mdp.grading import grade
 from solvers.mdp.learning import episodes, q_learning
+from solvers.mdp.learning.duration import quickest_end, steps_to_earn
 from solvers.mdp.learning.ending import prefer_ending
 from solvers.mdp.learning.episodes import EpisodeLength, Simulator, Start, Steps
 from solvers.mdp.learning.experience import check_log, replay_model
-from solvers.mdp.learning.exploration import EpsilonGreedyExploration, Exploration, GreedyExploration
+from solvers.mdp.learning.exploration import AutoExploration, Exploration
 from solvers.mdp.learning.q_learning import QTable, TailMean
 from solvers.mdp.learning.results import MOST_UNTRIED, Learned, LearningCurve, UntriedPair
+from solvers.mdp.learning.scouting import Scout
 from solvers.mdp.learning.step_sizes import SHORT_HORIZON, StepSize, decay_of
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.models.outcomes import Outcomes
@@ -35,6 +37,8 @@ _STEPS_PER_PAIR = 20_000
 _AMPLE_SHARE = 0.9
 # A step costs about as much as scanning this many actions.
 _ACTIONS_PER_STEP = 50
+# Under `total`, a default run allows for episodes this long. It is long enough to average the noise away.
+_LEAST_TOTAL_HORIZON = 30
 _CURVE_POINTS = 20
 # The curve's policies are evaluated up to this many transitions, over all periods.
 _MOST_GRADED_TRANSITIONS = 200_000
@@ -55,7 +59,7 @@ class LearnRequest(Request):
     initial_q: float | None = Field(
         default=None,
         description="What every action is first taken to be worth, in reward or cost. By default 0, or the "
-        "nearest value that the rewards allow. A long run that explores from `start` begins at the best.",
+        "nearest value that the rewards allow.",
     )
     step_size: StepSize | None = Field(
         default=None,
@@ -63,7 +67,7 @@ class LearnRequest(Request):
         "horizons beyond 10 steps, and a long run returns the mean of Q over its last third.",
     )
     exploration: Exploration = Field(
-        default_factory=EpsilonGreedyExploration, description="How actions are chosen while learning."
+        default=AutoExploration(), description="How actions are chosen while learning."
     )
     seed: Seed
 
@@ -99,8 +103,10 @@ def learn(request: LearnRequest, parent: Learned | None) -> Learned:
     check_size("result_values", periods * model.state_count * len(model.actions))
     problem = Problem(model, criterion)
     # Under `total` this also refuses, before any work, a model whose reward has no limit.
-    is_finite = Untangled(model).is_finite if isinstance(criterion, Total) else True
-    table, curve = _train(request, problem)
+    is_finite = (
+        Untangled(model).is_finite if isinstance(criterion, Total) else np.ones(model.state_count, bool)
+    )
+    table, curve = _train(request, problem, is_finite)
     pairs = np.where(is_finite, _policy(problem, table), -1)
     values = np.where(is_finite, _as_reported(table.values, criterion), np.nan)
     q = np.full((periods, model.state_count, len(model.actions)), np.nan)
@@ -135,21 +141,27 @@ def _simulated_model(request: LearnRequest) -> FiniteMdp:
         return replay_model(loaded(request.experience))
 
 
-def _train(request: LearnRequest, problem: Problem) -> tuple[QTable, LearningCurve]:
+def _train(request: LearnRequest, problem: Problem, is_finite: BoolArray) -> tuple[QTable, LearningCurve]:
     model, criterion = problem.model, problem.criterion
     starts = episodes.find_start(model, request.start, "/start")
     simulator = Simulator.of(model, criterion, starts, request.episode_length)
     horizon = episodes.effective_horizon(model, criterion)
+    if isinstance(criterion, Total):
+        horizon = max(horizon, quickest_end(model), 0 if request.steps else _LEAST_TOTAL_HORIZON)
     wanted = _STEPS_PER_PAIR * model.pair_count * simulator.periods * max(1.0, horizon / SHORT_HORIZON) ** 0.5
     steps = request.steps or _usual_steps(model, wanted)
     check_size("steps", steps, "/steps")
     is_ample = request.step_size is None and steps >= _AMPLE_SHARE * wanted
-    initial = _initial_value(request, model, horizon, is_ample)
+    initial = episodes.neutral_value(model, criterion)
+    if request.initial_q is not None:
+        initial = model.sign * request.initial_q
     final = criterion.final_values(model) if isinstance(criterion, FiniteHorizon) else None
     table = QTable.starting_at(initial, model, simulator.periods, final)
     rewards = Outcomes.of(model).rewards
     episodes.refuse_overflow(steps, rewards, table.values)
     rule, decay = request.exploration.rule(rewards), decay_of(request.step_size, horizon)
+    scouts = starts is not None and isinstance(request.exploration, AutoExploration)
+    scout = Scout.of(simulator) if scouts else None
     tail = TailMean(table, model, steps) if is_ample else None
     is_log = request.model is None
     is_graded = not is_log and simulator.periods * len(rewards) <= _MOST_GRADED_TRANSITIONS
@@ -162,11 +174,14 @@ def _train(request: LearnRequest, problem: Problem) -> tuple[QTable, LearningCur
     for length in episodes.stages(steps, _CURVE_POINTS):
         earned = 0.0
         for draws in episodes.uniform_draws(generator, length):
-            earned += q_learning.run(simulator, rewards, is_log, rule, decay, draws, table)
+            earned += q_learning.run(simulator, rewards, is_log, rule, scout, decay, draws, table)
             done += len(draws)
             if tail:
                 tail.follow(done)
             progress.report(done / steps, "learning")
+        if isinstance(criterion, Total) and request.step_size is None:
+            decay = decay_of(None, max(horizon, steps_to_earn(model, rewards, table, is_finite)))
+            table.step_sizes[:] = 0.0
         worth = np.nan
         if is_graded:
             pairs = _policy(problem, table)
@@ -183,17 +198,6 @@ def _train(request: LearnRequest, problem: Problem) -> tuple[QTable, LearningCur
         value=values,
         policy_value=policy_values if is_graded else None,
     )
-
-
-def _initial_value(request: LearnRequest, model: FiniteMdp, horizon: float, is_ample: bool) -> float:
-    if request.initial_q is not None:
-        return model.sign * request.initial_q
-    neutral = episodes.neutral_value(model, request.criterion)
-    explores = request.start is not None and not isinstance(request.exploration, GreedyExploration)
-    if is_ample and explores and not isinstance(request.criterion, Total):
-        # Random actions take exponentially long to find a prize far from the start. Optimism walks there.
-        return max(neutral, float(model.rewards.max()) * horizon)
-    return neutral
 
 
 def _usual_steps(model: FiniteMdp, wanted: float) -> int:

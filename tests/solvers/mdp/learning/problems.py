@@ -42,3 +42,19 @@ TRAP = table(
     amount="cost",
     terminal_states=["end"],
 )
+
+
+def lock(length):
+    """One action in three goes on, to a prize of 1 at the end. The others give up, for 0.01."""
+    rows = [
+        (cell, action, cell + 1, 1, int(cell == length - 1))
+        if action == cell % 3
+        else (cell, action, length, 1, 0.01)
+        for cell in range(length)
+        for action in range(3)
+    ]
+    return table(*rows, terminal_states=[length])
+
+
+# Criteria, and what the start of `lock(30)` is worth under each.
+LOCK_VALUES = [(TOTAL, 1), (discounted(0.98), 0.98**29), ({"type": "finite_horizon", "horizon": 30}, 1)]

@@ -7,10 +7,12 @@ from solvers.mdp.learning.adp import ForwardAdp, forward_adp
 from solvers.mdp.problem import ProblemRequest
 from tests.solvers.mdp.learning.problems import (
     CORRIDOR,
+    LOCK_VALUES,
     TOTAL,
     TRAP,
     TWO_STATES,
     discounted,
+    lock,
     random_model,
     table,
 )
@@ -62,6 +64,13 @@ def test_a_greedy_walk_gets_stuck_and_the_default_does_not(passes):
     stuck, _, _ = run(fields, passes=passes, start="a", exploration={"type": "greedy"})
     assert stuck.values[0] == pytest.approx(10)
     assert run(fields, passes=passes, start="a")[0].values == pytest.approx([18, 20])
+
+
+@both_passes
+@pytest.mark.parametrize(("criterion", "value"), LOCK_VALUES)
+def test_the_default_finds_a_prize_far_from_the_start(passes, criterion, value):
+    found, _, _ = run({"model": lock(30), "criterion": criterion}, passes=passes, start=0, steps=20_000)
+    assert found.values.flat[0] == pytest.approx(value)
 
 
 @pytest.mark.parametrize("states", [3, 30])
@@ -140,6 +149,10 @@ def test_a_warm_start_ends_at_once():
     fields = {"model": random_model(4), "criterion": discounted(0.99)}
     cold, _, _ = run(fields)
     assert run(fields, warm=cold.values)[0].iterations == 1 < cold.iterations
+
+
+def test_a_free_loop_does_not_keep_a_stale_warm_start():
+    assert run({"model": CORRIDOR, "criterion": TOTAL}, warm=np.full(5, 9.0))[2] < 1e-6
 
 
 @pytest.mark.parametrize(

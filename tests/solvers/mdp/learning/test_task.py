@@ -10,10 +10,12 @@ from solvers.core.arrays import to_json
 from solvers.core.errors import InputError
 from tests.solvers.mdp.learning.problems import (
     CORRIDOR,
+    LOCK_VALUES,
     TOTAL,
     TRAP,
     TWO_STATES,
     discounted,
+    lock,
     random_model,
     table,
 )
@@ -172,3 +174,28 @@ def test_the_defaults_find_a_prize_far_from_the_start():
     learned = mdp.learn(model=table(*drift, *swim), criterion=discounted(0.95), start=0, seed=0)
     assert learned.policy.tolist() == ["swim"] * 10
     assert learned.values == pytest.approx(learned.policy_values, rel=0.03)
+
+
+@pytest.mark.parametrize(("criterion", "value"), LOCK_VALUES)
+def test_a_short_run_opens_a_lock_that_random_actions_cannot(criterion, value):
+    request = {"model": lock(30), "criterion": criterion, "start": 0, "steps": 50_000, "seed": 0}
+    assert mdp.learn(**request).policy_values.flat[0] == pytest.approx(value)
+    assert mdp.learn(**request, exploration={"type": "epsilon_greedy"}).states_visited < 20
+
+
+@pytest.mark.parametrize(("chance", "may_quit"), [(0.001, False), (0.01, True), (0.001, True)])
+def test_a_total_over_few_states_and_many_steps(chance, may_quit):
+    rows = [("up", "run", "up", 1 - chance, 1), ("up", "run", "down", chance, 1)]
+    model = table(*rows, *[("up", "quit", "down", 1, 5)] * may_quit, terminal_states=["down"])
+    # A million steps see at least 1,000 endings: a standard error of 3%.
+    assert mdp.learn(model=model, criterion=TOTAL, seed=0).values[0] == pytest.approx(1 / chance, rel=0.1)
+
+
+def test_a_fair_gamble_is_not_taken_for_a_long_episode():
+    gamble = table(("s", "a", "end", 0.5, 100), ("s", "a", "end", 0.5, -99.99), terminal_states=["end"])
+    assert abs(mdp.learn(model=gamble, criterion=TOTAL, seed=0).values[0]) < 1
+
+
+def test_a_total_that_rests_and_never_ends():
+    model = table(("a", "go", "b", 1, 3), ("b", "rest", "b", 1, 0))
+    assert mdp.learn(model=model, criterion=TOTAL, seed=0).values == pytest.approx([3, 0])
