@@ -76,10 +76,8 @@ def aggregate(
             break
         rounding = _RELATIVE_ROUNDING * float(np.nanmax(np.abs(values), initial=0))
         finer, start = partition.split(backed_up, max(width, rounding)), values
-        if (
-            len(counts) == _MOST_ROUNDS
-            or not partition.count < finer.count <= _LARGEST_CLUSTER_SHARE * state_count
-        ):
+        is_gaining = partition.count < finer.count <= _LARGEST_CLUSTER_SHARE * state_count
+        if len(counts) == _MOST_ROUNDS or not is_gaining:
             with progress.portion(1 - 0.8 ** len(counts), 1):
                 found = problem.solve(_WIDTH_SHARE * tolerance, start=values)
             counts.append(state_count)
@@ -87,9 +85,9 @@ def aggregate(
             break
         partition = finer
     found = replace(found, iterations=found.iterations + len(counts), method=method.type, history=residuals)
-    return _merged(problem, found, tolerance) if method.refine else Reduced(
-        found, partition, representatives
-    ), counts
+    if method.refine:
+        return _merged(problem, found, tolerance), counts
+    return Reduced(found, partition, representatives), counts
 
 
 def _steps(problem: Problem) -> float:

@@ -1,4 +1,4 @@
-"""The approximate linear program: the exact one, over values of the form Φr.
+"""The approximate linear program: the exact one, over values of the form Φr, with Φ = 0 at terminal states.
 
 With every constraint, Φr stays on the optimistic side of the optimum. Few constraints bind, so the program
 starts from those of a few states, and gains those of the states that a full backup finds violated.
@@ -107,8 +107,9 @@ def solve_approximate_lp(
 ) -> tuple[Optimum, int]:
     """Return the values with their proof, and the number of independent functions."""
     model = problem.model
-    basis = _orthonormal(method.basis.functions(attributes_of(model), representatives, method.reduced))
+    functions = method.basis.functions(attributes_of(model), representatives, method.reduced)
     finite, is_finite = _finite_part(with_idle_ends(problem))
+    basis = _orthonormal(functions, finite.model.is_terminal)
     is_constrained = np.zeros(model.state_count, dtype=bool)
     is_constrained[representatives] = True
     batch = _STATES_PER_FUNCTION * basis.shape[1]
@@ -120,7 +121,7 @@ def solve_approximate_lp(
             values, is_constrained = _bounded_values(
                 finite, is_finite / len(is_finite), basis, is_constrained
             )
-        excess = np.atleast_2d(finite.backup(values)[0] - values).max(axis=0) * ~finite.model.is_terminal
+        excess = np.atleast_2d(finite.backup(values)[0] - values).max(axis=0)
         residuals.append(max(float(excess.max()), 0.0))
         violated = np.flatnonzero(~is_constrained & (excess > _RELATIVE_VIOLATION * np.abs(values).max()))
         if method.reduced or not len(violated):
@@ -128,20 +129,23 @@ def solve_approximate_lp(
         # The worst violations crowd together, so take some of every degree.
         violated = violated[np.argsort(-excess[violated], kind="stable")]
         is_constrained[violated[:: -(-len(violated) // max(batch, is_constrained.sum() // 4))]] = True
-    found, _ = problem.certify(np.where(is_finite, np.where(finite.model.is_terminal, 0.0, values), np.nan))
-    return replace(found, iterations=len(residuals) + 1, method=method.type, history=residuals), basis.shape[
-        1
-    ]
+    found, _ = problem.certify(np.where(is_finite, values, np.nan))
+    found = replace(found, iterations=len(residuals) + 1, method=method.type, history=residuals)
+    return found, basis.shape[1]
 
 
-def _orthonormal(functions: FloatArray) -> FloatArray:
-    """Return a basis of the same span whose columns are orthogonal, with a mean square of 1."""
-    directions, strengths, _ = np.linalg.svd(
-        functions / np.abs(functions).max(axis=0).clip(min=1), full_matrices=False
-    )
-    return np.asarray(
-        directions[:, strengths > _LEAST_SINGULAR_VALUE * strengths[0]] * np.sqrt(len(functions))
-    )
+def _orthonormal(functions: FloatArray, is_terminal: BoolArray) -> FloatArray:
+    """Return orthogonal columns, of mean square 1, with the functions' span over the states that act.
+
+    A terminal state is known to be worth 0. Fitting that too would bend the values of all the others.
+    """
+    live = functions[~is_terminal]
+    live /= np.abs(live).max(axis=0, initial=1)
+    directions, strengths, _ = np.linalg.svd(live, full_matrices=False)
+    rank = int((strengths > _LEAST_SINGULAR_VALUE * strengths.max(initial=0)).sum())
+    basis = np.zeros((len(functions), max(rank, 1)))
+    basis[~is_terminal, :rank] = directions[:, :rank] * np.sqrt(len(functions))
+    return basis
 
 
 def _finite_part(problem: Problem) -> tuple[Problem, BoolArray]:
@@ -163,7 +167,16 @@ def _bounded_values(
             return problem.program_values(weights, basis, np.flatnonzero(is_constrained)), is_constrained
         except InputError:
             is_constrained = _with_more(is_constrained, int(is_constrained.sum()))
-    return problem.program_values(weights, basis), is_constrained
+    try:
+        return problem.program_values(weights, basis), is_constrained
+    except InputError:
+        if not isinstance(problem.criterion, Total):
+            raise
+        raise InputError(
+            "Without a discount, this basis gives the linear program no optimum: some steps pay, or a free "
+            "loop never ends. Use a richer basis, a discount, or `aggregation`.",
+            "/method/basis",
+        ) from None
 
 
 def _with_more(is_chosen: BoolArray, count: int) -> BoolArray:

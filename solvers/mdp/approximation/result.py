@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from solvers.core.arrays import BoolArray, FloatTable, Ints, Labels
+from solvers.core.arrays import FloatTable, Ints, Labels
 from solvers.mdp.approximation.partition import Partition
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.solution import Solution
@@ -55,12 +55,13 @@ class Approximation(Solution):
     def columns(self) -> dict[str, Any]:
         return super().columns() | {"cluster": self.clusters, "optimal_value": self.optimal_values}
 
-    def changes_in(self, model: FiniteMdp) -> BoolArray:
-        """Mark the model's states that are new, or have gained or lost an action."""
-        positions = self.state_index.find(model.states)
-        return np.asarray((positions < 0) | (self.action_counts[positions] != np.diff(model.first_pair)))
+    def partition_for(self, model: FiniteMdp) -> Partition | None:
+        """Carry these clusters over to a changed model, unless most of it has changed.
 
-    def partition_for(self, model: FiniteMdp) -> Partition:
-        """Carry these clusters over to a changed model, in which what changed stands alone."""
-        carried = Partition.of(self.clusters[self.state_index.find(model.states)])
-        return carried.isolating(self.changes_in(model))
+        A state that is new, or has gained or lost an action, stands alone.
+        """
+        positions = self.state_index.find(model.states)
+        is_changed = (positions < 0) | (self.action_counts[positions] != np.diff(model.first_pair))
+        if is_changed.mean() >= 0.5:
+            return None
+        return Partition.of(self.clusters[positions]).isolating(is_changed)

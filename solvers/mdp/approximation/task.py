@@ -34,8 +34,6 @@ from solvers.mdp.robust.comparison import Robustness
 _QUICK_TRANSITIONS = 10_000
 # Loading kernels and libraries may be most of a shorter run.
 _LONG_SECONDS = 3.0
-# The fields of a model that open or close a way.
-_EVENT_FIELDS = {"blocked", "blocked_actions", "blocked_states", "exits", "terminal_states"}
 
 Method = Annotated[Aggregation | ApproximateLp | ForwardAdp, Field(discriminator="type")]
 Output = TypeVar("Output")
@@ -75,30 +73,20 @@ class MdpApproximateRequest(ProblemRequest):
         )
         return fits and super().is_quick()
 
-    @classmethod
-    def amended(cls, body: Any, patch: Any) -> Any:
-        """An event's effects spread far, and only refinement follows them. The patch may still decline it."""
-        match patch, body:
-            case {"method": {"refine": _}}, _:
-                return body
-            case {"model": dict(changes)}, {"method": {"type": "aggregation"} as method}:
-                if changes.keys() & _EVENT_FIELDS:
-                    return body | {"method": method | {"refine": True}}
-        return body
-
 
 @Task
 def approximate(request: MdpApproximateRequest, parent: Approximation | None) -> Approximation:
     """Solve a Markov decision process through clusters of states, an approximate LP or forward ADP.
 
-    The error bound is proven by a full backup. A derived job repairs its parent's clusters.
+    The error bound is proven by a full backup. A derived job that refines repairs its parent's clusters.
     """
     problem, key = request.problem(), _clustering_key(request)
     model, method, carried = problem.model, request.method, None
     if isinstance(request.criterion, FiniteHorizon):
         check_size("result_values", (request.criterion.horizon + 1) * model.state_count, "/criterion/horizon")
-    if parent is not None and key == parent.clustering_key:
-        carried = _carried(method, model, parent)
+    # Only refinement ends at the same values from any clusters, as the request posted afresh must.
+    if parent and key == parent.clustering_key and isinstance(method, Aggregation) and method.refine:
+        carried = parent.partition_for(model)
     start = parent.start_for(problem) if parent else None
     solving_end = 0.7 if request.compare else 1.0
     with progress.portion(0, 0.3):
@@ -131,23 +119,6 @@ def approximate(request: MdpApproximateRequest, parent: Approximation | None) ->
 def _clustering_key(request: MdpApproximateRequest) -> str:
     asked = request.method.model_dump(include={"type", "clustering"})
     return hashlib.sha256(to_json(asked)).hexdigest()
-
-
-def _carried(method: Method, model: FiniteMdp, parent: Approximation) -> Partition | None:
-    """Return the parent's clusters if they are a better start than new ones."""
-    is_changed = parent.changes_in(model)
-    is_event = is_changed.any() or len(parent.states) != model.state_count
-    if is_changed.mean() >= 0.5:
-        return None
-    if isinstance(method, Aggregation) and method.refine:
-        return parent.partition_for(model)
-    if isinstance(method, ApproximateLp) and method.needs_clusters and is_event:
-        # A grid's attributes are measured from its exits: new exits call for new representatives.
-        has_same_ends = np.array_equal(
-            parent.states[parent.action_counts == 0], model.states[model.is_terminal]
-        )
-        return parent.partition_for(model) if has_same_ends else None
-    return None
 
 
 def _partition(request: MdpApproximateRequest, model: FiniteMdp) -> Partition:

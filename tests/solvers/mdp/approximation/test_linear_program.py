@@ -4,7 +4,7 @@ from scipy.optimize import linprog
 
 from solvers.core.errors import InputError
 from solvers.mdp import TableModel, approximate, solve
-from tests.solvers.mdp.approximation.models import CITY, DISCOUNTED, random_table, scenarios_for
+from tests.solvers.mdp.approximation.models import CITY, DISCOUNTED, chain, random_table, scenarios_for
 
 BASES = [{"type": "polynomial", "degree": 2}, {"type": "kernel"}]
 SETTINGS = [
@@ -55,12 +55,24 @@ def test_a_kernel_basis_finds_the_way_out_of_the_city(reduced):
     method = program({"type": "kernel"}, clustering={"type": "support_vector", "gamma": 50}, reduced=reduced)
     request = {"criterion": {"type": "discounted", "discount": 0.95}, "method": method, "compare": True}
     result = approximate(model=CITY, **request)
-    assert (result.accuracy, result.reach, result.basis_size) == (1, 1, 72)
+    # The 73 clusters, less the two exits.
+    assert (result.accuracy, result.reach, result.basis_size) == (1, 1, 71)
     assert result.error_bound < 1e-4
-    assert approximate(model=CITY | {"blocked": [[7, 8]]}, **request, parent=result).repaired
-    assert not approximate(
-        model=CITY | {"exits": [[0, 0], [0, 3]], "rows": 9}, **request, parent=result
-    ).repaired
+
+
+@pytest.mark.parametrize("criterion", [{"type": "total"}, {"type": "discounted", "discount": 0.99}])
+def test_a_prize_at_the_end_is_not_collected_twice(criterion):
+    """With a constant as its basis, the least V ≥ TV is the prize itself."""
+    model = chain(5, reward=[0, 0, 0, 0, 1]) | {"attributes": {"state": range(6), "x": range(6)}}
+    result = approximate(
+        model=model, criterion=criterion, method=program({"type": "polynomial", "degree": 0})
+    )
+    assert result.values == pytest.approx([1, 1, 1, 1, 1, 0])
+
+
+def test_a_model_in_which_nothing_acts():
+    model = {"type": "grid", "rows": 1, "columns": 1, "exits": [[0, 0]]}
+    assert approximate(model=model, criterion=DISCOUNTED, method=program(BASES[1])).values.tolist() == [0]
 
 
 def test_too_few_representatives_do_not_leave_the_program_unbounded():
@@ -85,3 +97,6 @@ def test_what_has_no_program_is_refused():
         approximate(model=CITY, criterion=DISCOUNTED, method=program({"type": "polynomial", "degree": 20}))
     with pytest.raises(InputError, match=r"/method/type: .*Use `aggregation`"):
         approximate(model=CITY, criterion={"type": "average"}, method=program(BASES[0]))
+    paying = chain(3, reward=np.ones(3)) | {"attributes": {"state": range(4), "x": [0] * 4}}
+    with pytest.raises(InputError, match=r"/method/basis: .*richer basis"):
+        approximate(model=paying, criterion={"type": "total"}, method=program(BASES[0]))

@@ -29,6 +29,26 @@ def test_a_stored_request_gives_the_same_proven_answer(method):
     assert 0 <= min(fractions) <= max(fractions) <= 1
 
 
+@pytest.mark.parametrize(
+    "method",
+    [
+        *METHODS[::2],
+        {"type": "aggregation"},
+        {"type": "approximate_lp", "clustering": {"type": "kmeans"}},
+        {"type": "forward_adp"},
+        {"type": "forward_adp", "steps": 300},
+        {"type": "forward_adp", "regressor": {"type": "polynomial", "degree": 1}},
+    ],
+)
+def test_a_parent_does_not_change_the_answer(method):
+    city = {"type": "grid", "rows": 7, "columns": 7, "exits": [[0, 0], [6, 6]], "slip": 0.1}
+    request = {"criterion": DISCOUNTED, "method": method, "seed": 1}
+    parent, detour = approximate(model=city, **request), city | {"blocked": [[0, 2], [1, 1]]}
+    derived, fresh = approximate(model=detour, **request, parent=parent), approximate(model=detour, **request)
+    assert derived.values == pytest.approx(fresh.values, abs=2e-6)
+    assert derived.repaired == (method == {"type": "aggregation"})
+
+
 def test_only_small_models_are_quick():
     requests = [{"model": CITY | {"rows": rows}, "criterion": DISCOUNTED} for rows in (16, 1000)]
     assert [approximate.request_type.parse(request).is_quick() for request in requests] == [True, False]
