@@ -83,4 +83,8 @@ def _minimise(objective: FloatArray, matrix: sparse.sparray, limits: FloatArray)
         if answer.success:
             return np.asarray(scale * answer.x[: len(objective)])
     verdict = {2: "infeasible", 3: "unbounded"}.get(answer.status, "too ill-conditioned")
-    raise InputError(f"HiGHS finds the linear program {verdict}. Use another method.", "/method")
+    raise InputError(
+        f"HiGHS finds the linear program {verdict}; it reads a probability, or a 1 − discount, of 1e-9 or "
+        "less as 0. Use another method.",
+        "/method",
+    )

@@ -2,7 +2,7 @@
 
 An outcome's score is its reward plus its successor's discounted value, negated in the worst case, so
 that nature always maximises. Outcomes stay sorted by score from one backup to the next: values settle,
-so a row seldom needs sorting again.
+so a row seldom needs sorting again. A budget that binds needs no order.
 """
 
 import math
@@ -164,8 +164,12 @@ def _shift_budget(nature: Nature, order: IntArray) -> None:
     scores, shifts = nature.work[_SCORES], nature.work[_SHIFTS]
     low_side, high_side = nature.work[_LOW_SIDE], nature.work[_HIGH_SIDE]
     count = len(order)
+    lowest, highest = math.inf, -math.inf
     for position in range(count):
-        scores[position] -= scores[count - 1]
+        lowest, highest = min(lowest, scores[position]), max(highest, scores[position])
+    span = highest - lowest
+    for position in range(count):
+        scores[position] -= lowest
         low_side[position] = high_side[position] = 0.0
     low_gain = low_excess = high_gain = high_excess = level = 0.0
     floor = -math.inf
@@ -173,7 +177,7 @@ def _shift_budget(nature: Nature, order: IntArray) -> None:
         gain, excess = _tangent(nature, order, level)
         if excess == 0:
             return
-        if gain - level * excess <= floor + 4 * EPSILON * scores[0]:
+        if gain - level * excess <= floor + 4 * EPSILON * span:
             break
         side = low_side if excess > 0 else high_side
         for position in range(count):
@@ -182,7 +186,7 @@ def _shift_budget(nature: Nature, order: IntArray) -> None:
             low_gain, low_excess = gain, excess
         else:
             high_gain, high_excess = gain, excess
-        level = scores[0] if cut == 0 else (low_gain - high_gain) / (low_excess - high_excess)
+        level = span if cut == 0 else (low_gain - high_gain) / (low_excess - high_excess)
         floor = -math.inf if cut == 0 else low_gain - level * low_excess
     share = low_excess / (low_excess - high_excess)
     for position in range(count):
@@ -207,9 +211,10 @@ def robust_mean(rows: Rows, nature: Nature, pair: int, values: FloatArray, disco
         is_in_order &= scores[position] <= previous
         previous = scores[position]
     is_budgeted = not nature.is_l1 and nature.size < len(order)
-    if not is_in_order and len(order) <= LONG_ROW and math.isfinite(mean):
+    needs_sorting = not (is_in_order or is_budgeted)
+    if needs_sorting and len(order) <= LONG_ROW and math.isfinite(mean):
         _sort_by_counting(nature, order)
-    elif not is_in_order:
+    elif needs_sorting:
         _sort_falling(scores, order, len(order))
     if nature.is_l1 or pair >= nature.uncertain_count:
         _shift_ball(rows.probabilities, order, shifts, nature.size if pair < nature.uncertain_count else 0.0)
