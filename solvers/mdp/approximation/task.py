@@ -34,6 +34,8 @@ from solvers.mdp.robust.comparison import Robustness
 _QUICK_TRANSITIONS = 10_000
 # Loading kernels and libraries may be most of a shorter run.
 _LONG_SECONDS = 3.0
+# The fields of a model that open or close a way.
+_EVENT_FIELDS = {"blocked", "blocked_actions", "blocked_states", "exits", "terminal_states"}
 
 Method = Annotated[Aggregation | ApproximateLp | ForwardAdp, Field(discriminator="type")]
 Output = TypeVar("Output")
@@ -72,6 +74,17 @@ class MdpApproximateRequest(ProblemRequest):
             self.method.is_quick(size) if isinstance(self.method, ForwardAdp) else size <= _QUICK_TRANSITIONS
         )
         return fits and super().is_quick()
+
+    @classmethod
+    def amended(cls, body: Any, patch: Any) -> Any:
+        """An event's effects spread far, and only refinement follows them. The patch may still decline it."""
+        match patch, body:
+            case {"method": {"refine": _}}, _:
+                return body
+            case {"model": dict(changes)}, {"method": {"type": "aggregation"} as method}:
+                if changes.keys() & _EVENT_FIELDS:
+                    return body | {"method": method | {"refine": True}}
+        return body
 
 
 @Task
