@@ -34,9 +34,7 @@ def router(service: Service) -> APIRouter:
         file = TableFile(path, checked_format(path, declared))
         if file.unpacked_size() > service.settings.max_upload_mb * MEGABYTE:
             raise bodies.too_large(*limit)
-        dataset = service.datasets.add(path, file.format, charset, sheet)
-        path.unlink()  # Here, since removing gigabytes would stall the event loop.
-        return dataset
+        return service.datasets.add(path, file.format, charset, sheet)
 
     @routes.post(
         "",

@@ -14,8 +14,9 @@ from typing import Any
 import distributed
 import structlog
 
-from app.jobs.orders import Crashed, Order, Outcome, Stopped
+from app.jobs.orders import Crashed, Failed, Order, Outcome, Stopped
 from app.jobs.worker import Load, Worker
+from app.problems import Problem
 from solvers.core.progress import Monitor
 
 _TOPIC = "snell-progress"
@@ -55,6 +56,9 @@ class Cluster:
                     return Stopped()
             outcome: Outcome = future.result()
             return outcome
+        except distributed.KilledWorker:  # Dask has already tried it again, on one worker after another.
+            detail = "Each cluster worker that ran the job went down. It may need more memory than they have."
+            return Failed(Problem.of(500, detail))
         except (Exception, CancelledError):
             _log.exception("cluster run lost")
             return Crashed("was lost, with its connection to the cluster")

@@ -14,6 +14,7 @@ from typing import Any
 import orjson
 import structlog
 from anyio import to_thread
+from sqlalchemy.exc import OperationalError
 
 from app.jobs import submission
 from app.jobs.dispatcher import TICK_SECONDS, Dispatcher, Lane
@@ -50,7 +51,9 @@ class Service:
         self._load = lru_cache(_LOADED_RESULTS)(
             lambda id, kind: load_result(stored_result(self.jobs, id, kind))
         )
-        self._queue.recover(expired_by=time.time() if self.database.is_shared else math.inf)
+        with suppress(OperationalError):  # On a full disk these can wait: leases run out by themselves.
+            self._queue.recover(expired_by=time.time() if self.database.is_shared else math.inf)
+            self.database.remove_leftovers()
         performer = Performer(settings, self.jobs, self.datasets, self._queue, self.scratch, self._on_end)
         self.dispatcher = Dispatcher(self._queue, _lanes(settings), performer.perform, self._sweep)
 

@@ -60,7 +60,6 @@ class Database:
         self._engine = _postgres(address) if self.is_shared else _sqlite(address)
         try:
             self._migrate()
-            self.remove_leftovers()
         except BaseException:
             self.close()
             raise

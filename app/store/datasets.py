@@ -31,6 +31,7 @@ class DatasetStore(Records[Dataset]):
         super().__init__(database, Dataset)
 
     def add(self, file: Path, format: str, charset: str | None, sheet: str | None) -> Dataset:
+        """Move a file into the database."""
         id = new_id()
         statement = insert(datasets).values(
             id=id,
@@ -45,8 +46,10 @@ class DatasetStore(Records[Dataset]):
                 blobs.write(connection, id, "file", source, self._database.give_way)
                 row = connection.execute(statement.returning(datasets)).one()
         except (OSError, DBAPIError):
+            file.unlink()  # First, since on a full disk even a deletion needs room.
             self._database.remove_leftovers(id)
             raise
+        file.unlink()
         return Dataset._make(row)
 
     def copy(self, id: str, file: Path) -> None:

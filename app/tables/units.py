@@ -12,6 +12,8 @@ from app.tables.headers import CURRENCY_CODES, CURRENCY_SIGNS, LABEL_NAMES, USUA
 from solvers.core.errors import InputError, quote
 from solvers.core.tables import Column, Table, column_name
 
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
+
 
 def with_plain_names(table: Table) -> Table:
     """Take a table whose columns go by their headers as typed."""
@@ -51,19 +53,20 @@ def _clear_units(headers: list[str]) -> dict[str, str]:
 def _largest_bare_number(table: Table, header: str) -> float:
     """Return the greatest size among the cells that have no % of their own."""
     cells = table.columns[header]
-    if isinstance(cells, pl.Series):
-        has_sign = cells.cast(pl.String).str.ends_with("%").fill_null(False).to_numpy()
-    else:
-        has_sign = np.array([str(cell).endswith("%") for cell in cells], dtype=bool)
+    has_sign = np.zeros(len(cells), dtype=bool)
+    if not isinstance(cells, pl.Series):
+        has_sign[:] = [str(cell).endswith("%") for cell in cells]
+    elif cells.dtype in _TEXT:
+        has_sign[:] = cells.cast(pl.String).str.ends_with("%").fill_null(False)
     return float(np.nanmax(np.abs(table.read_numbers(header)[0][~has_sign]), initial=0))
 
 
 def _hundredths(cells: Column) -> Column:
     if not isinstance(cells, pl.Series):
         return [_hundredth(cell) for cell in cells]
-    if cells.dtype.is_numeric():
-        return cells.cast(pl.Float64) / 100
-    return cells.cast(pl.String).str.strip_suffix("%") + "%"
+    if cells.dtype in _TEXT:
+        return cells.cast(pl.String).str.strip_suffix("%") + "%"
+    return cells.cast(pl.Float64) / 100 if cells.dtype.is_numeric() else cells
 
 
 def _hundredth(cell: Any) -> Any:

@@ -43,7 +43,7 @@ def deployment(tmp_path_factory):
             for _ in range(2)
         ]
         for replica in replicas:
-            stack.callback(replica.stop)
+            stack.push(replica)
         for replica in replicas:
             eventually(lambda replica=replica: health(replica).get("workers") == 2)
         yield cluster, *replicas
@@ -78,6 +78,7 @@ def test_replicas_share_datasets_jobs_and_results(deployment):
     _, first, second = deployment
     job = second.run(SOLVE, discounted(first.upload(MACHINE_CSV)))
     assert first.job(job)["result"]["values"] == pytest.approx(MACHINE_VALUES)
+    assert first.run(SOLVE, annuity(1))["result"]["values"] == pytest.approx([2])
     assert first.client.post(f"/v1/jobs/{job['id']}/act", json={"states": ["worn"]}).json()["actions"] == [
         "repair"
     ]
@@ -127,6 +128,19 @@ def test_a_lost_scheduler_costs_a_job_one_start(tmp_path):
         eventually(lambda: "Failed to reconnect" in server.log.read_text())
         server.await_status(job, "queued")
         assert [event["event"] for event in server.events()].count("worker lost") == 1
+
+
+@needs_cluster
+def test_a_job_that_dask_gives_up_on_is_not_sent_to_more_workers(tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+    with (
+        DaskCluster(tmp_path) as cluster,
+        Server(tmp_path / "service", environment=cluster.environment, scheduler=cluster.address) as server,
+    ):
+        job = server.submit(PRICE, endless())
+        await_progress(server, job)
+        cluster.workers[busy_worker(cluster)[0]].kill()
+        assert "cluster worker" in server.await_status(job, "failed")["error"]["detail"]
 
 
 def submit_through_faults(servers, count, strike):

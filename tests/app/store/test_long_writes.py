@@ -9,17 +9,21 @@ from sqlalchemy import func, select
 from app.store import blobs, schema
 from app.store.database import Database
 from app.store.datasets import DatasetStore
-from tests.servers import eventually
+from tests.servers import Server, eventually
 
 CONTENT = bytes(range(55))
 
 
 @pytest.fixture
-def file(tmp_path, monkeypatch):
-    """A file of six parts."""
+def upload(tmp_path, monkeypatch):
+    """Add a file of six parts to a store."""
     monkeypatch.setattr(blobs, "_PART_BYTES", 10)
-    (tmp_path / "file").write_bytes(CONTENT)
-    return tmp_path / "file"
+
+    def upload(store):
+        (tmp_path / "file").write_bytes(CONTENT)
+        return store.add(tmp_path / "file", "csv", None, None)
+
+    return upload
 
 
 def part_count(database):
@@ -38,7 +42,7 @@ def before_first_step(database, action):
     database.give_way = act_and_give_way
 
 
-def test_a_waiting_writer_goes_next_and_sees_no_partial_dataset(tmp_path, file):
+def test_a_waiting_writer_goes_next_and_sees_no_partial_dataset(tmp_path, upload):
     with closing(Database(None, tmp_path)) as database:
         store, seen = DatasetStore(database), []
 
@@ -51,7 +55,7 @@ def test_a_waiting_writer_goes_next_and_sees_no_partial_dataset(tmp_path, file):
             eventually(database._turns._next.locked)
 
         before_first_step(database, queue_a_writer)
-        dataset = store.add(file, "csv", None, None)
+        dataset = upload(store)
         store.copy(dataset.id, tmp_path / "copy")
         before_first_step(database, queue_a_writer)
         store.delete(dataset.id)
@@ -62,18 +66,20 @@ def test_a_waiting_writer_goes_next_and_sees_no_partial_dataset(tmp_path, file):
 @pytest.mark.parametrize(
     ("step", "error", "left_over"), [("add", OSError, 0), ("add", SystemExit, 2), ("delete", SystemExit, 5)]
 )
-def test_what_a_failure_or_a_crash_leaves_is_removed(tmp_path, file, step, error, left_over):
+def test_what_a_failure_or_a_crash_leaves_is_removed(tmp_path, upload, step, error, left_over):
     def commit_and_fail(connection):
         connection.commit()
         raise error
 
     with closing(Database(None, tmp_path)) as database:
         store = DatasetStore(database)
-        kept = store.add(file, "csv", None, None)
-        doomed = store.add(file, "csv", None, None) if step == "delete" else None
+        kept = upload(store)
+        doomed = upload(store) if step == "delete" else None
         before_first_step(database, commit_and_fail)
         with pytest.raises(error):
-            store.delete(doomed.id) if doomed else store.add(file, "csv", None, None)
+            store.delete(doomed.id) if doomed else upload(store)
         assert part_count(database) == 6 + left_over
+    with Server(tmp_path, data_dir=tmp_path):
+        pass
     with closing(Database(None, tmp_path)) as database:
         assert (part_count(database), DatasetStore(database).page(5, None)[0]) == (6, [kept])

@@ -105,7 +105,7 @@ def test_a_table_may_have_one_column():
 )
 def test_parquet_labels_may_be_of_any_plain_type(column, labels):
     file = BytesIO()
-    pl.DataFrame({"state": column}).write_parquet(file)
+    pl.DataFrame({"state": column, "unused (%)": column}).write_parquet(file)
     assert TableFile(file.getvalue(), "parquet").read().labels("state").labels.tolist() == labels
 
 
