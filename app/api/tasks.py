@@ -71,7 +71,8 @@ def router(service: Service) -> APIRouter:
         def derived(patch: Any) -> Submission:
             parent = service.jobs.get(id)
             kind = KINDS[parent.kind]
-            body = merge(service.request(parent), patch, [kind.task.request_type])
+            request_type = kind.task.request_type
+            body = request_type.amended(merge(service.request(parent), patch, [request_type]), patch)
             return Submission(kind, body, time_limit, key, id)
 
         return await accept(request, seconds_to_wait(wait, prefer), derived)

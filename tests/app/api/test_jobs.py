@@ -120,8 +120,8 @@ def test_derive_patches_the_request(server):
     assert refused.json()["errors"][0]["pointer"] == "/criterion/discount"
 
 
-@pytest.mark.parametrize(("choice", "is_refined"), [({}, False), ({"method": {"refine": True}}, True)])
-def test_an_event_refines_the_clusters_if_the_stored_request_says_so(server, choice, is_refined):
+@pytest.mark.parametrize(("choice", "is_refined"), [({}, True), ({"method": {"refine": False}}, False)])
+def test_an_event_refines_the_clusters_and_the_stored_request_says_so(server, choice, is_refined):
     route, city = "/v1/mdp/approximate", {"type": "grid", "rows": 6, "columns": 6, "exits": [[0, 0], [5, 5]]}
     rough = {"type": "aggregation", "refine": False}
     parent = server.run(route, {"model": city, "criterion": {"type": "total"}, "method": rough})
