@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, get_args
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from solvers.core.limits import Size
 
 MEGABYTE = 2**20
+CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
 
 
 def is_loopback(host: str | None) -> bool:
@@ -21,6 +23,14 @@ def is_loopback(host: str | None) -> bool:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
         return False
+
+
+def _memory_bytes() -> int:
+    """In a container psutil still sees the whole machine."""
+    total: int = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # No container, or the word "max".
+        return min(total, int(CONTAINER_MEMORY.read_text()))
+    return total
 
 
 class Settings(BaseSettings):
@@ -43,9 +53,7 @@ class Settings(BaseSettings):
     max_upload_mb: PositiveFloat = 2048
     max_json_depth: int = Field(32, ge=8, le=200)
     max_queue: PositiveInt = 10_000
-    max_memory_mb: PositiveFloat = Field(
-        default_factory=lambda: 0.75 * psutil.virtual_memory().total / MEGABYTE
-    )
+    max_memory_mb: PositiveFloat = Field(default_factory=lambda: 0.75 * _memory_bytes() / MEGABYTE)
     max_seconds: PositiveFloat = 24 * 3600
     max_states: PositiveInt = 20_000_000
     max_transitions: PositiveInt = 200_000_000

@@ -15,3 +15,10 @@ def test_a_scheduler_on_loopback_or_with_tls_is_accepted(address):
 def test_any_other_scheduler_is_refused(address):
     with pytest.raises(ValidationError, match="TLS"):
         Settings(scheduler=address)
+
+
+@pytest.mark.parametrize(("cap", "is_capped"), [("1073741824\n", True), ("max\n", False)])
+def test_the_memory_limit_follows_a_containers_cap(tmp_path, monkeypatch, cap, is_capped):
+    (tmp_path / "memory.max").write_text(cap)
+    monkeypatch.setattr("app.settings.CONTAINER_MEMORY", tmp_path / "memory.max")
+    assert (Settings().max_memory_mb == 768) == is_capped
