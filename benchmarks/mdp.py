@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.harness import show, timed
 from benchmarks.mdp_families import FAMILIES, Pairs, random_sparse
 from solvers.mdp import FiniteMdp, solve
-from solvers.mdp.problem import ProblemRequest
+from solvers.mdp.request import ProblemRequest
 
 TOLERANCE = 1e-6
 # QuantEcon's settings, in the order tried. None is policy iteration, and 0 is value iteration.

@@ -10,9 +10,15 @@ from numba import extending, types
 from numba.core import cgutils
 
 from solvers.core.arrays import FloatArray
-from solvers.core.kernels import kernel
+from solvers.core.kernels import inline, kernel
 
 _WORD = ir.IntType(32)
+
+
+@inline
+def unsigned(index: Any) -> Any:
+    """An unsigned index spares the test for a negative one, which would keep a loop from vectorising."""
+    return np.uint64(index)
 
 
 def prefetch(array: Any, index: int) -> None:

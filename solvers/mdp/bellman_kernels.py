@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline, kernel
 from solvers.mdp.robust.nature import Nature, add_shifts, robust_mean
-from solvers.mdp.rows import AHEAD, Rows, mean_value, prefetch_row, unsigned
+from solvers.mdp.rows import AHEAD, Rows, mean_value, prefetch_row
 
 _STATES_AHEAD = 6
 # Subtracted from the held pair's value where all pairs are valued: a look-up, since a branch would miss.

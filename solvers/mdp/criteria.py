@@ -1,16 +1,15 @@
 """What is to be optimised: how the rewards of successive steps add up."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Discriminator, Field, Tag
+from pydantic import Field
 
-from solvers.core.arrays import FloatArray, user_numbers
+from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located, quote
 from solvers.core.spec import Spec
-from solvers.core.tables import Table, TableField, loaded
+from solvers.mdp.models.by_state import StateNumbers, read_state_numbers
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.models.lookup import read_states
 
 
 class Discounted(Spec):
@@ -18,48 +17,6 @@ class Discounted(Spec):
 
     type: Literal["discounted"] = "discounted"
     discount: float = Field(ge=0, lt=1, description="What a reward one step later is worth now, per unit.")
-
-
-def _form(values: Any) -> str:
-    """Tell a list of numbers, numbers by label and a table apart, so that only one form reports faults."""
-    if isinstance(values, dict):
-        is_table = isinstance(values.get("dataset"), str) or any(np.ndim(cell) for cell in values.values())
-        return "table" if is_table else "by_label"
-    is_rows = isinstance(values, list) and values and isinstance(values[0], dict)
-    return "table" if is_rows or isinstance(values, Table | Spec) else "in_order"
-
-
-# A number for each state: a list in the order of `states`, an object by label, or a table.
-StateNumbers = Annotated[
-    Annotated[FloatArray, user_numbers(1), Tag("in_order")]
-    | Annotated[dict[str, float], Tag("by_label")]
-    | Annotated[TableField, Tag("table")],
-    Discriminator(_form),
-]
-
-
-def read_state_numbers(model: FiniteMdp, given: StateNumbers, column: str) -> FloatArray:
-    """Return a number for each state: 0 for one that is left out."""
-    if isinstance(given, np.ndarray):
-        if len(given) != model.state_count:
-            raise InputError(
-                f"Should be {model.state_count} numbers, one for each state that is not blocked, "
-                f"not {len(given)}. An object by label can leave states out."
-            )
-        return given.copy()
-    table = (
-        Table({"state": list(given), column: list(given.values())})
-        if isinstance(given, dict)
-        else loaded(given)
-    )
-    if column == "value":
-        table = table.renamed({model.objective: column})
-    states = read_states(model, table)
-    for state in np.flatnonzero(np.bincount(states[states >= 0]) > 1)[:1]:
-        raise InputError(f"The state {quote(model.states[state])} is listed twice. Keep one of its rows.")
-    numbers = np.zeros(model.state_count)
-    numbers[states[states >= 0]] = table.numbers(column)[states >= 0]
-    return numbers
 
 
 class FiniteHorizon(Spec):

@@ -14,7 +14,7 @@ from solvers.mdp.exact.distribution import long_run_distribution
 from solvers.mdp.grading import SHARPER, grade
 from solvers.mdp.models.lookup import find_state
 from solvers.mdp.policies import PolicyField, read_policy
-from solvers.mdp.problem import ProblemRequest
+from solvers.mdp.request import ProblemRequest
 from solvers.mdp.results import in_user_sign
 from solvers.mdp.robust.comparison import Robustness
 from solvers.mdp.solution import Solution

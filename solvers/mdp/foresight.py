@@ -13,11 +13,12 @@ import numpy as np
 
 from solvers.core import progress
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.core.threads import blocks, parallel_map
 from solvers.mdp.criteria import FiniteHorizon
 from solvers.mdp.problem import Problem
-from solvers.mdp.rows import Rows, unsigned
+from solvers.mdp.rows import Rows
 
 # A thread's block of paths could read this many outcomes. Progress is reported after each round of blocks.
 _BLOCK_WORK, _ROUND_BLOCKS = 1e6, 64

@@ -3,16 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from pydantic import Field, model_validator
 from scipy import sparse
 
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.core.errors import InputError
 from solvers.core.limits import check_size
-from solvers.core.spec import Request
 from solvers.mdp.bellman import Bellman, Step
 from solvers.mdp.criteria import Average, Criterion, Discounted, FiniteHorizon, Total, discount_of
 from solvers.mdp.exact import total
@@ -25,13 +22,11 @@ from solvers.mdp.exact.linear_program import solve_program
 from solvers.mdp.exact.methods import Auto, Method
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
-from solvers.mdp.models.specs import Model, build_model, transition_count
-from solvers.mdp.robust.scenarios import ScenarioRewards, Scenarios
+from solvers.mdp.robust.scenarios import ScenarioRewards
 from solvers.mdp.robust.sets import Uncertainty
 from solvers.mdp.staging import Staged, Unstaged
 
 _AUTO = Auto()
-_QUICK_TRANSITIONS = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -260,39 +255,3 @@ class Problem:
         steps = 1 / (1 - discount) if discount < 1 else 0.0
         size = float(np.abs(np.nan_to_num(values)).max())
         return EPSILON * size * (2 * steps + staging.model.longest_row)
-
-
-class ProblemRequest(Request):
-    """The fields that state a problem."""
-
-    model: Model = Field(description="The states, actions, probabilities and rewards or costs.")
-    criterion: Criterion = Field(description="How the rewards or costs of successive steps add up.")
-    tolerance: float = Field(
-        default=1e-6, gt=0, description="The `error_bound` to reach, in the units of the rewards or costs."
-    )
-    uncertainty: Uncertainty | None = Field(
-        default=None, description="How far the probabilities may be off. For discounted and finite horizons."
-    )
-    scenarios: Scenarios | None = Field(
-        default=None, description="Rewards or costs that vary at random, and are seen before acting."
-    )
-
-    @model_validator(mode="after")
-    def _check_uncertainty(self) -> Self:
-        if self.uncertainty is not None and isinstance(self.criterion, Total | Average):
-            raise InputError(
-                f"Uncertainty does not fit the criterion {self.criterion.type}. "
-                "Use discounted or finite_horizon.",
-                "/uncertainty",
-            )
-        return self
-
-    def problem(self) -> Problem:
-        model = build_model(self.model, self.criterion)
-        scenarios = None if self.scenarios is None else self.scenarios.rewards_in(model)
-        return Problem(model, self.criterion, self.uncertainty, scenarios)
-
-    def is_quick(self) -> bool:
-        steps = self.criterion.horizon / 100 if isinstance(self.criterion, FiniteHorizon) else 0
-        extras = (10 if self.uncertainty else 1) * (10 if self.scenarios else 1)
-        return (transition_count(self.model) + 2000) * max(steps, 1) * extras <= _QUICK_TRANSITIONS

@@ -1,12 +1,12 @@
 """Sparse rows of probabilities, as kernels see them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.core.intrinsics import prefetch
+from solvers.core.intrinsics import prefetch, unsigned
 from solvers.core.kernels import inline, kernel
 from solvers.core.threads import blocks, parallel_map, thread_count
 from solvers.mdp.models.finite import FiniteMdp
@@ -44,12 +44,6 @@ def in_blocks(run: Callable[[int, int], Output], count: int, outcome_count: int)
         return [run(0, count)]
     block_count = threads * min(block_count // threads, _BLOCKS_PER_THREAD)
     return parallel_map(lambda block: run(block.start, block.stop), blocks(count, -(-count // block_count)))
-
-
-@inline
-def unsigned(index: Any) -> Any:
-    """An unsigned index spares the test for a negative one, which would keep a loop from vectorising."""
-    return np.uint64(index)
 
 
 @inline

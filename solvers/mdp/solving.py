@@ -10,13 +10,15 @@ from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located
 from solvers.core.task import Task
-from solvers.mdp.criteria import Average, read_state_numbers
+from solvers.mdp.criteria import Average
 from solvers.mdp.exact.distribution import expected_visits, long_run_distribution
 from solvers.mdp.exact.methods import Auto, LinearProgram, Method, check_fit
 from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.models.by_state import read_state_numbers
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.specs import transition_count
-from solvers.mdp.problem import Problem, ProblemRequest
+from solvers.mdp.problem import Problem
+from solvers.mdp.request import ProblemRequest
 from solvers.mdp.robust.comparison import Robustness
 from solvers.mdp.solution import Solution
 from solvers.mdp.warm_start import helpful_start

@@ -1,20 +1,18 @@
 """The ways to group states by their attributes."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Discriminator, Field, Tag
+from pydantic import Field
 
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.core.errors import InputError, located, quote
-from solvers.core.labels import Label, encode
+from solvers.core.errors import InputError, located
 from solvers.core.spec import Spec
-from solvers.core.tables import Table, TableField, loaded
 from solvers.mdp.approximation.partition import Partition
 from solvers.mdp.approximation.points import distinct_rows, in_widths, normalized
+from solvers.mdp.models.by_state import StateLabels, read_state_groups
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.models.lookup import read_states
 
 MOST_SUPPORT_VECTOR_POINTS = 12_000
 MOST_MEANS = 5_000
@@ -89,49 +87,18 @@ class KMeansClustering(Spec):
         return keys
 
 
-def _form(clusters: Any) -> str:
-    """Tell the three forms apart, so that only one of them reports faults."""
-    if isinstance(clusters, dict):
-        is_table = isinstance(clusters.get("dataset"), str) or not all(map(np.isscalar, clusters.values()))
-        return "table" if is_table else "by_label"
-    return (
-        "in_order"
-        if isinstance(clusters, list) and not isinstance(next(iter(clusters), 0), dict)
-        else "table"
-    )
-
-
 class GivenClustering(Spec):
     """Takes your own partition."""
 
     type: Literal["given"] = "given"
-    clusters: Annotated[
-        Annotated[list[Label], Tag("in_order")]
-        | Annotated[dict[str, Label], Tag("by_label")]
-        | Annotated[TableField, Tag("table")],
-        Discriminator(_form),
-    ] = Field(
+    clusters: StateLabels = Field(
         description="The name of each state's cluster: a list in the order of `states`, an object by label, "
         "or a table with `state` and `cluster`. A state that is left out stands alone."
     )
 
     def keys(self, model: FiniteMdp, seed: int) -> IntArray:
-        given = self.clusters
         with located("/method/clustering/clusters"):
-            if isinstance(given, list):
-                if len(given) != model.state_count:
-                    raise InputError(
-                        f"Should name {model.state_count} clusters, one a state, not {len(given)}."
-                    )
-                return encode(given).codes
-            if isinstance(given, dict):
-                given = Table({"state": list(given), "cluster": list(given.values())})
-            table, keys = loaded(given), -1 - np.arange(model.state_count)
-            states = read_states(model, table)
-            for state in np.flatnonzero(np.bincount(states[states >= 0]) > 1)[:1]:
-                raise InputError(f"The state {quote(model.states[state])} is in two rows. Keep one of them.")
-            keys[states[states >= 0]] = table.labels("cluster").codes[states >= 0]
-        return keys
+            return read_state_groups(model, self.clusters, "cluster")
 
 
 Clustering = Annotated[

@@ -27,7 +27,8 @@ from solvers.mdp.grading import grade
 from solvers.mdp.learning.adp import ForwardAdp, forward_adp
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.specs import transition_count
-from solvers.mdp.problem import Problem, ProblemRequest
+from solvers.mdp.problem import Problem
+from solvers.mdp.request import ProblemRequest
 from solvers.mdp.results import in_user_sign
 from solvers.mdp.robust.comparison import Robustness
 

@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.core.intrinsics import extremes
+from solvers.core.intrinsics import extremes, unsigned
 from solvers.core.kernels import kernel
-from solvers.mdp.rows import LONG_ROW, ROW_COST, Rows, gather, unsigned
+from solvers.mdp.rows import LONG_ROW, ROW_COST, Rows, gather
 
 # Without a discount the matrix may be singular. One this near 1 only leaves a residual for the next solve.
 _AVERAGING_DISCOUNT = 1 - 1e-9

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline, kernel
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.exact.orders import places_in
-from solvers.mdp.rows import AHEAD, Rows, prefetch_row, unsigned
+from solvers.mdp.rows import AHEAD, Rows, prefetch_row
 
 # A run may be this much longer than a row of the chain, on average.
 _MOST_FILL = 24

@@ -10,12 +10,13 @@ import math
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.bellman import Bellman, Step
 from solvers.mdp.exact.graphs import Arrivals
 from solvers.mdp.exact.orders import places_in
 from solvers.mdp.models.finite import EPSILON, members
-from solvers.mdp.rows import Rows, gather, in_blocks, mean_value, unsigned
+from solvers.mdp.rows import Rows, gather, in_blocks, mean_value
 
 # News starts from the states whose residual is within this share of the residuals' width from the largest.
 _CREST = 0.1

@@ -1,5 +1,6 @@
 """What can reach what. Only outcomes of positive probability count."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,10 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.rows import Rows, mean_value, unsigned
+from solvers.mdp.rows import Rows, mean_value
 
 
 class Arrivals(NamedTuple):
@@ -56,6 +58,19 @@ def ending_policy(
     pairs = np.full(model.state_count, -1, dtype=np.int32)
     _approach(model.first_pair, Rows.of(model), is_safe, depths.astype(np.float64), pairs)
     return depths >= 0, pairs
+
+
+def with_detours(model: FiniteMdp, pairs: IntArray, choices: Iterable[BoolArray]) -> IntArray:
+    """Change a policy where it never ends, to pairs that do: from the first of `choices` that has some."""
+    is_chosen = np.zeros(model.pair_count, dtype=bool)
+    is_chosen[pairs[pairs >= 0]] = True
+    is_ending, _ = ending_policy(model, None, is_chosen)
+    for is_allowed in choices:
+        if is_ending.all():
+            break
+        is_ending, detours = ending_policy(model, is_ending, is_allowed)
+        pairs = np.where(detours < 0, pairs, detours)
+    return pairs
 
 
 def end_components(model: FiniteMdp, is_allowed: BoolArray) -> tuple[IntArray, BoolArray]:

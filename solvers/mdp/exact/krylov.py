@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.exact.orders import places_in
-from solvers.mdp.rows import AHEAD, Rows, packed_offsets, prefetch_row, unsigned
+from solvers.mdp.rows import AHEAD, Rows, packed_offsets, prefetch_row
 
 # This share of the dropped fill goes to the diagonal, which suits the smooth errors of a chain on a lattice.
 # It relies on rows that sum to 1: on a transposed chain it can make the iteration diverge.

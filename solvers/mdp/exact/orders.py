@@ -5,9 +5,10 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from solvers.core.arrays import BoolArray, IntArray
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.exact.chain import Chain
-from solvers.mdp.rows import Rows, gather, unsigned
+from solvers.mdp.rows import Rows, gather
 
 
 def own_order(chain: Chain) -> IntArray:

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.core.intrinsics import extremes
+from solvers.core.intrinsics import extremes, unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.exact.chain import Chain
-from solvers.mdp.rows import AHEAD, LONG_ROW, Rows, in_blocks, mean_value, prefetch_row, unsigned
+from solvers.mdp.rows import AHEAD, LONG_ROW, Rows, in_blocks, mean_value, prefetch_row
 
 # Sweeps are judged over this many, and are slow if each leaves more than this share of the residual.
 _WINDOW = 4

@@ -12,7 +12,7 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.mdp.bellman import Bellman, Step, alternatives
 from solvers.mdp.exact.enclosure import enclose, greedy_where_ending, policy_values
-from solvers.mdp.exact.graphs import ending_policy, risks
+from solvers.mdp.exact.graphs import ending_policy, risks, with_detours
 from solvers.mdp.exact.iteration import iterate
 from solvers.mdp.exact.linear_program import solve_program
 from solvers.mdp.exact.loops import Untangled
@@ -77,9 +77,7 @@ def certify(bellman: Bellman, values: FloatArray, step: Step) -> tuple[float, In
     bound = float(errors.max()) * (1 + EPSILON) + optimum.error_bound
     shortfalls = step.backed_up[model.pair_states] - bellman.pair_values(np.nan_to_num(values))
     ties = safe_pairs(model, values) & (shortfalls <= 2 * (step.rounding + min(bound, _TIE * step.size)))
-    is_ending, _ = ending_policy(model.with_pairs(step.pairs[step.pairs >= 0]), model.is_terminal)
-    _, detours = ending_policy(model, is_ending, ties)
-    return bound, np.where(detours >= 0, detours, step.pairs)
+    return bound, with_detours(model, step.pairs, [ties])
 
 
 def safe_pairs(model: FiniteMdp, values: FloatArray) -> BoolArray:

@@ -9,12 +9,12 @@ from pydantic import Field
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError, quote
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline
 from solvers.core.labels import Label
 from solvers.mdp.criteria import Average, Criterion, Discounted, FiniteHorizon, discount_of
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import find_state
-from solvers.mdp.rows import unsigned
 
 # The uniform numbers that each step may use.
 FOR_START, FOR_ACTION, FOR_OUTCOME = range(3)

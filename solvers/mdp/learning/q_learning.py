@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.learning.episodes import (
     FOR_ACTION,
@@ -20,7 +21,6 @@ from solvers.mdp.learning.exploration import Rule, choose
 from solvers.mdp.learning.scouting import Scout, record, scouted_action, takes_turn
 from solvers.mdp.learning.step_sizes import Decay, next_step
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.rows import unsigned
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _MOST_SNAPSHOTS = 64

@@ -12,10 +12,11 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline, kernel
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.robust.sets import BudgetUncertainty, L1Uncertainty, Uncertainty
-from solvers.mdp.rows import LONG_ROW, Rows, unsigned
+from solvers.mdp.rows import LONG_ROW, Rows
 
 # Each cut divides the product of the gap and the angle between the two tangents by 4.
 _MOST_CUTS = 120

@@ -3,7 +3,7 @@ import pytest
 
 from solvers.core.errors import InputError
 from solvers.mdp import Solution, solve
-from solvers.mdp.problem import ProblemRequest
+from solvers.mdp.request import ProblemRequest
 from tests.solvers.mdp.oracles import MACHINE, Small, discounted, table
 
 CITY = {"type": "grid", "rows": 12, "columns": 12, "exits": [[0, 0]], "slip": 0.2}

@@ -91,9 +91,9 @@ def test_a_partition_can_be_given_in_any_form(clusters):
     [
         (12_001, {"type": "support_vector"}, "up to 12,000 .* k-means"),
         (3, {"type": "support_vector", "gamma": 1e308}, "/method/clustering/gamma"),
-        (3, {"type": "given", "clusters": [0]}, "/method/clustering/clusters: Should name 4"),
+        (3, {"type": "given", "clusters": [0]}, "/method/clustering/clusters: Should be 4 labels"),
         (3, {"type": "given", "clusters": {"9": 0}}, "no state '9'"),
-        (3, {"type": "given", "clusters": {"state": [1, 1], "cluster": [0, 1]}}, "two rows"),
+        (3, {"type": "given", "clusters": {"state": [1, 1], "cluster": [0, 1]}}, "listed twice"),
     ],
 )
 def test_what_cannot_be_clustered_is_refused(size, clustering, message):

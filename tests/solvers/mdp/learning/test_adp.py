@@ -4,7 +4,7 @@ import pytest
 from solvers.core.errors import InputError
 from solvers.mdp.grading import grade
 from solvers.mdp.learning.adp import ForwardAdp, forward_adp
-from solvers.mdp.problem import ProblemRequest
+from solvers.mdp.request import ProblemRequest
 from tests.solvers.mdp.learning.problems import (
     CORRIDOR,
     LOCK_VALUES,

@@ -5,7 +5,7 @@ import pytest
 
 from solvers.core.errors import InputError
 from solvers.mdp import evaluate, solve
-from solvers.mdp.problem import ProblemRequest
+from solvers.mdp.request import ProblemRequest
 from tests.solvers.mdp.oracles import MACHINE, METHODS, Small, discounted, natures_mean, table
 
 COUNT = 3

@@ -4,7 +4,7 @@ from scipy import sparse
 
 from solvers.core.errors import InputError
 from solvers.mdp import FiniteMdp, evaluate, solve
-from solvers.mdp.problem import ProblemRequest
+from solvers.mdp.request import ProblemRequest
 from tests.solvers.mdp.oracles import MACHINE, METHODS, Small, discounted, natures_mean, table
 
 SETS = [

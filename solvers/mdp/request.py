@@ -1,0 +1,51 @@
+"""The fields that the requests of `solve`, `evaluate` and `approximate` share."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from solvers.core.errors import InputError
+from solvers.core.spec import Request
+from solvers.mdp.criteria import Average, Criterion, FiniteHorizon, Total
+from solvers.mdp.models.specs import Model, build_model, transition_count
+from solvers.mdp.problem import Problem
+from solvers.mdp.robust.scenarios import Scenarios
+from solvers.mdp.robust.sets import Uncertainty
+
+_QUICK_TRANSITIONS = 500_000
+
+
+class ProblemRequest(Request):
+    """The fields that state a problem."""
+
+    model: Model = Field(description="The states, actions, probabilities and rewards or costs.")
+    criterion: Criterion = Field(description="How the rewards or costs of successive steps add up.")
+    tolerance: float = Field(
+        default=1e-6, gt=0, description="The `error_bound` to reach, in the units of the rewards or costs."
+    )
+    uncertainty: Uncertainty | None = Field(
+        default=None, description="How far the probabilities may be off. For discounted and finite horizons."
+    )
+    scenarios: Scenarios | None = Field(
+        default=None, description="Rewards or costs that vary at random, and are seen before acting."
+    )
+
+    @model_validator(mode="after")
+    def _check_uncertainty(self) -> Self:
+        if self.uncertainty is not None and isinstance(self.criterion, Total | Average):
+            raise InputError(
+                f"Uncertainty does not fit the criterion {self.criterion.type}. "
+                "Use discounted or finite_horizon.",
+                "/uncertainty",
+            )
+        return self
+
+    def problem(self) -> Problem:
+        model = build_model(self.model, self.criterion)
+        scenarios = None if self.scenarios is None else self.scenarios.rewards_in(model)
+        return Problem(model, self.criterion, self.uncertainty, scenarios)
+
+    def is_quick(self) -> bool:
+        steps = self.criterion.horizon / 100 if isinstance(self.criterion, FiniteHorizon) else 0
+        extras = (10 if self.uncertainty else 1) * (10 if self.scenarios else 1)
+        return (transition_count(self.model) + 2000) * max(steps, 1) * extras <= _QUICK_TRANSITIONS
