@@ -96,8 +96,8 @@ class Valuation(Record):
     )
     error_estimate: float | None = Field(
         default=None,
-        description="Likely size of the method's error, in money: an estimate, "
-        "not a bound. It is 0 for an exact method, and null for a sampled one.",
+        description="What the method's error is unlikely to exceed, in money: a cautious estimate, "
+        "not a proof. It is 0 for an exact method, and null for a sampled one.",
     )
     method: str = Field(description="The method that ran.")
     converged: bool = Field(default=True, description="False if `target_std_error` was not reached.")

@@ -15,7 +15,7 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.options.contracts import LEAST_PRICE
 from solvers.options.deal import Deal
-from solvers.options.grids.mesh import Style
+from solvers.options.grids.mesh import LEAST_DEVIATION, Style
 from solvers.options.grids.solution import GridSolution, solve_grid
 from solvers.options.grids.timeline import fitted_timelines, timeline, waits_between_dividends
 from solvers.options.payoffs import exercise_values, plain_payoff
@@ -28,8 +28,10 @@ _MOST_FORMULA_STEPS = 2_000
 _REFINEMENT = 4
 # The steps of the runs that gauge the error, as shares of the coarse run's.
 _CHECK_SHARES = (0.8, 0.6, 0.4, 0.25)
-# The chance of ending up past a grid's end, which no run sees.
-_BEYOND_THE_GRID = 3e-7
+# In standard deviations of the price: what a put or call is worth past a grid's ends, and at the money.
+_BEYOND_THE_GRID, _AT_THE_MONEY = 5e-7, 0.4
+# A lattice's leading error rules from this many steps on, and as many for each unit of variance.
+_MANY_STEPS = 50
 # Relative to the volatility, and absolute. Shorter bumps would pick up the grid's own roughness.
 _BUMP, _RATE_BUMP = 0.01, 5e-4
 _INSTANT = 1e-6
@@ -69,9 +71,7 @@ def finite_difference_error(priced: GridPrice) -> float:
         line = fitted_timelines(deal, math.ceil(share * steps), (1,))[0]
         values[share] = solve_grid(deal, line, Style(deal.expiry / math.ceil(share * steps))).value
     swing = max(share * abs(value - priced.price) for share, value in values.items())
-    spread = float(deal.spots[0] * deal.volatilities[0]) * math.sqrt(deal.expiry)
-    beyond = _BEYOND_THE_GRID * spread if plain_payoff(deal) else 0.0
-    return swing + beyond + priced.solution.edge_error()
+    return swing + _unseen_value(priced.solution) + priced.solution.edge_error()
 
 
 def finite_difference_measures(priced: GridPrice) -> FloatArray:
@@ -94,21 +94,24 @@ def on_lattice(deal: Deal, steps: int, with_history: bool = False, is_smooth: bo
 def lattice_error(solution: GridSolution, steps: int) -> float:
     """Return a cautious size for the error of a lattice. A second one would say little, since they swing.
 
-    For a put or call with no dates to miss, it is the leading term of the binomial law's error, at the
-    worst place of the strike between nodes, plus V/10n for early exercise. With the drift μ = (r − q)T
-    and m = |ln(F/K)|, that term is S²|Γ|·(σ²T/4 + m²/12 + m|μ|/3 + μ²/2)/n.
+    With many steps, on a put or call with no dates to miss, it is the leading term of the binomial law's
+    error at the worst place of the strike between nodes, plus V/10n for early exercise. With μ = (r − q)T
+    and m = |ln(F/K)|, that term is S²|Γ|·(σ²T/4 + m²/12 + m|μ|/3 + μ²/2)/n. Otherwise it is measured.
     """
     deal = solution.deal
     payoff = plain_payoff(deal)
-    has_no_dates = deal.is_european or (deal.is_american and deal.exercise_times[0] == 0)
-    if payoff is None or len(deal.dividends) or not has_no_dates:
+    spot, variance = float(deal.spots[0]), float(deal.volatilities[0]) ** 2 * deal.expiry
+    is_always_open = deal.is_american and deal.exercise_times[0] == 0
+    has_dates = len(deal.dividends) or not (deal.is_european or is_always_open)
+    is_fine = steps >= _MANY_STEPS * max(variance, 1.0) and variance > LEAST_DEVIATION**2
+    if payoff is None or has_dates or not is_fine:
         priced = by_finite_differences(deal)
         return abs(solution.value - priced.price) + finite_difference_error(priced)
-    spot, variance = float(deal.spots[0]), float(deal.volatilities[0]) ** 2 * deal.expiry
     drift = float(solution.line.growths.sum())
     moneyness = abs(math.log(spot / max(payoff.strike, LEAST_PRICE)) + drift)
     spread = variance / 4 + moneyness**2 / 12 + moneyness * abs(drift) / 3 + drift**2 / 2
-    return (spot**2 * abs(solution.slopes()[1]) * spread + solution.value / 10) / steps
+    leading = (spot**2 * abs(solution.slopes()[1]) * spread + solution.value / 10) / steps
+    return leading + _unseen_value(solution)
 
 
 def lattice_measures(deal: Deal, steps: int, price: float) -> FloatArray:
@@ -118,6 +121,14 @@ def lattice_measures(deal: Deal, steps: int, price: float) -> FloatArray:
         return on_lattice(bumped, steps, is_smooth=True)
 
     return _measures(price, solve(deal), solve)
+
+
+def _unseen_value(solution: GridSolution) -> float:
+    """Return what no run can see: the value beyond the grid, or within a cell that the price never leaves."""
+    deal, ratios = solution.deal, solution.mesh.ratios
+    deviation = float(deal.volatilities[0]) * math.sqrt(deal.expiry)
+    share = _BEYOND_THE_GRID if deviation > 2 * math.log(ratios[1] / ratios[0]) else _AT_THE_MONEY
+    return share * deviation * float(deal.spots[0]) if plain_payoff(deal) else 0.0
 
 
 def _coarse_steps(deal: Deal, effort: float) -> int:

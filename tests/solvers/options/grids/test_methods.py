@@ -178,6 +178,12 @@ def test_a_lattice_owns_up_to_a_strong_drift_and_to_a_date_that_it_moves():
         assert_within_estimate(priced(**terms, method=lattice(100)), priced(**terms).price, 0.3)
 
 
+@pytest.mark.parametrize(("volatility", "steps", "largest"), [(1e-5, 1000, 5e-4), (3.0, 4, 2), (0.2, 1, 1)])
+def test_a_lattice_owns_up_to_nodes_that_are_far_apart(volatility, steps, largest):
+    terms = {"exercise": EUROPEAN, "spot": 40, "rate": 0, "volatility": volatility}
+    assert_within_estimate(priced(**terms, method=lattice(steps)), priced(**terms).price, largest)
+
+
 def test_a_capped_call_is_exercised_at_its_cap():
     def untouched(x):
         mirror = np.log(40 / 36)
