@@ -73,7 +73,7 @@ class ColumnReader:
             if 2 * is_large.sum() > np.count_nonzero(sizes > 0):
                 is_large = is_bare & (sizes > plausible.among_percentages)
             self.refuse(is_large, name, values, "but it is a fraction: write 20% as 0.2 or as 20%.")
-        return self._filled(values, default) if default is not None else values
+        return self._filled(values, default)
 
     def words(self, name: str, meanings: Mapping[str, float], default: str | None) -> FloatArray:
         """Read words in any case, or their first letters, as the numbers that they stand for."""

@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Discriminator, Field, GetPydanticSchema, Tag, model_validator
 
 from solvers.core.errors import InputError, located, quote
 from solvers.core.limits import check_size
@@ -38,8 +38,10 @@ def _rate_form(rate: Any) -> str:
 
 
 _RateOrCurve = Annotated[
-    Annotated[Rate | ZeroCurve, Tag("as_rates")] | Annotated[TableField, Tag("as_table")],
+    Annotated[Rate | ZeroCurve, Tag("as_rates")] | Annotated[TableField, GetPydanticSchema, Tag("as_table")],
     Discriminator(_rate_form),
+    # A zero curve has the form of a table too, which `oneOf` would hold against it.
+    GetPydanticSchema(None, lambda schema, handler: {"anyOf": handler(schema)["oneOf"]}),
 ]
 
 

@@ -7,9 +7,10 @@ from solvers.core.arrays import IntArray
 from solvers.core.task import Task
 from solvers.core.threads import blocks
 from solvers.options.chains.implied import implied_volatilities
+from solvers.options.chains.reading import read_sheet
 from solvers.options.chains.request import ChainRequest
 from solvers.options.chains.result import ChainColumns, ChainPrices
-from solvers.options.chains.sheet import Sheet, read_sheet
+from solvers.options.chains.sheet import Sheet
 from solvers.options.vanilla.closed_form import GREEK_NAMES, PRICE
 
 # Rows priced between two reports of progress.

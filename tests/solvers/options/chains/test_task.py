@@ -258,5 +258,6 @@ def test_the_schema_describes_rows():
         rows = str(ChainPrices.model_json_schema(mode=mode))
         assert "'type': 'array'" in rows
         assert "ChainRow" in rows
+    assert "oneOf" not in str(ChainRequest.model_json_schema())
     assert ChainRequest.parse({"rows": [{"volatility": 0.2}], "defaults": PUT}).is_quick()
     assert not ChainRequest.parse({"rows": {"dataset": "abc"}}).is_quick()
