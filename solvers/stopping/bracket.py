@@ -12,7 +12,15 @@ from solvers.core.random_normals import Stream
 from solvers.stopping import duals, effort
 from solvers.stopping.policy import Policy
 from solvers.stopping.problem import StoppingProblem
-from solvers.stopping.sampling import PILOT_PATHS, Measure, Tally, measure_to, policy_value, within_reach
+from solvers.stopping.sampling import (
+    PILOT_PATHS,
+    Measure,
+    Tally,
+    measure_to,
+    paths_for_rare,
+    policy_value,
+    within_reach,
+)
 from solvers.stopping.training import Recipe, train
 
 Martingale = Literal["policy", "value_function", "none"]
@@ -22,12 +30,16 @@ _AIMED_LOSS = 0.15
 _TOLERATED_GAP = 0.45
 # The gap's standard error, as a share of the lower bound's.
 _GAP_NOISE = 0.6
-# However wide the gap, sampling error is given this share of it, and this share of the width.
+# Where the gap leaves too little, sampling error is given this share of it, or this share of the width.
 _NOISE_PER_GAP = 0.03
 _LEAST_NOISE = 0.3
 # Inner and outer paths, for each unit of a path's noise over the width, and their limits.
 _INNER_PATHS, _INNER_BITS = 4, (6, 12)
 _OUTER_PATHS, _OUTER_LIMITS = 8, (256, 8192)
+# So many outer paths should be paid, and as many more for each unit of the bonus over the width.
+_PAID_PATHS = 32
+# Nested paths branch only where stopping pays, which is at most about so many times as likely as being paid.
+_PAYING_PER_PAID = 4
 
 
 class Bracket(NamedTuple):
@@ -36,6 +48,8 @@ class Bracket(NamedTuple):
     gap: Estimate
     policy: Policy
     outer_paths: int
+    # The part of `upper` and of `gap` that is due to the problem's bonus.
+    bonus: float = 0.0
 
 
 def bracket(
@@ -47,32 +61,38 @@ def bracket(
     pilot: Tally,
     width: float,
     reach: float,
+    bonus: float = 0.0,
 ) -> Bracket:
     """Refine the policy and bound the optimum, so that with `reach` standard errors at each end the interval
-    is about `width` wide. `pilot` measures the policy. The bounds and the fit use independent paths.
+    is about `width` wider than the `bonus` that is expected. `pilot` measures the policy.
+
+    The bounds and the fit use independent paths.
     """
     most = effort.most_paths(problem, effort.regressor_cost(recipe))
-    width = 4 * reach * within_reach(width / (4 * reach), pilot, most)
+    # A small budget bounds the work already, and is no reason to give up sooner.
+    width = 4 * reach * within_reach(width / (4 * reach), pilot, int(most / problem.budget))
     with progress.portion(0, 0.4):
-        refined, dual = _fitted_dual(problem, recipe, martingale, stream.child(0), policy, width)
+        plan = _Plan(problem, recipe, martingale, pilot.paid_share)
+        refined, dual = _fitted_dual(plan, stream.child(0), policy, width, bonus)
         lower_measure = policy_value(problem, refined)
         if refined is not policy:
             pilot = lower_measure(stream.child(1), PILOT_PATHS)
     is_anchored = martingale == "policy"
-    room = _room(width, dual.pilot.estimate.value - (0.0 if is_anchored else pilot.estimate.value), reach)
+    rough_gap = dual.pilot.estimate.value - (0.0 if is_anchored else pilot.estimate.value)
+    room = _room(width, bonus, rough_gap) / reach
     # With errors s for the lower bound and g for the gap, those at the two ends are s and √(s² + g²).
     error = room * _GAP_NOISE / (1 + math.hypot(1, _GAP_NOISE)) if is_anchored else room / 2
     with progress.portion(0.4, 0.65):
         above = measure_to(error, dual.measure, stream.child(2), dual.pilot, dual.most_paths)
     measured = above.estimate
     if is_anchored:
-        room = max(_room(width, measured.value, reach), 1.5 * measured.std_error)
+        room = max(_room(width, bonus, measured.value) / reach, 1.5 * measured.std_error)
         error = (room**2 - measured.std_error**2) / (2 * room)
     with progress.portion(0.65, 1):
-        lower = measure_to(error, lower_measure, stream.child(3), pilot, most)
-    if is_anchored:
-        return Bracket(lower, plus(lower.estimate, measured), measured, refined, above.paths)
-    return Bracket(lower, measured, plus(measured, -lower.estimate), refined, above.paths)
+        lower = measure_to(error, lower_measure, stream.child(3), pilot, most, paths_for_rare(pilot))
+    upper = plus(lower.estimate, measured) if is_anchored else measured
+    gap = measured if is_anchored else plus(measured, -lower.estimate)
+    return Bracket(lower, upper, gap, refined, above.paths, above.bonus)
 
 
 def plus(first: Estimate, second: Estimate) -> Estimate:
@@ -80,9 +100,19 @@ def plus(first: Estimate, second: Estimate) -> Estimate:
     return Estimate(value=first.value + second.value, std_error=math.hypot(first.std_error, second.std_error))
 
 
-def _room(width: float, gap: float, reach: float) -> float:
-    """Return what the two standard errors may add up to."""
-    return max(width - gap, _LEAST_NOISE * width, _NOISE_PER_GAP * gap) / reach
+def _room(width: float, bonus: float, gap: float) -> float:
+    """Return what sampling may add to the gap. A width that is out of reach is not worth many paths."""
+    left = width + bonus - gap
+    return left if left > _LEAST_NOISE * width else max(_LEAST_NOISE * (width + bonus), _NOISE_PER_GAP * gap)
+
+
+class _Plan(NamedTuple):
+    """What stays the same while a dual is refined."""
+
+    problem: StoppingProblem
+    recipe: Recipe
+    martingale: Martingale
+    paid_share: float
 
 
 class _Dual(NamedTuple):
@@ -94,25 +124,22 @@ class _Dual(NamedTuple):
 
 
 def _fitted_dual(
-    problem: StoppingProblem,
-    recipe: Recipe,
-    martingale: Martingale,
-    stream: Stream,
-    policy: Policy,
-    width: float,
+    plan: _Plan, stream: Stream, policy: Policy, width: float, bonus: float
 ) -> tuple[Policy, _Dual]:
     """Give the fit and the inner samples more paths, for as long as that narrows a gap that is too wide."""
+    problem, recipe, martingale, paid_share = plan
     if martingale == "none":
         measure = duals.foresight(problem)
         return policy, _Dual(measure, measure(stream.child(0), PILOT_PATHS), effort.most_paths(problem))
     policy = effort.refined(problem, recipe, stream.child(0), policy, _AIMED_LOSS * width)
     roughness = effort.noise_of(policy) / width
     bits = int(np.clip(math.ceil(math.log2(_INNER_PATHS * roughness + 1)), *_INNER_BITS))
-    outer_paths = int(np.clip(_OUTER_PATHS * roughness, *_OUTER_LIMITS))
+    least_paths = _PAID_PATHS * (1 + bonus / width) / paid_share
+    outer_paths = int(np.clip(max(_OUTER_PATHS * roughness, least_paths), *_OUTER_LIMITS))
     gap = math.inf
     for attempt in range(1, 5):
-        dual = _dual(problem, recipe, martingale, stream.child(attempt, 0), policy, bits, outer_paths)
-        last_gap, gap = gap, dual.pilot.estimate.value
+        dual = _dual(plan, stream.child(attempt, 0), policy, bits, outer_paths)
+        last_gap, gap = gap, dual.pilot.estimate.value - dual.pilot.bonus
         paths = min(4 * policy.paths, effort.most_fitted_paths(problem, recipe))
         is_spent = paths < 2 * policy.paths or dual.most_paths < 8 * outer_paths or attempt == 4
         if martingale != "policy" or gap <= _TOLERATED_GAP * width or gap > 0.8 * last_gap or is_spent:
@@ -122,18 +149,12 @@ def _fitted_dual(
     return policy, dual
 
 
-def _dual(
-    problem: StoppingProblem,
-    recipe: Recipe,
-    martingale: Martingale,
-    stream: Stream,
-    policy: Policy,
-    bits: int,
-    outer_paths: int,
-) -> _Dual:
+def _dual(plan: _Plan, stream: Stream, policy: Policy, bits: int, outer_paths: int) -> _Dual:
+    problem, recipe, martingale, paid_share = plan
     is_nested = martingale == "policy"
+    branchings = problem.can_stop[1:-1].sum() * min(_PAYING_PER_PAID * paid_share, 1)
     # In plain runs. Nested paths last for a fraction of the remaining dates.
-    cost = 1 + (problem.can_stop[1:-1].sum() * duals.mean_inner_paths(bits) / 6 if is_nested else 2**bits)
+    cost = 1 + (branchings * duals.mean_inner_paths(bits) / 6 if is_nested else 2**bits)
     most = max(effort.most_paths(problem, cost * effort.regressor_cost(recipe)), _OUTER_LIMITS[0])
     outer_paths = min(outer_paths, most // 2)
     check_size("path_dates", cost * outer_paths * problem.last * problem.source.width)

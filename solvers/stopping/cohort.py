@@ -21,7 +21,7 @@ class Cohort:
         final = problem.source.advance(problem.last - 1, self.position.states, self.position.noise)
         self.targets = problem.final_reward(final)
         # 0 for the paths that lapse.
-        self.stop_dates = np.where(self.targets > 0, problem.last, 0).astype(np.int32)
+        self.stop_dates = np.where(problem.is_paid(final, self.targets), problem.last, 0).astype(np.int32)
 
     def stop_where(self, margins: Singles) -> None:
         _stop(self.position.reward, margins, self.position.step, self.targets, self.stop_dates)

@@ -8,6 +8,8 @@ inner paths. Then M has the increments L_k₊₁ − Q_k, and
 The mean of the greatest of these, less Q₀, is the excess measured here. Noise in Q only raises it, since
 each inner sample has its size fixed before it is drawn. Dates at which stopping pays nothing are left
 out of the maximum, which loses nothing: an optimal policy never needs them.
+
+A problem's bonus is added to h in the maximum alone, and M stays as it is.
 """
 
 from typing import NamedTuple
@@ -38,7 +40,8 @@ class _Branching(NamedTuple):
     paths: IntArray
     states: Singles
     bits: IntArray
-    reward: Singles
+    # Without the bonus, and with it.
+    rewards: Singles
     # L where it is known, and NaN where it is the inner mean itself.
     values: Singles
 
@@ -47,12 +50,12 @@ def foresight(problem: StoppingProblem) -> Measure:
     """Measure E max h, the bound with no martingale."""
 
     def run(stream: Stream, ids: PathIds) -> Outcome:
-        states, best = problem.source.start(ids), np.zeros(len(ids), np.float32)
+        states, best = problem.source.start(ids), np.zeros((2, len(ids)), np.float32)
         for step in range(problem.last):
             states = problem.source.advance(step, states, problem.source.draw(step, stream, ids))
             if problem.can_stop[step + 1]:
-                best = np.maximum(best, problem.reward(step + 1, states))
-        return Outcome(best, np.zeros(problem.last + 1, np.int64))
+                best = np.maximum(best, _rewards(problem, Position.of(problem, step + 1, states)))
+        return _outcome(problem, best)
 
     return lambda stream, paths: tally(problem, run, stream, paths)
 
@@ -69,32 +72,42 @@ def excess(problem: StoppingProblem, policy: Policy, inner_bits: int, *, is_nest
         size = min(max(_BATCH_NUMBERS // (problem.last * (problem.source.width + 6)), 1), _BATCH_PATHS)
         excesses = []
         for rows in blocks(paths, size):
-            branchings = _branchings(problem, policy, outer, path_ids(rows), inner_bits, is_nested)
+            branchings, ends = _branchings(problem, policy, outer, path_ids(rows), inner_bits, is_nested)
             inner = stream.child(1, rows.start).grouped(inner_bits)
             with progress.portion(rows.start / paths, rows.stop / paths):
                 means = _inner_means(problem, policy, inner, branchings, is_nested)
-            excesses.append(_greatest(branchings, means, rows.stop - rows.start))
-        return Tally.of(Outcome(np.concatenate(excesses), np.zeros(0, np.int64)), outer)
+            excesses.append(_greatest(branchings, means, problem.final_bonus(ends)))
+        return Tally.of(_outcome(problem, np.hstack(excesses)), outer)
 
     return measure
 
 
+def _rewards(problem: StoppingProblem, position: Position) -> Singles:
+    """Return the reward without the bonus, and with it."""
+    bonus = 0.0 if problem.bonus is None else problem.bonus(position.step, position.states)
+    return np.array([position.reward, position.reward + bonus])
+
+
+def _outcome(problem: StoppingProblem, maxima: Singles) -> Outcome:
+    plain, raised = maxima
+    return Outcome(raised, np.zeros(problem.last + 1, np.int64), float((raised - plain).mean()))
+
+
 def _branchings(
     problem: StoppingProblem, policy: Policy, stream: Stream, ids: PathIds, most_bits: int, is_nested: bool
-) -> list[_Branching]:
+) -> tuple[list[_Branching], Singles]:
+    """Walk the outer paths. Return where they branch, and their last states."""
     source = problem.source
     states, branchings = source.start(ids), []
-    for step in range(1, problem.last):
+    for step in range(1, problem.last + 1):
         states = source.advance(step - 1, states, source.draw(step - 1, stream, ids))
-        if not problem.can_stop[step]:
+        if step == problem.last or not problem.can_stop[step]:
             continue
-        stage, position = (
-            policy.stages[step],
-            Position.of(problem, step, states),
-        )
+        stage, position = policy.stages[step], Position.of(problem, step, states)
         stops, values = stage.decide(position, can_stop=True)
+        rewards = _rewards(problem, position)
         if is_nested:
-            paths, values = position.paying, np.where(stops, values, np.float32("nan"))
+            paths, values = np.flatnonzero(rewards[1] > 0), np.where(stops, values, np.float32("nan"))
             noise = _CLEARANCE * stage.noise * position.description.scale
             clearance = np.where(
                 position.reward > 0, np.abs(stage.margins(position), dtype=np.float64) + 1e-30, np.inf
@@ -102,11 +115,9 @@ def _branchings(
             bits = _inner_bits(noise / clearance, most_bits)
         else:
             paths, bits = np.arange(len(ids)), np.full(len(ids), most_bits)
-        states_there = states.take(paths, axis=1)
-        branchings.append(
-            _Branching(step, paths, states_there, bits[paths], position.reward[paths], values[paths])
-        )
-    return branchings
+        states_there, rewards_there = states.take(paths, axis=1), rewards.take(paths, axis=1)
+        branchings.append(_Branching(step, paths, states_there, bits[paths], rewards_there, values[paths]))
+    return branchings, states
 
 
 def mean_inner_paths(most_bits: int) -> float:
@@ -147,18 +158,21 @@ def _inner_means(
             ids, np.repeat(states[:, rows], sizes, axis=1), np.repeat(origins[rows], sizes)
         )
         end = None if is_nested else problem.next_chance(origins[rows.start])
-        returns, _ = follow(problem, policy, stream.child(number), departures, end)
+        returns = follow(problem, policy, stream.child(number), departures, end).returns
         return np.asarray(np.add.reduceat(returns, firsts, dtype=np.float64) / sizes)
 
     means = np.concatenate([np.empty(0), *parallel_map(run, range(len(edges) - 1))])
     return np.split(means, np.cumsum(lengths)[:-1])
 
 
-def _greatest(branchings: list[_Branching], means: list[FloatArray], count: int) -> Singles:
-    best, drift = np.full(count, -np.inf), np.zeros(count)
+def _greatest(branchings: list[_Branching], means: list[FloatArray], final_bonus: Singles) -> Singles:
+    """Return each path's excess, without the bonus and with it."""
+    best, drift = np.full((2, len(final_bonus)), -np.inf), np.zeros(len(final_bonus))
     for branching, mean in zip(branchings, means, strict=True):
-        paths, reward = branching.paths, branching.reward
+        paths, rewards = branching.paths, branching.rewards
         values = np.where(np.isnan(branching.values), mean, branching.values)
-        best[paths] = np.maximum(best[paths], np.where(reward > 0, reward - values + drift[paths], -np.inf))
+        excesses = np.where(rewards > 0, rewards - values + drift[paths], -np.inf)
+        for row, candidates in zip(best, excesses, strict=True):
+            row[paths] = np.maximum(row[paths], candidates)
         drift[paths] += mean - values
-    return np.asarray(np.maximum(best, drift), np.float32)
+    return np.asarray(np.maximum(best, [drift, drift + final_bonus]), np.float32)

@@ -30,12 +30,14 @@ def regressor_cost(recipe: Recipe) -> int:
 
 def most_paths(problem: StoppingProblem, cost: float = 1.0) -> int:
     """Return the most paths in a run that costs so many times a plain one."""
-    return int(min(_MOST_WORK / (cost * problem.last * (problem.source.width + _STEP_COST)), _MOST_PATHS))
+    work_per_path = cost * problem.last * (problem.source.width + _STEP_COST)
+    return int(min(problem.budget * _MOST_WORK / work_per_path, _MOST_PATHS))
 
 
-def most_fitted_paths(problem: StoppingProblem, recipe: Recipe) -> int:
+def most_fitted_paths(problem: StoppingProblem, recipe: Recipe, fits: int = 1) -> int:
+    """Return the most paths in each of so many fits."""
     needs_rows = recipe.classifies or getattr(recipe.regressor, "needs_rows", False)
-    by_work = most_paths(problem, _FITTING_COST * regressor_cost(recipe) * (8 if needs_rows else 1))
+    by_work = most_paths(problem, fits * _FITTING_COST * regressor_cost(recipe) * (8 if needs_rows else 1))
     return max(min(by_work, _MOST_FITTED_NUMBERS // problem.source.width, _MOST_FITTED_PATHS), 2**10)
 
 

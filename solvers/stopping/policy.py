@@ -73,6 +73,8 @@ class Outcome(NamedTuple):
 
     returns: Singles
     stops: IntArray
+    # The part of the mean return that is due to the problem's bonus.
+    bonus: float = 0.0
 
 
 class Departures(NamedTuple):
@@ -107,7 +109,8 @@ def follow(
         convoy.release(stops[step])
     if convoy.live_count:
         final = fitted_values(problem, policy, end, convoy.states) * convoy.is_live
-        stops[end] = np.count_nonzero(final > 0)
+        if end == problem.last:
+            stops[end] = np.count_nonzero(problem.is_paid(convoy.states, final) & convoy.is_live)
         convoy.earned += final
     return Outcome(convoy.returns(), stops)
 

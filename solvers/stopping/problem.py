@@ -93,6 +93,12 @@ class StoppingProblem:
     reward: Reward
     features: Features
     can_stop: BoolArray
+    # If `reward` is net of a martingale, what it was before. That says who is paid at the last date.
+    gross_reward: Reward | None = None
+    # Never negative. Upper bounds hold even if stopping pays so much more; policies do not see it.
+    bonus: Reward | None = None
+    # The share of the usual limit on work that each fit and each run may take.
+    budget: float = 1.0
 
     @property
     def last(self) -> int:
@@ -104,6 +110,17 @@ class StoppingProblem:
 
     def final_reward(self, states: Singles) -> Singles:
         return np.maximum(self.reward(self.last, states), 0)
+
+    def final_bonus(self, states: Singles) -> Singles:
+        """Return the part of the bonus that is left at the last date, where a path may also lapse."""
+        if self.bonus is None:
+            return np.zeros(states.shape[1], np.float32)
+        gross = (self.gross_reward or self.reward)(self.last, states)
+        return np.asarray(np.maximum(self.bonus(self.last, states) + np.minimum(gross, 0), 0))
+
+    def is_paid(self, states: Singles, final_reward: Singles) -> BoolArray:
+        """Return which paths stop at the last date, rather than lapse."""
+        return (final_reward if self.gross_reward is None else self.gross_reward(self.last, states)) > 0
 
     @property
     def block_size(self) -> int:

@@ -26,6 +26,9 @@ _PILOT_REACH = 48
 # The variances of the pilot and of the run are both estimates.
 _SAFETY = 1.4
 _HOPELESS = 6
+# Where few paths are paid, a run takes enough for so many to be, up to this limit. With fewer it may see none
+# of the larger rewards, and then its standard error is as far off as its mean.
+_PAID_PATHS, _MOST_FOR_RARE = 128, 2**19
 
 
 class Tally(NamedTuple):
@@ -34,22 +37,23 @@ class Tally(NamedTuple):
     samples: FloatArray
     stops: FloatArray
     paths: int
+    # The part of the mean that is due to the problem's bonus.
+    bonus: float = 0.0
 
     @property
     def estimate(self) -> Estimate:
         return Estimate.of(self.samples)
 
+    @property
+    def paid_share(self) -> float:
+        """The share of the paths that stopped, counting one more so that it is never 0."""
+        return float(self.stops.sum()) + 1 / self.paths
+
     @classmethod
     def of(cls, outcome: Outcome, stream: Stream) -> Self:
         paths = len(outcome.returns)
-        return cls.of_sums(_group_sums(outcome, stream), outcome.stops / paths, paths, stream)
-
-    @classmethod
-    def of_sums(cls, sums: FloatArray, stops: FloatArray, paths: int, stream: Stream) -> Self:
-        """The last group may be short, so restate the sums as samples with the ratio's mean and variance."""
-        sizes = np.diff([*range(0, paths, 2**stream.group_bits), paths])
-        mean = sums.sum() / paths
-        return cls(mean + (sums - sizes * mean) * len(sums) / paths, stops, paths)
+        samples = _samples(_group_sums(outcome, stream), paths, stream)
+        return cls(samples, outcome.stops / paths, paths, outcome.bonus)
 
 
 Measure = Callable[[Stream, int], Tally]
@@ -65,17 +69,20 @@ def tally(
     """Average what `run` returns for each block of paths."""
     stream = grouped_for(stream, paths)
 
-    def add_up(rows: slice) -> tuple[FloatArray, FloatArray]:
+    def add_up(rows: slice) -> tuple[FloatArray, FloatArray, float]:
         progress.report(rows.start / paths, "following fresh paths")
         outcome = run(stream, path_ids(rows))
-        return _group_sums(outcome, stream), outcome.stops / paths
+        share = len(outcome.returns) / paths
+        return _group_sums(outcome, stream), outcome.stops / paths, share * outcome.bonus
 
     parts = blocks(paths, problem.block_size)
     sums, stops = np.zeros(math.ceil(paths / 2**stream.group_bits)), np.zeros(problem.last + 1)
-    for rows, (block_sums, block_stops) in zip(parts, parallel_map(add_up, parts), strict=True):
+    bonus = 0.0
+    for rows, (block_sums, block_stops, block_bonus) in zip(parts, parallel_map(add_up, parts), strict=True):
         sums[rows.start >> stream.group_bits :][: len(block_sums)] += block_sums
         stops += block_stops
-    return Tally.of_sums(sums, stops, paths, stream)
+        bonus += block_bonus
+    return Tally(_samples(sums, paths, stream), stops, paths, bonus)
 
 
 def policy_value(problem: StoppingProblem, policy: Policy, end: int | None = None) -> Measure:
@@ -88,7 +95,7 @@ def policy_value(problem: StoppingProblem, policy: Policy, end: int | None = Non
     return lambda stream, paths: tally(problem, run, stream, paths)
 
 
-def paths_needed(pilot: Tally, target: float) -> float:
+def _paths_needed(pilot: Tally, target: float) -> float:
     return _SAFETY * pilot.paths * min(pilot.estimate.std_error / target, 1e9) ** 2
 
 
@@ -98,18 +105,34 @@ def within_reach(target: float, pilot: Tally, most_paths: int) -> float:
     return target if target * _HOPELESS > best else best * _HOPELESS
 
 
-def measure_to(target: float, measure: Measure, stream: Stream, pilot: Tally, most_paths: int) -> Tally:
+def paths_for_rare(pilot: Tally) -> float:
+    """Return the fewest paths on which a policy's standard error can be trusted."""
+    return min(_PAID_PATHS / pilot.paid_share, _MOST_FOR_RARE)
+
+
+def measure_to(
+    target: float, measure: Measure, stream: Stream, pilot: Tally, most_paths: int, least_paths: float = 0
+) -> Tally:
     """Measure afresh, with enough paths for a standard error of `target`, or else with the most allowed."""
-    target, least_paths = within_reach(target, pilot, most_paths), 2 * pilot.paths
+    target, least_paths = within_reach(target, pilot, most_paths), max(least_paths, 2 * pilot.paths)
     for attempt in range(4):
-        paths = math.ceil(min(max(paths_needed(pilot, target), least_paths), most_paths))
+        paths = math.ceil(min(max(_paths_needed(pilot, target), least_paths), most_paths))
         if paths > _PILOT_REACH * pilot.paths:
             pilot = measure(stream.child(attempt, 0), min(paths // 16, _PILOT_REACH * pilot.paths))
-            paths = math.ceil(min(max(paths_needed(pilot, target), 2 * pilot.paths), most_paths))
+            paths = math.ceil(
+                min(max(_paths_needed(pilot, target), 2 * pilot.paths, least_paths), most_paths)
+            )
         pilot = measure(stream.child(attempt, 1), paths)
         if pilot.estimate.std_error <= target or paths == most_paths:
             break
     return pilot
+
+
+def _samples(sums: FloatArray, paths: int, stream: Stream) -> FloatArray:
+    """The last group may be short, so restate the sums as samples with the ratio's mean and variance."""
+    sizes = np.diff([*range(0, paths, 2**stream.group_bits), paths])
+    mean = sums.sum() / paths
+    return np.asarray(mean + (sums - sizes * mean) * len(sums) / paths)
 
 
 def _group_sums(outcome: Outcome, stream: Stream) -> FloatArray:

@@ -6,7 +6,7 @@ targets as they are fitted, so that each earlier date sees less noise.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -70,9 +70,12 @@ def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) 
     source, last = problem.source, problem.last
     stride = last if paths * last * source.width <= _STORED_NUMBERS else math.isqrt(last)
 
+    # Sobol points under two shifts are functions of each other, so they would tie a start to its first steps.
+    scattering = replace(stream.child(0), quasi_random=False)
+
     def set_out(rows: slice) -> Cohort:
         ids = path_ids(rows)
-        start = source.scatter(stream.child(0), ids) if recipe.scatters else source.start(ids)
+        start = source.scatter(scattering, ids) if recipe.scatters else source.start(ids)
         if recipe.scatters and recipe.regressor is not None:
             start = _CHOSEN_SCATTER * start + (1 - _CHOSEN_SCATTER) * source.start(ids)
         return Cohort(problem, stream, ids, start, stride)

@@ -86,6 +86,16 @@ def test_every_dual_is_above_the_optimum_even_for_a_spoiled_policy(optimum, degr
     assert duals.foresight(PROBLEM)(Stream(5), 4096).estimate.value > optimum + 0.1
 
 
+def test_scattered_starts_say_nothing_of_the_coming_step():
+    # The walk has no drift, so each start is worth its own reward.
+    problem = StoppingProblem(Walk(), lambda step, x: x[0] + 20, Walk(), np.array([False, True]))
+    for seed in range(5):
+        surface = train(problem, Recipe(has_martingale=False), Stream(seed), 2**14)[0].stages[0].surface
+        starts = np.array([[-1, 1]], np.float32)
+        values, _ = surface.evaluate(Walk.layout.without_shocks(), Walk().describe(0, starts, starts))
+        assert values == pytest.approx([19, 21], abs=0.15)
+
+
 def test_checkpoints_change_no_number(monkeypatch):
     stored = train(PROBLEM, Recipe(), Stream(1), 3000)[1].returns
     monkeypatch.setattr(training, "_STORED_NUMBERS", 0)
