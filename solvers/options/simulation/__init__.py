@@ -1,6 +1,7 @@
 """Options by simulation: path sources, payoffs and features for the stopping engine, and its two uses."""
 
-from solvers.options.simulation.bounding import OptionBounds, OptionBoundsRequest, bounds
+from solvers.options.simulation.bounding import bounds
+from solvers.options.simulation.bounds_specs import OptionBounds, OptionBoundsRequest
 from solvers.options.simulation.methods import Lsm, TsitsiklisVanRoy
 from solvers.options.simulation.pricing import check, is_quick, price_by_simulation
 from solvers.options.simulation.rule import FittedRule

@@ -1,37 +1,35 @@
 """The `bounds` task: a price from below by a fitted rule, and from above by duality."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal
+from dataclasses import replace
 
 import numpy as np
-from pydantic import Field
 
 from solvers.core import progress
-from solvers.core.errors import InputError
-from solvers.core.estimates import Bounds, Estimate, quantile
+from solvers.core.estimates import Estimate, quantile
 from solvers.core.random_normals import Stream
-from solvers.core.result import Decisions
-from solvers.core.spec import Confidence, Seed, Spec
 from solvers.core.task import Task
 from solvers.options.dates import DatedRequest
 from solvers.options.deal import Deal
-from solvers.options.markets import Binomial, Paths
-from solvers.options.resolve import OptionRequest, resolve
-from solvers.options.simulation.allowance import allowance, convex_payoff
-from solvers.options.simulation.grid import Grid, make_grid
-from solvers.options.simulation.methods import ChosenRegressor
+from solvers.options.resolve import resolve
+from solvers.options.simulation.allowance import WaitingBonus
+from solvers.options.simulation.bounds_specs import OptionBounds, OptionBoundsRequest
+from solvers.options.simulation.grid import Grid, make_grid, step_bias
 from solvers.options.simulation.problems import Simulated, payoff_now
 from solvers.options.simulation.rule import FittedRule
+from solvers.options.simulation.scene import typical_price
 from solvers.options.simulation.user_paths import path_count, shuffled
-from solvers.options.valuation import ExerciseBoundary, ExerciseProbabilities, ResolvedTimes, read_time
+from solvers.options.valuation import ResolvedTimes
 from solvers.stopping import duals, effort
 from solvers.stopping.bracket import Bracket, Martingale, bracket, plus
 from solvers.stopping.policy import Policy
+from solvers.stopping.problem import StoppingProblem
 from solvers.stopping.sampling import GROUPS, PILOT_PATHS, Tally, policy_value
 from solvers.stopping.training import Recipe, train
 
 _DEFAULT_WIDTH = 2e-3
+# A width that nobody asked for is worth this share of the usual limit on work.
+_DEFAULT_BUDGET = 0.25
 _AIMED_SHARE = 0.97
 # As shares of the money unit: the least default width, and what single precision may be off by.
 _LEAST_WIDTH = 1e-5
@@ -39,94 +37,12 @@ _ROUNDING = 5e-7
 # An American option gets the fewest dates, within these limits, whose allowance is this share of the width.
 _AMERICAN_DATES = (32, 1024)
 _ALLOWANCE_SHARE = 0.6
+# The outer paths, and the bits of the inner ones, of a first look at the allowance.
+_FIRST_DUAL = (4096, 4)
 # The share of the width that the bias of Heston's time steps is kept within.
 _STEP_BIAS_SHARE = 0.05
 # The cost of nested paths grows with exercise dates × steps × assets. Past this, `auto` does not nest.
 _MOST_NESTING = 2e6
-
-
-class AutoMartingale(Spec):
-    """`policy`, unless there are too many dates to nest; then `value_function`."""
-
-    type: Literal["auto"] = "auto"
-
-
-class PolicyMartingale(Spec):
-    """Andersen-Broadie: the fitted rule's own value, by nested simulation. The tightest."""
-
-    type: Literal["policy"] = "policy"
-
-
-class ValueFunctionMartingale(Spec):
-    """Rogers and Haugh-Kogan: the fitted value, with inner paths that end at the next exercise date."""
-
-    type: Literal["value_function"] = "value_function"
-
-
-class NoMartingale(Spec):
-    """Perfect foresight: loose, but it needs no inner paths."""
-
-    type: Literal["none"] = "none"
-
-
-class OptionBoundsRequest(OptionRequest):
-    """An option whose price is to be bounded."""
-
-    target_width: float | None = Field(
-        default=None,
-        gt=0,
-        description="How narrow `interval` should be, in money. By default 0.2% of the price.",
-    )
-    martingale: AutoMartingale | PolicyMartingale | ValueFunctionMartingale | NoMartingale = Field(
-        default=AutoMartingale(),
-        discriminator="type",
-        description="What the upper bound charges for foresight.",
-    )
-    regressor: ChosenRegressor = None
-    confidence: Confidence
-    seed: Seed
-
-    def check(self, deal: Deal) -> None:
-        if isinstance(self.market, Binomial):
-            raise InputError(
-                "A binomial market is solved exactly, and needs no bounds. Use `price`.", "/market/type"
-            )
-        if isinstance(self.market, Paths) and self.martingale.type != "none" and not deal.is_european:
-            raise InputError(
-                "This martingale needs inner paths, but your own paths cannot be branched. Use "
-                '{"type": "none"} for the perfect-foresight bound, or describe the market by a model.',
-                "/martingale",
-            )
-        if deal.is_american:
-            convex_payoff(deal)
-
-    def grid(self, deal: Deal, american_dates: int) -> Grid:
-        return make_grid(deal, american_dates, self.target_width and _STEP_BIAS_SHARE * self.target_width)
-
-
-class OptionBounds(Bounds):
-    """Bounds on an option's price, in money, and the exercise rule that earns the lower one."""
-
-    martingale: Martingale = Field(description="The martingale that ran.")
-    allowance: float = Field(
-        description="For an American option, the most that exercise between the simulated dates can add, "
-        "in money. It is part of `upper` and of `gap`."
-    )
-    paths: int = Field(description="How many paths `lower` is the mean of.")
-    outer_paths: int = Field(description="How many paths the dual bound is the mean of.")
-    exercise_probabilities: ExerciseProbabilities = Field(
-        description="The chance that the fitted rule exercises at each date."
-    )
-    boundary: ExerciseBoundary | None = Field(
-        description="Where it exercises, for a put or call on one asset."
-    )
-    times: ResolvedTimes = Field(description="The request's times, in years from now.")
-    calendar: DatedRequest = Field(exclude=True, description="Turns the dates given to `act` into years.")
-    rule: FittedRule = Field(exclude=True, description="Answers `act`.")
-
-    def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
-        """Say `stop` or `continue` at a time (years or a date; now by default), with each state's value."""
-        return self.rule.act(states, read_time(time, self.calendar, self.times))
 
 
 @Task
@@ -137,7 +53,7 @@ def bounds(request: OptionBoundsRequest, parent: OptionBounds | None) -> OptionB
     recipe = Recipe(request.regressor, has_martingale=not is_given, scatters=not is_given)
     # Perfect foresight means no martingale at all, and the European value is one.
     controlled = request.martingale.type != "none" and deal.expiry > 0
-    simulated = Simulated.of(deal, request.grid(deal, _AMERICAN_DATES[0]), controlled)
+    simulated = Simulated.of(deal, _grid(deal, _AMERICAN_DATES[0], request.target_width), controlled)
     martingale, width = _martingale(request, simulated), request.target_width
     if deal.expiry == 0:
         nothing = Estimate(value=0.0, std_error=0.0)
@@ -148,6 +64,10 @@ def bounds(request: OptionBoundsRequest, parent: OptionBounds | None) -> OptionB
         simulated, found, width = _sized(request, simulated, recipe)
         martingale = _martingale(request, simulated)
     return _in_money(request, simulated, found, martingale, width)
+
+
+def _grid(deal: Deal, american_dates: int, width: float | None) -> Grid:
+    return make_grid(deal, american_dates, width and _STEP_BIAS_SHARE * width / typical_price(deal))
 
 
 def _martingale(request: OptionBoundsRequest, simulated: Simulated) -> Martingale:
@@ -163,7 +83,7 @@ def _martingale(request: OptionBoundsRequest, simulated: Simulated) -> Martingal
 def _sized(
     request: OptionBoundsRequest, simulated: Simulated, recipe: Recipe
 ) -> tuple[Simulated, Bracket, float]:
-    """Get a rough price, and from it the width, an American option's grid, and the bounds on that grid."""
+    """Get a rough price, and from it the width, the grid, and the bounds on that grid."""
     deal, unit, stream = simulated.deal, simulated.scene.money_unit, Stream(request.seed)
 
     def first_fit(on: Simulated) -> tuple[Policy, Tally]:
@@ -177,18 +97,21 @@ def _sized(
     held = Estimate.of(simulated.in_money(pilot.samples))
     price = max(held.value - 3 * held.std_error, payoff_now(deal))
     width = request.target_width or _default_width(price, unit)
-    if deal.is_american and (dates := _american_dates(simulated, price, width)) > _AMERICAN_DATES[0]:
-        simulated = Simulated.of(deal, request.grid(deal, dates), simulated.scene.nets_european)
+    dates, spare = _AMERICAN_DATES[0], 0.0
+    if deal.is_american:
+        dates, spare = _american_dates(simulated, policy, stream.child(3), width / unit)
+    grid = _grid(deal, dates, width)
+    if dates > _AMERICAN_DATES[0] or len(grid.times) > len(simulated.scene.times):
+        simulated = Simulated.of(deal, grid, simulated.scene.nets_european)
         policy, pilot = first_fit(simulated)
-    spare = _allowance(simulated, price) / unit
-    # A width that the allowance rules out is not worth many paths.
-    left = width / unit - spare - 2 * _rounding(simulated)
-    for_grid = _AIMED_SHARE * max(left if left > spare / 8 else spare, _ROUNDING)
+    unavoidable = spare + 2 * _unsampled_error(simulated, price) / unit
+    left = width / unit - unavoidable
+    # A width that is ruled out already is not worth many paths.
+    for_grid = _AIMED_SHARE * (left if left > unavoidable / 8 else unavoidable)
+    problem = replace(_with_bonus(simulated), budget=1.0 if request.target_width else _DEFAULT_BUDGET)
     with progress.portion(0.05, 1):
         martingale, reach = _martingale(request, simulated), quantile(request.confidence, GROUPS)
-        found = bracket(
-            simulated.problem, recipe, martingale, stream.child(2), policy, pilot, for_grid, reach
-        )
+        found = bracket(problem, recipe, martingale, stream.child(2), policy, pilot, for_grid, reach, spare)
     return simulated, found, width
 
 
@@ -196,12 +119,21 @@ def _default_width(price: float, unit: float) -> float:
     return max(_DEFAULT_WIDTH * price, _LEAST_WIDTH * unit)
 
 
-def _american_dates(simulated: Simulated, price: float, width: float) -> int:
-    """The allowance is proportional to the step, but for terms that make it smaller."""
-    deal, most = simulated.deal, _AMERICAN_DATES[1]
-    least_allowance = allowance(deal, simulated.scene, float(np.ptp(deal.exercise_times)) / most, price)
+def _with_bonus(simulated: Simulated) -> StoppingProblem:
+    """Return the problem whose upper bound holds the deal's value, even if that is American."""
+    if not simulated.deal.is_american:
+        return simulated.problem
+    return replace(simulated.problem, bonus=WaitingBonus(simulated.deal, simulated.scene))
+
+
+def _american_dates(simulated: Simulated, policy: Policy, stream: Stream, width: float) -> tuple[int, float]:
+    """Measure the allowance on the fewest dates. Return the dates to use, and the allowance on those."""
+    (least, most), (paths, bits) = _AMERICAN_DATES, _FIRST_DUAL
+    excess = duals.excess(_with_bonus(simulated), policy, bits, is_nested=False)
+    on_one_date = least * excess(stream, paths).bonus
     affordable = min(most, math.sqrt(_MOST_NESTING) / simulated.problem.source.width)
-    return math.ceil(min(most * least_allowance / (_ALLOWANCE_SHARE * width), affordable))
+    dates = max(math.ceil(min(on_one_date / (_ALLOWANCE_SHARE * width), affordable)), least)
+    return dates, on_one_date / dates
 
 
 def _on_given_paths(simulated: Simulated, recipe: Recipe, seed: int) -> Bracket:
@@ -214,20 +146,15 @@ def _on_given_paths(simulated: Simulated, recipe: Recipe, seed: int) -> Bracket:
     return Bracket(lower, upper.estimate, Estimate.of(upper.samples - lower.samples), policy, count)
 
 
-def _rounding(simulated: Simulated) -> float:
-    """Return what single precision may be off by. Without noise, the errors of the steps need not cancel."""
-    if simulated.deal.expiry == 0:
+def _unsampled_error(simulated: Simulated, price: float) -> float:
+    """Return what single precision and Heston's time steps may be off by, in money."""
+    deal, scene, steps = simulated.deal, simulated.scene, simulated.problem.last
+    if deal.expiry == 0:
         return 0.0
-    steps, scene = simulated.problem.last, simulated.scene
-    is_still = scene.model != "given" and scene.volatilities.min() * math.sqrt(scene.times[-1] / steps) < 1e-5
-    return _ROUNDING + is_still * steps * float(np.finfo(np.float32).eps)
-
-
-def _allowance(simulated: Simulated, price: float) -> float:
-    if not simulated.deal.is_american:
-        return 0.0
-    step = float(np.diff(simulated.scene.times[simulated.problem.can_stop]).max())
-    return allowance(simulated.deal, simulated.scene, step, price)
+    # Without noise, the rounding errors of the steps need not cancel.
+    is_still = scene.model != "given" and scene.volatilities.min() * math.sqrt(deal.expiry / steps) < 1e-5
+    rounding = _ROUNDING + is_still * steps * float(np.finfo(np.float32).eps)
+    return rounding * max(scene.money_unit, price) + step_bias(deal, scene.times) * typical_price(deal)
 
 
 def _in_money(
@@ -237,7 +164,7 @@ def _in_money(
     martingale: Martingale,
     width: float | None,
 ) -> OptionBounds:
-    """The engine's bounds are on the value of holding. Add exercise now, and the American allowance."""
+    """The engine's bounds are on the value of holding. Add exercise now."""
     deal, unit, paid = simulated.deal, simulated.scene.money_unit, payoff_now(simulated.deal)
     reach = quantile(request.confidence, min(len(found.lower.samples), GROUPS))
     lower, upper = (
@@ -245,25 +172,24 @@ def _in_money(
         for side in (found.lower.estimate, found.upper)
     )
     gap = Estimate(value=found.gap.value * unit, std_error=found.gap.std_error * unit)
-    rounding = _rounding(simulated) * max(unit, upper.value)
-    low = max(lower.value - reach * lower.std_error - rounding, paid)
-    high = max(upper.value + reach * upper.std_error + rounding, low)
+    unsampled = _unsampled_error(simulated, upper.value)
+    low = max(lower.value - reach * lower.std_error - unsampled, paid)
+    high = max(upper.value + reach * upper.std_error + unsampled, low)
     exact = Estimate(value=paid, std_error=0.0)
     exercises = paid > 0 and paid >= lower.value
     if exercises:
         lower, upper = exact, upper if upper.value > paid else exact
         gap = plus(upper, -lower)
-    spare = Estimate(value=_allowance(simulated, high), std_error=0.0)
     rule = FittedRule.of(simulated, found.policy, scattered=deal.path_values is None)
     return OptionBounds(
         lower=lower,
-        upper=plus(upper, spare),
-        gap=plus(gap, spare),
-        interval=[low, high + spare.value],
+        upper=upper,
+        gap=gap,
+        interval=[low, high],
         confidence=request.confidence,
-        converged=high + spare.value - low <= (width or _default_width(low, unit)),
+        converged=high - low <= (width or _default_width(low, unit)),
         martingale=martingale,
-        allowance=spare.value,
+        allowance=min(found.bonus * unit, max(gap.value, 0.0)),
         paths=found.lower.paths,
         outer_paths=found.outer_paths,
         exercise_probabilities=simulated.probabilities(None if exercises else found.lower.stops),

@@ -14,7 +14,7 @@ from solvers.options.markets import Heston
 _AVERAGING_STEPS = 96
 _STEPS_BEFORE_EXERCISE = 24
 _LEAST_HESTON_STEPS, _MOST_HESTON_STEPS = 24, 4000
-# Heston's usual steps leave a bias of about this share of the price, and may be so much coarser or finer.
+# Heston's usual steps leave a bias below this share of a typical price, and may be so much coarser or finer.
 _USUAL_BIAS = 1e-4
 _FINENESS = (0.25, 8.0)
 _AMERICAN_DATES = (32, 256)
@@ -32,7 +32,7 @@ class Grid(NamedTuple):
 def make_grid(deal: Deal, dates: int = 0, tolerance: float | None = None) -> Grid:
     """An American window gets about so many `dates`, evenly spaced between dividends.
 
-    The `tolerance` is for the bias of the time steps, in money.
+    The `tolerance` is for the bias of the time steps, as a share of a typical price.
     """
     if deal.path_times is not None:
         times, allowed = deal.path_times[deal.path_times <= deal.expiry], deal.exercise_times
@@ -99,21 +99,35 @@ def _longest_steps(deal: Deal, knots: FloatArray, tolerance: float | None) -> Fl
     return longest.clip(min=SAME_TIME)
 
 
+def step_bias(deal: Deal, times: FloatArray) -> float:
+    """Return how far Heston's scheme may be off on these times, as a share of a typical price."""
+    if not isinstance(deal.market, Heston) or deal.expiry == 0:
+        return 0.0
+    smooth, near_zero = _usual_heston_steps(deal.market, deal.expiry)
+    steps = deal.expiry / float(np.diff(times).max())
+    # Solves the rule of `_heston_steps` for the fineness.
+    root_fineness = 2 * steps / (smooth + math.sqrt(smooth**2 + 4 * near_zero * steps))
+    return _USUAL_BIAS / root_fineness**2
+
+
 def _heston_steps(market: Heston, expiry: float, tolerance: float | None) -> float:
-    """Return the steps to expiry that keep the scheme's bias within a tolerance in money.
+    fineness = 1.0 if tolerance is None else np.clip(_USUAL_BIAS / tolerance, *_FINENESS)
+    smooth, near_zero = _usual_heston_steps(market, expiry)
+    return float(min(smooth * math.sqrt(fineness) + near_zero * fineness, _MOST_HESTON_STEPS))
+
+
+def _usual_heston_steps(market: Heston, expiry: float) -> tuple[float, float]:
+    """Return the steps to expiry that each of two kinds of bias calls for.
 
     A step must be short beside 1/κ and v/ξ², the times in which the variance changes by much of itself.
-    The bias then falls with the square of the step, except that the time spent near zero, which grows as
-    Feller's ratio 2κθ/ξ² falls, adds a part that is only proportional to it.
+    That bias falls with the square of the step. The time spent near zero, which grows as Feller's ratio
+    2κθ/ξ² falls, adds one that is only proportional to it.
     """
     variance = mean_variance(market, expiry)
-    at_the_money = 0.4 * market.spot * math.sqrt(variance * expiry)
-    fineness = 1.0 if tolerance is None else np.clip(_USUAL_BIAS * at_the_money / tolerance, *_FINENESS)
     speed = market.vol_of_vol**2 / variance if variance > 1e-12 else 0.0
     feller = 2 * market.mean_reversion * market.long_run_variance / (market.vol_of_vol**2 + 1e-12)
-    smooth = max(expiry * (10 * market.mean_reversion + speed), _LEAST_HESTON_STEPS) * math.sqrt(fineness)
-    near_zero = 4 * expiry * speed * math.exp(-2 * feller) * fineness
-    return float(min(smooth + near_zero, _MOST_HESTON_STEPS))
+    smooth = max(expiry * (10 * market.mean_reversion + speed), _LEAST_HESTON_STEPS)
+    return smooth, 4 * expiry * speed * math.exp(-2 * feller)
 
 
 def mean_variance(market: Heston, expiry: float) -> float:

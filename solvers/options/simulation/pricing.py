@@ -15,16 +15,25 @@ from solvers.core.errors import InputError
 from solvers.core.limits import check_size
 from solvers.core.random_normals import Stream
 from solvers.options.deal import Deal
-from solvers.options.simulation.greeks import bumped_greeks, run_count
+from solvers.options.simulation.greeks import bumped_greeks, refit_count, run_count
 from solvers.options.simulation.grid import Grid, american_dates, american_grids, make_grid
 from solvers.options.simulation.methods import Lsm, Simulation, TsitsiklisVanRoy
 from solvers.options.simulation.problems import Simulated, payoff_now
 from solvers.options.simulation.rule import FittedRule
+from solvers.options.simulation.scene import typical_price
 from solvers.options.simulation.user_paths import path_count, shuffled
 from solvers.options.valuation import Greeks, Valuation
 from solvers.stopping import effort
 from solvers.stopping.policy import Policy
-from solvers.stopping.sampling import PILOT_PATHS, Tally, grouped_for, measure_to, policy_value, within_reach
+from solvers.stopping.sampling import (
+    PILOT_PATHS,
+    Tally,
+    grouped_for,
+    measure_to,
+    paths_for_rare,
+    policy_value,
+    within_reach,
+)
 from solvers.stopping.training import Recipe, train
 
 _DEFAULT_TARGET = 2e-4
@@ -136,7 +145,9 @@ class _Pricer:
         if not method.out_of_sample:
             self.target = self._target_for(pilot)
             most = effort.most_fitted_paths(problem, self.recipe)
-            return measure_to(self.target, self._in_sample, self._stream.child(1), pilot, most)
+            return measure_to(
+                self.target, self._in_sample, self._stream.child(1), pilot, most, paths_for_rare(pilot)
+            )
         pilot = self._afresh(self._stream.child(1), PILOT_PATHS)
         target, most = self._target_for(pilot), self._most_paths(1)
         with progress.portion(0.1, 0.4):
@@ -146,19 +157,29 @@ class _Pricer:
             if method.paths:
                 return self._afresh(self._stream.child(4), method.paths)
             self.target = target
-            return measure_to(target, self._afresh, self._stream.child(4), pilot, most)
+            return measure_to(target, self._afresh, self._stream.child(4), pilot, most, paths_for_rare(pilot))
 
     def greeks(self, priced_paths: int, exercises: bool) -> Greeks:
-
-        def revalue(deal: Deal, start: float) -> FloatArray:
+        def revalue(deal: Deal, start: float, moves_rule: bool) -> FloatArray:
             if exercises or deal.expiry == 0:
                 return np.array([payoff_now(deal)])
             legs = [leg._replace(simulated=leg.simulated.moved(deal, start)) for leg in self.legs]
+            if moves_rule:
+                with progress.portion(0, 0):
+                    legs = [self._refitted(leg) for leg in legs]
             most = max(self._most_paths(run_count(deal)), PILOT_PATHS)
             paths = self._method.paths or min(max(priced_paths, _LEAST_GREEK_PATHS), most)
             return _measure(legs, self._stream.child(5), paths).samples
 
         return bumped_greeks(self._finest, revalue)
+
+    def _refitted(self, leg: _Leg) -> _Leg:
+        """Fit a moved leg again, unless the work allows only a much poorer rule than it has."""
+        problem, fits = leg.simulated.problem, len(self.legs) * refit_count(self._deal)
+        paths = min(leg.policy.paths, effort.most_fitted_paths(problem, self.recipe, fits))
+        if 2 * paths < min(leg.policy.paths, effort.first_fitted_paths(problem, self.recipe)):
+            return leg
+        return leg._replace(policy=train(problem, self.recipe, self._stream.child(6), paths)[0])
 
     def _target_for(self, pilot: Tally) -> float:
         price = max(pilot.estimate.value - 2 * pilot.estimate.std_error, payoff_now(self._deal))
@@ -205,7 +226,7 @@ class _Pricer:
 
 def _weighted_grids(deal: Deal, target: float | None) -> list[tuple[float, Grid]]:
     """Return the finest grid first."""
-    tolerance = target and _AIMED_LOSS * target
+    tolerance = target and _AIMED_LOSS * target / typical_price(deal)
     if not deal.is_american or deal.path_values is not None:
         return [(1.0, make_grid(deal, tolerance=tolerance))]
     return list(zip((2.0, -1.0), american_grids(deal, tolerance), strict=True))

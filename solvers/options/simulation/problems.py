@@ -1,23 +1,24 @@
 """Turns a deal into the stopping problem that the engine solves, and the engine's answers back into money."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
+from solvers.core.random_normals import path_ids
 from solvers.options.contracts import Call, FormulaPayoff
 from solvers.options.deal import SAME_TIME, Deal
 from solvers.options.markets import Heston
-from solvers.options.payoffs import exercise_values, underlying
+from solvers.options.payoffs import exercise_values
 from solvers.options.simulation.features import Index, OneAsset, Unstructured
 from solvers.options.simulation.grid import Grid
 from solvers.options.simulation.heston import HestonPaths
 from solvers.options.simulation.ranking import Ranked
-from solvers.options.simulation.rewards import NetReward, reward_of
-from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.rewards import NetReward, StrikeReward, reward_of
+from solvers.options.simulation.scene import Scene, has_heavy_tail
 from solvers.options.simulation.sources import Averaged, GivenPaths, Lognormal
 from solvers.options.valuation import ExerciseProbabilities
 from solvers.stopping.problem import Features, PathSource, StoppingProblem
@@ -26,6 +27,8 @@ from solvers.stopping.problem import Features, PathSource, StoppingProblem
 _MOST_GROWTH = 25.0
 # Past this σ√T, a price's mean comes from paths too rare to sample, and no standard error would show it.
 _MOST_DEVIATION = 3.5
+# A formula is taken to grow like the price if, at so many times the spot, it pays so many of its units.
+_FAR_PRICE, _FAR_PAYOFF = 1e6, 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +44,7 @@ class Simulated:
         _check_growth(deal)
         scene = Scene.of(deal, grid, controlled)
         _check_tails(deal, scene)
-        problem = StoppingProblem(
-            _source_of(deal, scene), reward_of(scene), features_of(scene), grid.can_stop
-        )
-        return cls(deal, scene, problem)
+        return cls(deal, scene, _problem_of(deal, scene, features_of(scene)))
 
     def moved(self, deal: Deal, start: float = 0.0) -> Self:
         """Change the deal, or the time at which it is valued, and keep the features that a policy reads."""
@@ -52,8 +52,7 @@ class Simulated:
         grid = Grid(times + start * np.maximum(1 - times / self.first_event, 0), self.problem.can_stop)
         units = {"price_unit": self.scene.price_unit, "money_unit": self.scene.money_unit}
         scene = Scene.of(deal, grid, self.scene.nets_european).model_copy(update=units)
-        problem = replace(self.problem, source=_source_of(deal, scene), reward=reward_of(scene))
-        return type(self)(deal, scene, problem)
+        return type(self)(deal, scene, _problem_of(deal, scene, self.problem.features))
 
     @property
     def first_event(self) -> float:
@@ -71,16 +70,15 @@ class Simulated:
         """Restate the engine's returns as values of holding the option."""
         reward, scene = self.problem.reward, self.scene
         if isinstance(reward, NetReward):
-            spot = underlying(reward.payoff, self.deal.spots - scene.escrows[0]) / scene.price_unit
-            returns = returns + reward.netted(0, np.atleast_1d(spot))[0]
+            start = self.problem.source.start(path_ids(slice(0, 1))).astype(np.float64)
+            # Greeks need the spots in double precision.
+            start[: scene.asset_count, 0] = (self.deal.spots - scene.escrows[0]) / scene.price_unit
+            returns = returns + reward.netted(0, start)[0]
         return returns * scene.money_unit
 
     def probabilities(self, stops: FloatArray | None) -> ExerciseProbabilities:
         """Without `stops`, the option is exercised now."""
         shares = np.eye(1, len(self.scene.times))[0] if stops is None else stops
-        if stops is not None and self.scene.nets_forward:
-            # At expiry the engine holds a put, which lapses just when the call pays.
-            shares = np.append(stops[:-1], max(1 - stops.sum(), 0.0))
         chances = self.problem.can_stop
         return ExerciseProbabilities(times=self.scene.times[chances], probabilities=shares[chances])
 
@@ -107,6 +105,12 @@ def features_of(scene: Scene) -> Features:
     if scene.model == "given" or isinstance(payoff, FormulaPayoff):
         return Unstructured(scene)
     return Ranked(scene, payoff) if payoff.on in ("max", "min") else Index(scene, payoff)
+
+
+def _problem_of(deal: Deal, scene: Scene, features: Features) -> StoppingProblem:
+    reward = reward_of(scene)
+    gross = StrikeReward(scene, reward.payoff) if isinstance(reward, NetReward) else None
+    return StoppingProblem(_source_of(deal, scene), reward, features, scene.chances > 0, gross)
 
 
 def _source_of(deal: Deal, scene: Scene) -> PathSource:
@@ -140,6 +144,14 @@ def _check_tails(deal: Deal, scene: Scene) -> None:
         # Only the premium for early exercise is sampled, and without a yield it is bounded.
         return
     payoff = deal.payoff
+    if isinstance(payoff, FormulaPayoff) and has_heavy_tail(deal):
+        far = exercise_values(payoff, _FAR_PRICE * deal.spots[None], deal.expiry)[0]
+        if far > _FAR_PAYOFF * scene.money_unit:
+            raise InputError(
+                "Grows with the price, which has an infinite variance by expiry in this Heston market, so no "
+                "sample can show its error. Cap it with `min`, and price what is above the cap as a `call`.",
+                "/option/payoff/formula",
+            )
     is_unbounded = isinstance(payoff, Call | FormulaPayoff) or min(payoff.weights or [0]) < 0
     deviation = scene.volatilities.max() * math.sqrt(deal.expiry)
     if is_unbounded and deviation > _MOST_DEVIATION:

@@ -28,7 +28,7 @@ def reward_of(scene: Scene) -> Reward:
     if isinstance(scene.payoff, FormulaPayoff):
         return FormulaReward(scene)
     if scene.nets_forward:
-        return OverForward(scene, scene.payoff)
+        return (OverForward if scene.average_since is None else OverAverageForward)(scene, scene.payoff)
     return Premium(scene, scene.payoff) if scene.nets_european else StrikeReward(scene, scene.payoff)
 
 
@@ -98,7 +98,7 @@ class NetReward(StrikeReward, ABC):
         self._cash = scene.discounts[-1] * payoff.strike / scene.money_unit
 
     @abstractmethod
-    def netted(self, step: int, underlying: FloatArray) -> FloatArray:
+    def netted(self, step: int, states: FloatArray) -> FloatArray:
         """Return the discounted value that was netted out, in double precision."""
 
 
@@ -110,8 +110,26 @@ class OverForward(NetReward):
         self._slopes = np.append((self._slopes - self._assets)[:-1], -self._assets[-1])
         self._levels = np.append((self._levels - self._cash)[:-1], -self._cash)
 
-    def netted(self, step: int, underlying: FloatArray) -> FloatArray:
-        return np.asarray(self._assets[step] * underlying - self._cash)
+    def netted(self, step: int, states: FloatArray) -> FloatArray:
+        return np.asarray(self._assets[step] * states[0] - self._cash)
+
+
+class OverAverageForward(NetReward):
+    """A European call on the average, less its forward: a put. It is asked for no reward before expiry."""
+
+    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
+        super().__init__(scene, payoff, scene.yields[0])
+        self._slopes, self._levels = -self._slopes, -self._levels
+        forwards = np.exp(-scene.yields[0] * scene.times) / scene.discounts
+        # By date, what the average so far and the price add to the discounted mean of the final average.
+        self._shares = np.tile([scene.discounts[-1], 0.0], (len(scene.times), 1))
+        for step in reversed(range(len(scene.times) - 1)):
+            (kept, opening, closing), (average, price) = scene.averaging_weights[step], self._shares[step + 1]
+            growth = forwards[step + 1] / forwards[step]
+            self._shares[step] = average * kept, average * (opening + closing * growth) + price * growth
+
+    def netted(self, step: int, states: FloatArray) -> FloatArray:
+        return np.asarray(self._shares[step] @ states[[-1, 0]] - self._cash)
 
 
 class Premium(NetReward):
@@ -123,8 +141,9 @@ class Premium(NetReward):
         self._sign = payoff.sign
         self._deviations = np.maximum(volatility * np.sqrt(scene.remaining), NO_DEVIATION)
 
-    def netted(self, step: int, underlying: FloatArray) -> FloatArray:
-        value = black(self._sign, self._assets[step] * underlying, self._cash, self._deviations[step])
+    def netted(self, step: int, states: FloatArray) -> FloatArray:
+        asset = self._assets[step] * self.underlying(states)
+        value = black(self._sign, asset, self._cash, self._deviations[step])
         return np.asarray(np.maximum(value, 0.0))
 
     def __call__(self, step: int, states: Singles) -> Singles:

@@ -66,7 +66,7 @@ class FittedRule(Record):
             stops |= (payoff.sign * (rows[:, 0] - near) >= 0) & ~(payoff.sign * (rows[:, 0] - far) > 0)
         held = values.astype(np.float64)
         if isinstance(self._reward, NetReward):
-            held += self._reward.netted(step, self._reward.underlying(position.states).astype(np.float64))
+            held += self._reward.netted(step, position.states.astype(np.float64))
         held = np.minimum(held * scene.money_unit / scene.discounts[step], self._ceiling(prices, step))
         held = np.maximum(held, paid * can_stop)
         return decisions(stops, np.where(stops, paid, held))

@@ -10,7 +10,7 @@ from pydantic import Field
 from solvers.core.arrays import FloatArray, Floats, FloatTable, Ints
 from solvers.core.result import Record
 from solvers.options.contracts import Call, FormulaPayoff, Put
-from solvers.options.deal import Deal
+from solvers.options.deal import SAME_TIME, Deal
 from solvers.options.markets import Heston
 from solvers.options.payoffs import exercise_values, plain_payoff, underlying
 from solvers.options.simulation.grid import Grid, mean_variance
@@ -18,6 +18,7 @@ from solvers.options.simulation.grid import Grid, mean_variance
 Model = Literal["lognormal", "heston", "given"]
 
 _TYPICAL_PATHS = 256
+_LEAST_PRICE = 1e-100
 
 
 class Scene(Record):
@@ -45,12 +46,11 @@ class Scene(Record):
     def of(cls, deal: Deal, grid: Grid, controlled: bool) -> Self:
         market, times = deal.market, grid.times
         model: Model = "lognormal" if deal.path_values is None else "given"
-        volatilities, correlation = deal.volatilities, deal.correlation
+        volatilities, correlation = _typical_volatilities(deal), deal.correlation
         if isinstance(market, Heston):
             model = "heston"
-            volatilities = np.sqrt([mean_variance(market, deal.expiry)])
             correlation = np.array([[1.0, market.correlation], [market.correlation, 1.0]])
-        price_unit, money_unit = _units(deal, volatilities)
+        price_unit, money_unit = _units(deal)
         return cls(
             payoff=deal.payoff,
             model=model,
@@ -66,7 +66,7 @@ class Scene(Record):
             average_since=deal.average_since if deal.is_asian else None,
             has_dividends=len(deal.dividends) > 0,
             nets_european=controlled and model == "lognormal" and _has_closed_form(deal),
-            nets_forward=isinstance(plain_payoff(deal), Call) and _has_heavy_tail(deal),
+            nets_forward=_is_put_by_parity(deal) and has_heavy_tail(deal),
         )
 
     @property
@@ -82,6 +82,15 @@ class Scene(Record):
         """For each time but the last, the first later one at which the holder may exercise."""
         chances = self.times[self.chances > 0]
         return chances[np.searchsorted(chances, self.times[:-1], side="right")]
+
+    @cached_property
+    def averaging_weights(self) -> FloatArray:
+        """For each step, the weights of an Asian's average so far, and of the prices at its two ends."""
+        elapsed = self.times - (self.average_since or 0.0)
+        has_begun = elapsed[1:] > SAME_TIME
+        kept = np.where(has_begun, elapsed[:-1] / np.where(has_begun, elapsed[1:], 1.0), 0.0)
+        opening = has_begun * (1 - kept) / 2
+        return np.column_stack([kept, opening, 1 - kept - opening])
 
     @cached_property
     def factor(self) -> FloatArray:
@@ -102,7 +111,27 @@ class Scene(Record):
         return math.sqrt(variance), float(np.mean(self.yields + self.volatilities**2 / 2)) - variance / 2
 
 
-def _has_heavy_tail(deal: Deal) -> bool:
+def typical_price(deal: Deal) -> float:
+    """Return roughly what such an option on one asset is worth at the money. It is never 0."""
+    if isinstance(deal.payoff, FormulaPayoff):
+        return _units(deal)[1] / 2
+    deviation = float(_typical_volatilities(deal)[0]) * math.sqrt(deal.expiry)
+    return max(0.4 * deviation * abs(float(underlying(deal.payoff, deal.spots))), _LEAST_PRICE)
+
+
+def _typical_volatilities(deal: Deal) -> FloatArray:
+    if isinstance(deal.market, Heston):
+        return np.asarray(np.sqrt([mean_variance(deal.market, deal.expiry)]))
+    return deal.volatilities
+
+
+def _is_put_by_parity(deal: Deal) -> bool:
+    """Whether the option less its forward is much like a put. Early exercise of an average is not."""
+    is_plain = plain_payoff(deal) is not None or (deal.is_asian and deal.is_european)
+    return is_plain and isinstance(deal.payoff, Call)
+
+
+def has_heavy_tail(deal: Deal) -> bool:
     """Whether Heston's price has an infinite variance by expiry, so that its samples would mislead.
 
     E S² is finite until B′ = 1 − bB + ξ²B²/2 blows up from B = 0, with b = κ − 2ρξ.
@@ -126,7 +155,7 @@ def _has_closed_form(deal: Deal) -> bool:
     return is_lognormal and (deal.asset_count == 1 or payoff.on == "geometric_mean")
 
 
-def _units(deal: Deal, volatilities: FloatArray) -> tuple[float, float]:
+def _units(deal: Deal) -> tuple[float, float]:
     """Choose units in which prices and rewards are about 1, well within single precision's range."""
     payoff = deal.payoff
     sizes = np.abs(deal.spots if deal.path_values is None else deal.path_values[:_TYPICAL_PATHS]).reshape(
@@ -135,7 +164,7 @@ def _units(deal: Deal, volatilities: FloatArray) -> tuple[float, float]:
     typical = sizes.mean(axis=0)
     largest = float(typical.max()) or 1.0
     if isinstance(payoff, FormulaPayoff):
-        return largest, _typical_payoff(deal, volatilities) or largest
+        return largest, _typical_payoff(deal) or largest
     if payoff.weights is not None:
         return largest, max(abs(payoff.strike), float(np.abs(payoff.weights) @ typical)) or 1.0
     level = max(float(underlying(payoff, typical)), deal.average_value)
@@ -144,11 +173,11 @@ def _units(deal: Deal, volatilities: FloatArray) -> tuple[float, float]:
     return unit, unit
 
 
-def _typical_payoff(deal: Deal, volatilities: FloatArray) -> float:
+def _typical_payoff(deal: Deal) -> float:
     """Return the mean of a formula's positive values, on some prices that it may meet."""
     if deal.path_values is None:
         normals = np.random.default_rng(0).standard_normal((_TYPICAL_PATHS, deal.asset_count))
-        prices = deal.spots * np.exp(normals * volatilities * math.sqrt(deal.expiry))
+        prices = deal.spots * np.exp(normals * _typical_volatilities(deal) * math.sqrt(deal.expiry))
     else:
         prices = deal.path_values[:_TYPICAL_PATHS, -1]
     paid = np.concatenate(

@@ -113,13 +113,9 @@ class Averaged:
     def __init__(self, source: PathSource, deal: Deal, scene: Scene) -> None:
         self._source, self.width = source, source.width + 1
         self._escrows = (scene.escrows / scene.price_unit).astype(np.float32)
-        elapsed = scene.times - deal.average_since
-        has_begun = elapsed[1:] > SAME_TIME
-        # The weights of the average so far, and of the prices at the two ends of the step.
-        kept = np.where(has_begun, elapsed[:-1] / np.where(has_begun, elapsed[1:], 1.0), 0.0)
-        opening = has_begun * (1 - kept) / 2
-        self._weights = np.array([kept, opening, 1 - kept - opening], np.float32).T
-        self._past_share = -deal.average_since / elapsed[0] if deal.average_since < 0 else 0.0
+        elapsed = scene.times[0] - deal.average_since
+        self._weights = scene.averaging_weights.astype(np.float32)
+        self._past_share = -deal.average_since / elapsed if deal.average_since < 0 else 0.0
         self._past = deal.average_value / scene.price_unit
         self._reach = scene.volatilities * math.sqrt(deal.expiry / 3)
 

@@ -1,8 +1,17 @@
+import numpy as np
 import pytest
 
 from solvers.core.errors import InputError
 from solvers.core.estimates import quantile
 from solvers.core.threads import using_threads
+from solvers.options import OptionBoundsRequest
+from solvers.options.payoffs import exercise_values
+from solvers.options.resolve import resolve
+from solvers.options.simulation.allowance import WaitingBonus
+from solvers.options.simulation.grid import make_grid
+from solvers.options.simulation.rewards import StrikeReward
+from solvers.options.simulation.scene import Scene
+from solvers.stopping import effort
 from solvers.stopping.sampling import GROUPS
 from tests.solvers.options.requests import AMERICAN, CURVE, EUROPEAN, request, stored
 from tests.solvers.options.simulation.deals import (
@@ -13,6 +22,7 @@ from tests.solvers.options.simulation.deals import (
     bounded,
     exact,
     geometric_put,
+    heston_european_put,
     holds,
     max_call,
     on,
@@ -99,6 +109,62 @@ def test_the_allowance_shrinks_out_of_the_money_and_still_covers_the_grid(fields
     assert exact(fields) - exact(on_grid) < result.allowance < 0.1 * unreduced / dates
     assert holds(result, exact(fields))
     assert result.converged
+
+
+@pytest.mark.parametrize("martingale", ["policy", "value_function", "none"])
+def test_the_allowance_covers_an_exercise_time_that_falls_between_dates(martingale):
+    # Without noise, the best time is where the yield on the price has fallen to the interest on the strike.
+    fields = request(expiry=20, spot=40, volatility=0, rate=0.1, dividend_yield=0.5)
+    best = np.log(5) / 0.4
+    value = 40 * (np.exp(-0.1 * best) - np.exp(-0.5 * best))
+    result = bounded(fields, target_width=1, martingale={"type": martingale})
+    assert result.lower.value < value - 0.01
+    assert holds(result, value)
+    assert result.allowance == pytest.approx(result.gap.value, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("payoff", "spots"),
+    [
+        (on("weighted_sum", strike=-3, weights=[1, -1]), [40, 42]),
+        (on("mean", "put", 45), [40, 42]),
+        (on("max", strike=35), [40, 39.9]),
+        (on("min", "put", 45), [40, 40.1]),
+        (on("geometric_mean", strike=35), [40, 42]),
+    ],
+    ids=lambda value: value["on"] if isinstance(value, dict) else "",
+)
+def test_the_bonus_makes_up_for_waiting_at_any_time_in_a_step(payoff, spots):
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        rate, *yields = rng.uniform(-0.1, 0.3, 3)
+        fields = request(payoff, spot=spots, volatility=0, rate=rate, dividend_yield=yields)
+        deal = resolve(OptionBoundsRequest.parse(fields))
+        scene, times = Scene.of(deal, make_grid(deal, 1), controlled=False), np.linspace(0, 1, 21)
+        prices = spots * np.exp(np.outer(times, rate - np.array(yields)))
+        states = (prices[-1:].T / scene.price_unit).astype(np.float32)
+        waited = StrikeReward(scene, deal.payoff)(1, states) + WaitingBonus(deal, scene)(1, states)
+        best = (np.exp(-rate * times) * exercise_values(deal.payoff, prices, times)).max()
+        assert max(waited[0] * scene.money_unit, 0) >= best - 1e-4
+
+
+def test_hestons_steps_follow_the_width_and_their_bias_is_in_the_interval():
+    fields = request(strike=9, expiry=0.25, exercise=EUROPEAN, **HESTON)
+    result, coarse = bounded(fields, confidence=SURE), bounded(fields, target_width=0.1, confidence=SURE)
+    assert holds(result, heston_european_put(HESTON, 9, 0.25))
+    assert len(result.rule.scene.times) > 2 * len(coarse.rule.scene.times)
+    reach = quantile(SURE, GROUPS)
+    assert coarse.interval[0] < coarse.lower.value - reach * coarse.lower.std_error - 2e-4
+    assert coarse.interval[1] > coarse.upper.value + reach * coarse.upper.std_error + 2e-4
+
+
+def test_a_default_width_gets_less_work_than_one_that_is_asked_for(monkeypatch):
+    monkeypatch.setattr(effort, "_MOST_WORK", 1e7)
+    fields = request(on("max", strike=130), exercise=bermudan(3), spot=[100, 100])
+    by_default = bounded(fields)
+    asked = bounded(fields, target_width=0.002 * by_default.lower.value)
+    assert not by_default.converged
+    assert 3 * by_default.paths < asked.paths
 
 
 def test_american_baskets_and_heston_have_an_allowance():

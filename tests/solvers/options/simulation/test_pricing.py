@@ -7,7 +7,7 @@ from solvers.core.errors import InputError
 from solvers.core.limits import limited
 from solvers.core.threads import using_threads
 from solvers.options import PriceRequest, price
-from tests.solvers.options.requests import AMERICAN, CURVE, EUROPEAN, GREEKS, request, stored
+from tests.solvers.options.requests import AMERICAN, CURVE, EUROPEAN, GREEKS, greek_values, request, stored
 from tests.solvers.options.simulation.deals import (
     HESTON,
     HESTON_PUT,
@@ -22,6 +22,7 @@ from tests.solvers.options.simulation.deals import (
     simulated,
 )
 
+WILD_HESTON = HESTON | {"variance": 0.09, "mean_reversion": 0.5, "vol_of_vol": 1, "correlation": 0.7}
 QUARTERLY = request(exercise=bermudan(4))
 DIVIDENDS = [{"time": 0.3, "amount": 1.5}, {"time": 0.75, "amount": 1.5}]
 ONE_ASSET = {
@@ -186,7 +187,39 @@ def test_greeks_agree_with_methods_that_do_not_sample(name):
     for greek in GREEKS:
         estimate, value = getattr(sampled.greeks, greek), getattr(reference.greeks, greek).value
         assert estimate.std_error < 0.1 * abs(value)
-        assert estimate.value == pytest.approx(value, abs=4 * estimate.std_error + 0.002 * abs(value)), greek
+        assert estimate.value == pytest.approx(value, abs=4 * estimate.std_error), greek
+
+
+def test_greeks_are_not_biased_by_the_fitted_rule():
+    fields = request()
+    vega = price(**fields, greeks=True).greeks.vega.value
+    estimates = [simulated(fields, True, seed, paths=2**16).greeks.vega for seed in (2, 3)]
+    assert abs(sum((estimate.value - vega) / estimate.std_error for estimate in estimates)) < 3 * 2**0.5
+
+
+def test_greeks_are_not_biased_by_the_length_of_their_steps():
+    fields = request(spot=60, exercise=EUROPEAN)
+    sampled, reference = simulated(fields, greeks=True), price(**fields, greeks=True)
+    assert greek_values(sampled) == pytest.approx(greek_values(reference), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [{}, {"control_variate": False}, {"out_of_sample": False}, {"type": "tsitsiklis_van_roy"}],
+    ids=str,
+)
+def test_exercise_at_expiry_is_counted_whatever_the_control(method):
+    chances = simulated(request(exercise=EUROPEAN), paths=20_000, **method).exercise_probabilities
+    assert chances.probabilities == pytest.approx([norm.cdf((np.log(40 / 36) - 0.04) / 0.2)], abs=0.005)
+
+
+def test_the_standard_error_holds_where_few_paths_are_paid():
+    def chance_above(level):
+        return 1 - norm.cdf((np.log(level / 100) - 0.04) / 0.2) ** 2
+
+    fields = request(on("max", strike=230), exercise=EUROPEAN, spot=[100, 100])
+    value = np.exp(-0.06) * quad(chance_above, 230, 900)[0]
+    assert all(agrees(simulated(fields, seed=seed), value) for seed in range(10))
 
 
 def test_a_basket_has_greeks_by_asset():
@@ -249,6 +282,7 @@ def test_a_hopeless_target_ends_unconverged():
         (request({"type": "formula", "formula": "exp(s)"}), {}, "/option/payoff/formula"),
         (request(rate=50), {}, "/market/rate"),
         (request("call", volatility=5, dividend_yield=0.05), {}, "too rare"),
+        (request({"type": "formula", "formula": "s - 10"}, expiry=3, **WILD_HESTON), {}, "infinite variance"),
     ],
 )
 def test_refusals(fields, method, pointer):
@@ -272,7 +306,7 @@ def test_a_wild_call_without_a_yield_is_priced():
 
 
 def test_a_heston_call_whose_price_has_no_variance():
-    market = HESTON | {"variance": 0.09, "mean_reversion": 0.5, "vol_of_vol": 1, "correlation": 0.7}
+    market = WILD_HESTON
     call, put = (
         simulated(request(kind, 10, 3, EUROPEAN, **market), paths=20_000) for kind in ("call", "put")
     )
@@ -281,6 +315,26 @@ def test_a_heston_call_whose_price_has_no_variance():
     chances = [result.exercise_probabilities.probabilities[-1] for result in (call, put)]
     assert sum(chances) == pytest.approx(1, abs=0.01)
     assert stored(call).act([[10, 0.09]], 0).values[0] == pytest.approx(call.price, rel=0.05)
+
+
+@pytest.mark.parametrize(("since", "past"), [(0, 0), (-1.0, 12 / 4), (1.0, 0)])
+def test_an_asian_call_whose_price_has_no_variance_keeps_to_parity(since, past):
+    market = WILD_HESTON | {"dividend_yield": 0.04}
+    payoffs = [
+        on("running_average", kind, 10, average={"since": since, "value": 12}) for kind in ("call", "put")
+    ]
+    call, put = (simulated(request(payoff, 10, 3, EUROPEAN, **market), paths=8192) for payoff in payoffs)
+    mean = past + 10 * (np.exp(0.18) - np.exp(0.06 * max(since, 0))) / 0.06 / (3 - since)
+    assert call.price - put.price == pytest.approx(np.exp(-0.3) * (mean - 10), abs=1e-4)
+    assert stored(call).act([[10, 0.09, 12 if past else 10]], 0).values[0] == pytest.approx(
+        call.price, rel=0.05
+    )
+
+
+def test_a_capped_formula_is_priced_where_the_price_has_no_variance():
+    spread = request({"type": "formula", "formula": "min(s - 10, 5)"}, 10, 3, EUROPEAN, **WILD_HESTON)
+    low, high = (heston_european_put(WILD_HESTON, strike, 3) for strike in (10, 15))
+    assert agrees(simulated(spread, paths=8192), low - high + 5 * np.exp(-0.3))
 
 
 def test_an_early_heston_call_equals_the_put_under_the_share_measure():
