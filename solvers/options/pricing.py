@@ -85,7 +85,7 @@ class PriceRequest(OptionRequest):
             return False
         deal = resolve(self)
         if method := self.sampling(deal):
-            return simulation.is_quick(deal, method)
+            return not self.greeks and simulation.is_quick(deal, method)
         if isinstance(self.market, Binomial):
             return deal.expiry / self.market.period <= _QUICK_PERIODS
         return not isinstance(self.method, Lattice) or (self.method.steps or 0) <= _QUICK_STEPS

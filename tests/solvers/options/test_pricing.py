@@ -250,3 +250,9 @@ def test_a_volatility_that_the_drift_swamps_is_not_called_exact():
     result = priced(spot=40, volatility=5e-5)
     assert abs(result.price - perpetual) < result.error_estimate < 1e-6
     assert priced(spot=40, volatility=0).error_estimate == 0
+
+
+def test_simulated_greeks_are_not_quick():
+    terms = request(exercise={"type": "bermudan", "count": 5}) | {"method": {"type": "lsm", "paths": 10_000}}
+    assert PriceRequest.parse(terms).is_quick()
+    assert not PriceRequest.parse(terms | {"greeks": True}).is_quick()
