@@ -46,6 +46,10 @@ class Faults:
         self.messages[rows[is_new]] = messages if isinstance(messages, str) else messages[is_new]
         self.is_clear[rows] = False
 
+    def adopt(self, others: "Faults", among: BoolArray | bool = True) -> None:
+        rows = np.flatnonzero(~others.is_clear & among)
+        self.add(rows, others.messages[rows])
+
 
 class ColumnReader:
     """Each method returns a column, with `default` for blanks. A row without a value holds NaN."""

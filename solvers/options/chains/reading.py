@@ -5,7 +5,7 @@ import numpy as np
 from solvers.core.arrays import FloatArray, LabelArray
 from solvers.core.errors import located
 from solvers.core.tables import Table, loaded
-from solvers.options.chains.columns import LONGEST_EXPIRY, RATES, VOLATILITIES, ColumnReader
+from solvers.options.chains.columns import LONGEST_EXPIRY, RATES, VOLATILITIES, ColumnReader, Faults
 from solvers.options.chains.curves import read_curve
 from solvers.options.chains.request import COLUMNS, ChainRequest, with_usual_names
 from solvers.options.chains.schedules import Schedules, read_schedules
@@ -26,8 +26,8 @@ def read_sheet(request: ChainRequest) -> Sheet:
     # A faulty row goes through the arithmetic with the others, and is left out afterwards.
     with np.errstate(all="ignore"):
         options = _read_options(request, reader, curve)
-        marks = reader.numbers("price", defaults.price)
-        reader.refuse((marks < 0) | (marks > LARGEST_PRICE), "price", marks, "but should be from 0 to 1e15.")
+        marks, mark_faults = _read_marks(table, request)
+        reader.faults.adopt(mark_faults, among=np.isnan(options.volatilities))
         reader.faults.add(
             np.isnan(options.volatilities) & np.isnan(marks), "Give a 'volatility' or a 'price'."
         )
@@ -42,8 +42,26 @@ def read_sheet(request: ChainRequest) -> Sheet:
         options = options._replace(escrows=values, escrow_durations=durations)
         reader.faults.add(~(values < options.spots), "Its escrowed dividends are worth more than the spot.")
     ignored = [name for name in table.columns if name not in COLUMNS]
-    names = _ids(table), _underlyings(reader)
-    return Sheet(*names, options, marks, curve, schedules, is_escrowed, values, ignored, reader.faults)
+    return Sheet(
+        ids=_ids(table),
+        underlyings=_underlyings(reader),
+        options=options,
+        marks=marks,
+        curve=curve,
+        schedules=schedules,
+        is_escrowed=is_escrowed,
+        dividend_values=values,
+        ignored_columns=ignored,
+        faults=reader.faults,
+        mark_faults=mark_faults,
+    )
+
+
+def _read_marks(table: Table, request: ChainRequest) -> tuple[FloatArray, Faults]:
+    reader = ColumnReader(table, request)
+    marks = reader.numbers("price", request.defaults.price)
+    reader.refuse((marks < 0) | (marks > LARGEST_PRICE), "price", marks, "but should be from 0 to 1e15.")
+    return np.where(reader.faults.is_clear, marks, np.nan), reader.faults
 
 
 def _read_options(request: ChainRequest, reader: ColumnReader, curve: Curve) -> Vanillas:

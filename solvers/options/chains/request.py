@@ -17,7 +17,7 @@ from solvers.options.resolve import resolve_curve
 
 # Each column, and the other names that it goes by.
 COLUMNS = {
-    "id": (),
+    "id": ("trade_id", "option_id", "contract_id"),
     "underlying": ("ticker", "symbol"),
     "type": ("option_type", "put_call", "call_put", "put/call", "call/put", "p/c", "c/p", "cp", "right"),
     "spot": ("spot_price", "underlying_price", "stock_price"),
@@ -126,7 +126,7 @@ def with_usual_names(table: Table, defaults: ChainDefaults) -> Table:
     check_size("rows", len(table))
     table = renamed(table, COLUMNS)
     absent = [name for name in COLUMNS if name not in table]
-    spellings = {spelling: name for name in absent for spelling in (name, *COLUMNS[name])}
+    spellings = {spelling: name for name in absent if name != "id" for spelling in (name, *COLUMNS[name])}
     for name in (name for name in table.columns if name not in COLUMNS):
         # Passing over a misspelt column would silently price with a default in its place.
         for meant in get_close_matches(name[:40].strip("_()%$"), spellings, n=1, cutoff=0.85):

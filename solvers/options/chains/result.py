@@ -102,8 +102,8 @@ class ChainPrices(Result):
             return super().load(shown, hidden)
         import polars as pl
 
-        types: dict[str, type] = {name: str if name in _TEXTS else float for name in ChainRow.model_fields}
-        types["id"] = str if notes["has_text_ids"] else int
+        types = pl.Schema({name: str if name in _TEXTS else float for name in ChainRow.model_fields})
+        types["id"] = pl.String() if notes["has_text_ids"] else pl.Int64()
         # As lines, Polars reads them in parallel pieces. No text holds these marks, whose quotes are bare.
         rows = shown[len(b'{"rows":[') : shown.rindex(b'],"error_count":')]
         frame = pl.read_ndjson(rows.replace(b'},{"id":', b'}\n{"id":'), schema=types)

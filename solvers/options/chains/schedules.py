@@ -15,7 +15,7 @@ from solvers.options.contracts import LARGEST_PRICE
 _COLUMNS = {
     "underlying": COLUMNS["underlying"],
     "time": ("ex_date", "ex_dividend_date", "ex_div_date", "date"),
-    "amount": ("dividend", "cash"),
+    "amount": ("dividend", "dividend_amount", "div_amount", "cash_amount", "cash"),
 }
 
 

@@ -36,6 +36,8 @@ class Sheet:
     dividend_values: FloatArray
     ignored_columns: list[str]
     faults: Faults
+    # Kept apart, since a bad mark does not stop a row with a volatility from being priced.
+    mark_faults: Faults
 
     def measures(self, rows: IntArray, volatilities: FloatArray, greeks: bool = False) -> FloatArray:
         """Return the measures of some rows. One that cannot be priced gets NaN and a fault."""

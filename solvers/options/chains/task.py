@@ -35,6 +35,7 @@ def chain(request: ChainRequest, parent: ChainPrices | None) -> ChainPrices:
         is_wanted = ~np.isnan(volatilities if request.greeks else given[rows])
         measures = sheet.measures(rows[is_wanted], volatilities[is_wanted], request.greeks)
         found[: len(measures), rows[is_wanted]] = measures + 0.0
+    sheet.faults.adopt(sheet.mark_faults)
     columns = ChainColumns(
         id=sheet.ids,
         underlying=sheet.underlyings,

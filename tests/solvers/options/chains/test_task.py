@@ -104,6 +104,15 @@ def test_a_zero_curve_as_a_sheet(sheet):
     assert not asked({"dataset": "abc"}).is_quick()
 
 
+def test_a_missing_quote_leaves_the_price_at_the_volatility():
+    rows = {"Trade ID": ["a", "b", "c"], "vol": [0.2, 0.2, None], "mark": ["#N/A", -1, "#N/A"]}
+    result = chain(rows=rows, defaults=PUT | {"price": 5})
+    assert result.rows.price == pytest.approx([4.486674, 4.486674, np.nan], abs=2e-5, nan_ok=True)
+    assert np.isnan(result.rows.implied_volatility).all()
+    assert all(error.startswith("'price' is") for error in result.rows.error)
+    assert (result.rows.id.tolist(), result.error_count) == (["a", "b", "c"], 3)
+
+
 def test_tenors_count_calendar_time():
     rows = {"expiry": ["O/N", "2w", "1M", "13 months", "2Y"]}
     result = chain(rows=rows, defaults=PUT | {"volatility": 0.2}, valuation_date="2027-01-31")
