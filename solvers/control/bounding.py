@@ -175,11 +175,7 @@ def _given_rule(request: ControlBoundsRequest, model: Model) -> Rule:
 
 def _stored_rule(stored: StoredPolicy, model: Model) -> Rule:
     own = stored.policy.model
-    if not (
-        own.states.matches(model.states)
-        and own.actions.matches(model.actions)
-        and own.horizon == model.horizon
-    ):
+    if not (own.has_variables_of(model) and own.horizon == model.horizon):
         raise InputError(
             "This policy is for another horizon, or other variables. Solve this problem.", "/policy"
         )
@@ -195,7 +191,8 @@ def _repaired_share(chart: Chart, asked: Rule, paths: Paths) -> float:
         wanted = np.array([asked(t, x) for t, x in enumerate(paths.states[:-1])])
     for t, _, entry in np.argwhere(~np.isfinite(wanted)):
         raise InputError(
-            f"In period {t} it gives no finite number for {chart.model.actions.labels[entry]}.", "/policy"
+            f"In period {t} it gives no finite number for {chart.model.actions.entry_names[entry]}.",
+            "/policy",
         )
     is_moved = np.abs(wanted - paths.actions) > _MOVED * np.abs(paths.actions).max(axis=2, keepdims=True)
     return float(is_moved[..., : chart.free_actions].any(axis=2).mean())

@@ -10,7 +10,7 @@ from solvers.control.methods import ControlMethod
 from solvers.control.policy import Problem, StoredPolicy
 from solvers.control.portfolio import InvestmentProblem
 from solvers.control.relaxation import Relaxation
-from solvers.control.simulation import Paths, Precision, measure
+from solvers.control.simulation import Precision, measure
 from solvers.control.solving import fit
 from solvers.control.survey import charted, first_guess
 from solvers.core import progress
@@ -31,7 +31,7 @@ def check_convex(problem: Problem, seed: np.random.SeedSequence) -> None:
     chart = charted(problem, rng)
     paths = first_guess(chart, rng)[1]
     usable = np.flatnonzero(np.isfinite(paths.rewards).all(axis=0))[:2]
-    Relaxation(chart.model, Paths(*(array[:, usable] for array in paths)))
+    Relaxation(chart.model, paths.only(usable))
 
 
 def certify(

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.control.model import Model, dependence
+from solvers.control.model import Model
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.formulas import Formula
 from solvers.formulas.building import Builder
-from solvers.formulas.nodes import Node, fold
+from solvers.formulas.nodes import LINEAR, Node, dependence, fold
 from solvers.regression.network import Array, Backend
 
 # An inequality holds if it fails by less than this share of the numbers in it.
@@ -24,7 +24,6 @@ _TRAINING_ROUNDS = 6
 # The reach of central differences, as a share of an action's size.
 _DIFFERENCE = 1e-5
 _MOST_DIFFERENCED = 250
-_LINEAR = {"add", "subtract", "negative", "spread", "join", "slice", "sum", "mean"}
 
 
 class Slack(NamedTuple):
@@ -179,7 +178,7 @@ def _without_abs(slack: Formula) -> list[Formula]:
 
 def _has_constant_slope(formula: Formula, model: Model) -> bool:
     """Whether a formula that is linear in the actions multiplies them by constants only."""
-    moved = dependence(formula, model.system.actions)
+    moved = dependence(formula.root, model.system.actions)
     products = (node for node in moved if moved[node] and node.operation in ("multiply", "matmul", "divide"))
     return all(moved[operand] or operand.is_constant for node in products for operand in node.operands)
 
@@ -192,7 +191,7 @@ def _degree(formula: Formula, model: Model) -> int:
             return int(node.detail in model.system.actions)
         if node.operation in ("multiply", "matmul"):
             return sum(degrees)
-        if node.operation in _LINEAR or (node.operation == "divide" and not degrees[1]):
+        if node.operation in LINEAR or (node.operation == "divide" and not degrees[1]):
             return max(degrees)
         return 2 * any(degrees)
 

@@ -6,54 +6,18 @@ broadcast. `xp` is `numpy` or `jax.numpy`.
 
 from collections.abc import Callable, Container, Mapping
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from solvers.control.quadrature import Nodes
 from solvers.core.arrays import BoolArray, FloatArray
-from solvers.formulas import Formula, FormulaProblem, Variable
-from solvers.formulas.nodes import Node, fold
+from solvers.formulas import Formula, FormulaProblem
+from solvers.formulas.layout import Layout
+from solvers.formulas.nodes import dependence
 from solvers.regression.network import Array, Backend
 
 _KINKS = {"abs", "maximum", "minimum"}
 _STEPS = {"floor", "ceil", "mod", "floor_divide"}
-
-
-class Layout:
-    """Where named variables lie in a flat vector."""
-
-    def __init__(self, variables: Mapping[str, Variable]) -> None:
-        self.variables = variables
-        ends = np.cumsum([variable.size for variable in variables.values()]).tolist()
-        self.slices = dict(zip(variables, map(slice, [0, *ends], ends), strict=False))
-        self.size: int = ends[-1]
-        self.low = self.join({name: variable.low for name, variable in variables.items()})
-        self.high = self.join({name: variable.high for name, variable in variables.items()})
-        self.labels = [
-            f"{name}[{index}]" if variable.shape else name
-            for name, variable in variables.items()
-            for index in range(variable.size)
-        ]
-
-    def split(self, flat: Array) -> dict[str, Array]:
-        return {
-            name: flat[..., place if self.variables[name].shape else place.start]
-            for name, place in self.slices.items()
-        }
-
-    def join(self, named: Mapping[str, Array], xp: Backend = np) -> Array:
-        parts = [
-            named[name] if each.shape else named[name][..., None] for name, each in self.variables.items()
-        ]
-        return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=-1)
-
-    def named(self, flat: FloatArray) -> dict[str, Any]:
-        """Return one vector as plain numbers and lists, by name."""
-        return {name: part.tolist() for name, part in self.split(flat).items()}
-
-    def matches(self, other: "Layout") -> bool:
-        return self.labels == other.labels
 
 
 class Model:
@@ -84,6 +48,17 @@ class Model:
         reward, following = self.step(t, x[:, None], a[:, None], nodes.noise, xp)
         return (nodes.weights * (reward + self.discount * worth(following))).sum(axis=1)
 
+    def has_variables_of(self, other: "Model") -> bool:
+        return (
+            self.states.entry_names == other.states.entry_names
+            and self.actions.entry_names == other.actions.entry_names
+        )
+
+    def kinks(self, formula: Formula) -> list[Formula]:
+        """Return the parts of a formula, such as max(x, 0), that bend sharply as the actions change."""
+        moved = dependence(formula.root, self.controlled)
+        return [formula.part(node) for node in moved if moved[node] and node.operation in _KINKS]
+
     @cached_property
     def controlled(self) -> frozenset[str]:
         """The actions, and the state variables that they move. The noise alone decides the others."""
@@ -102,7 +77,7 @@ class Model:
         """Whether the best action may often be a limit, or the point of a kink such as that of abs(a)."""
         if self.system.constraints or np.isfinite([self.actions.low, self.actions.high]).any():
             return True
-        moved = dependence(self.system.payoff, self.system.actions)
+        moved = dependence(self.system.payoff.root, self.system.actions)
         return any(moved[node] and node.operation in _KINKS for node in moved)
 
     @cached_property
@@ -125,7 +100,9 @@ class Model:
     def scales_noise(self) -> bool:
         """Whether the actions change the size of the noise, as holdings do that of returns."""
         for formula in self._formulas:
-            moved, noisy = dependence(formula, self.controlled), dependence(formula, self.noise.variables)
+            moved, noisy = (
+                dependence(formula.root, each) for each in (self.controlled, self.noise.variables)
+            )
             products = (node.operands for node in moved if node.operation in ("multiply", "matmul"))
             if any((moved[p] and noisy[q]) or (noisy[p] and moved[q]) for p, q in products):
                 return True
@@ -137,17 +114,8 @@ class Model:
 
     def _jumps_with(self, names: Container[str]) -> bool:
         for formula in self._formulas:
-            for node, uses in (used := dependence(formula, names)).items():
+            for node, uses in (used := dependence(formula.root, names)).items():
                 is_step = uses and (node.is_condition or node.operation in _STEPS)
                 if is_step or (node.operation == "look_up" and used[node.operands[1]]):
                     return True
         return False
-
-
-def dependence(formula: Formula, names: Container[str]) -> dict[Node, bool]:
-    """Say of each part of a formula whether it uses any of `names`."""
-
-    def visit(node: Node, operands: list[bool]) -> bool:
-        return any(operands) or (node.operation == "name" and node.detail in names)
-
-    return fold(formula.root, visit)

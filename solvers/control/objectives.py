@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from solvers.control.kinks import Kinks
 from solvers.control.policy import Policy, QuadraticNetwork, fenced
 from solvers.control.quadrature import Nodes
 from solvers.core.arrays import FloatArray
@@ -195,6 +196,21 @@ class Objectives:
         output = jax.ShapeDtypeStruct(shifted.shape[:-1], jnp.float32)
         values = jax.pure_callback(predict, output, t, shifted.astype(jnp.float32)).astype(z.dtype)
         return values[..., -1], (values[..., :size] - values[..., size:-1]) / (2 * _DIFFERENCE)
+
+
+def kink_slopes(kinks: Kinks) -> Callable[[int, FloatArray, FloatArray, Nodes], list[FloatArray]]:
+    """Return a function that gives the gradients of Σ weight · G in x and in a."""
+
+    def total(x: Array, a: Array, t: Array, nodes: Nodes, is_last: bool) -> Array:
+        return kinks.lookahead(t, x, a, nodes, is_last, jnp).sum()
+
+    compiled = jax.jit(jax.grad(total, argnums=(0, 1)), static_argnums=4)
+
+    def slopes(t: int, x: FloatArray, a: FloatArray, nodes: Nodes) -> list[FloatArray]:
+        with jax.enable_x64(True):
+            return list(map(np.asarray, compiled(x, a, float(t), nodes, t + 1 == kinks.model.horizon)))
+
+    return slopes
 
 
 def _in_blocks(function: Callable[[Any], Any], most: int, rows: Any) -> Any:

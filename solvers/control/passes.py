@@ -14,6 +14,7 @@ from solvers.control.methods import AutoControl, ControlMethod, ControlRegressio
 from solvers.control.objectives import ACTIVATION, Objectives
 from solvers.control.policy import Policy, QuadraticNetwork, Stage
 from solvers.control.quadrature import Nodes, matched, training_nodes, unbiased_nodes
+from solvers.control.survey import merit
 from solvers.control.transfer import rebased, rebased_value, scaled
 from solvers.control.values import fit_value
 from solvers.core import progress
@@ -98,11 +99,9 @@ class Trainer:
             a = self._chart.act(t, x, forward(weights, z, ACTIVATION))
             return self.policy.lookahead(t, x, a, nodes, is_fenced=True)
 
-        def merit(pair: tuple[Weights, FloatArray]) -> tuple[int, float]:
-            return int(np.isfinite(pair[1]).sum()), float(pair[1][np.isfinite(pair[1])].sum())
-
         guesses = [rebased(stage.policy.weights, stage.inputs, inputs) for stage in self._neighbours(t)]
-        weights, first = max(((each, outcomes(each)) for each in [*guesses, self._guess]), key=merit)
+        tried = ((each, outcomes(each)) for each in [*guesses, self._guess])
+        weights, first = max(tried, key=lambda pair: merit(pair[1]))
         rows = usable_rows(np.isfinite(first), t, self._model.system.payoff.pointer)
         sample = jax.tree.map(lambda column: column[rows], (x, z, nodes))
         after = self._objectives.continuation(t, self._blank_value, is_fenced=True)

@@ -1,17 +1,20 @@
 """Rules Ê for the expectation over one period's noise, drawn afresh for each state."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaincinv, ndtri
 
+from solvers.control.tails import Tails
 from solvers.core.arrays import FloatArray
-from solvers.formulas.distributions import Finite, JointNoise
+from solvers.formulas.distributions import JointNoise
 from solvers.regression.network import Array
 
 # Finite noise is summed exactly unless that takes more than this many times the nodes asked for.
 _EXACT_ALLOWANCE = 4
 _SMALLEST_SHARE = 1e-300
+_TAIL_DEPTH = 1e-3
 
 
 class Nodes(NamedTuple):
@@ -19,29 +22,36 @@ class Nodes(NamedTuple):
     weights: Array  # [state, node]
 
 
-def is_exact(noise: JointNoise, count: int) -> bool:
-    """Whether a rule of about `count` nodes just lists every outcome."""
-    return noise.outcome_count <= _EXACT_ALLOWANCE * count
-
-
 def training_nodes(noise: JointNoise, states: int, count: int, rng: np.random.Generator) -> Nodes:
-    """Return a rule with positive weights, so that a concave problem stays concave under it."""
-    if is_exact(noise, count):
-        return _exact(noise, states)
-    normals = _stratified(states, count, noise.dimension, rng)
-    return _equally_weighted(noise, normals if _has_atoms(noise) else matched(normals))
+    """Return a rule with positive weights and, over all the states, exactly the covariance of the noise."""
+
+    def sampled(noise: JointNoise, states: int, count: int) -> Nodes:
+        normals = _stratified(states, count, noise.dimension, rng)
+        return _equally_weighted(noise, normals if _has_atoms(noise) else matched(normals))
+
+    return _over_outcomes(noise, states, count, sampled)
+
+
+def positive_nodes(noise: JointNoise, states: int, count: int, rng: np.random.Generator) -> Nodes:
+    """Return an unbiased rule with positive weights, so that a concave payoff stays concave under it."""
+
+    def sampled(noise: JointNoise, states: int, count: int) -> Nodes:
+        return _equally_weighted(noise, _stratified(states, count, noise.dimension, rng))
+
+    return _over_outcomes(noise, states, count, sampled)
 
 
 def unbiased_nodes(
     noise: JointNoise, states: int, count: int, rng: np.random.Generator, is_smooth: bool
 ) -> Nodes:
     """Return a rule of about `count` nodes whose mean is the true expectation, whatever it integrates."""
-    if is_exact(noise, count):
-        return _exact(noise, states)
-    if _has_atoms(noise) or not is_smooth:
-        return _equally_weighted(noise, _stratified(states, count, noise.dimension, rng))
-    normals, weights = _spherical_radial(states, max(1, count // (2 * noise.dimension)), noise.dimension, rng)
-    return Nodes(noise.from_normals(normals), weights)
+
+    def sampled(noise: JointNoise, states: int, count: int) -> Nodes:
+        rule = _spherical_radial if is_smooth and not _has_atoms(noise) else _stratified_with_tails
+        normals, weights = rule(states, count, noise.dimension, rng)
+        return Nodes(noise.from_normals(normals), weights)
+
+    return _over_outcomes(noise, states, count, sampled)
 
 
 def matched(normals: FloatArray) -> FloatArray:
@@ -55,13 +65,28 @@ def matched(normals: FloatArray) -> FloatArray:
 
 
 def _has_atoms(noise: JointNoise) -> bool:
-    return any(isinstance(variable, Finite) for variable in noise.variables.values())
+    return bool(noise.split()[0].variables)
 
 
-def _exact(noise: JointNoise, states: int) -> Nodes:
-    values, probabilities = noise.support()
-    repeated = {name: np.broadcast_to(each, (states, *each.shape)) for name, each in values.items()}
-    return Nodes(repeated, np.broadcast_to(probabilities, (states, len(probabilities))))
+def _over_outcomes(
+    noise: JointNoise, states: int, count: int, sampled: Callable[[JointNoise, int, int], Nodes]
+) -> Nodes:
+    """List the outcomes of the finite noise if they are few, and apply the rule `sampled` to what is left."""
+    finite, continuous = noise.split()
+    most = max(_EXACT_ALLOWANCE, _EXACT_ALLOWANCE * count / max(2 * continuous.dimension, 1))
+    if finite.outcome_count > most or (continuous.variables and not finite.variables):
+        return sampled(noise, states, count)
+    values, chances = finite.support()
+    inner = Nodes({}, np.ones((states * len(chances), 1)))
+    if continuous.variables:
+        inner = sampled(continuous, states * len(chances), min(max(2 * count // len(chances), 2), count))
+    repeats = inner.weights.shape[1]
+    size = (states, len(chances) * repeats)
+    listed = {
+        name: np.broadcast_to(v.repeat(repeats, axis=0), size + v.shape[1:]) for name, v in values.items()
+    }
+    drawn = {name: each.reshape(size + each.shape[2:]) for name, each in inner.noise.items()}
+    return Nodes(listed | drawn, inner.weights.reshape(size) * chances.repeat(repeats))
 
 
 def _equally_weighted(noise: JointNoise, normals: FloatArray) -> Nodes:
@@ -81,13 +106,26 @@ def _stratified(states: int, count: int, dimension: int, rng: np.random.Generato
     return np.concatenate([half, -half], axis=1)
 
 
+def _stratified_with_tails(
+    states: int, count: int, dimension: int, rng: np.random.Generator
+) -> tuple[FloatArray, FloatArray]:
+    """E f(z) = E f(clipped z) + E[f(z) − f(clipped z)]: strata give one, and a rare draw the other."""
+    tails = Tails.of(dimension, _TAIL_DEPTH)
+    common = tails.clipped(_stratified(states, count, dimension, rng))
+    rare = tails.forced(rng.standard_normal((states, dimension)), rng)
+    weight = 1 / tails.likelihood_ratios(rare)[:, None]
+    normals = np.concatenate([common, rare[:, None], tails.clipped(rare)[:, None]], axis=1)
+    return normals, np.hstack([np.full(common.shape[:2], 1 / common.shape[1]), weight, -weight])
+
+
 def _spherical_radial(
-    states: int, repeats: int, dimension: int, rng: np.random.Generator
+    states: int, count: int, dimension: int, rng: np.random.Generator
 ) -> tuple[FloatArray, FloatArray]:
     """Average rules that are exact for cubics: weight 1/(2ρ²) on each of ±ρQeᵢ and the rest on 0.
 
     Q is a uniformly random rotation and ρ² is χ² with d + 2 degrees of freedom, stratified over the repeats.
     """
+    repeats = max(1, count // (2 * dimension))
     squares = 2 * gammaincinv(dimension / 2 + 1, _strata((states, repeats), rng))
     shape = (states, repeats, dimension, dimension)
     # The nodes come in mirrored pairs, so the signs that QR gives its columns do not matter.

@@ -5,18 +5,22 @@ from a reference trajectory, in units of their spread, so that the scale of a pr
 """
 
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
-from solvers.control.model import Layout, Model
+from solvers.control.kinks import Kinks
+from solvers.control.model import Model
+from solvers.control.quadrature import Nodes
 from solvers.control.simulation import Paths
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.formulas import Formula
 from solvers.formulas.convex import express
+from solvers.formulas.layout import Layout
 
 _REMEDY = (
     " No bound can be proven without that. State the problem with whole numbers, as a `formula` model of "
@@ -25,14 +29,23 @@ _REMEDY = (
 _PROPORTIONAL = (cp.abs, cp.maximum, cp.minimum, cp.atoms.max, cp.atoms.min, cp.atoms.Pnorm)
 # A variable that varies by less than this share of the largest spread has no scale of its own.
 _NO_SCALE = 1e-7
+# On a large program Clarabel would take every core, whatever the thread budget.
+_SOLVER_OPTIONS = {"max_threads": 1}
 
 
 class UnsolvedError(Exception):
     """The program is unbounded, or the solver could not certify its optimum."""
 
 
+class Averaging(NamedTuple):
+    """Nodes over which to average a kinked payoff, with a rule for each period."""
+
+    kinks: Kinks
+    nodes: list[Nodes]
+
+
 class Relaxation:
-    def __init__(self, model: Model, reference: Paths) -> None:
+    def __init__(self, model: Model, reference: Paths, averaging: Averaging | None = None) -> None:
         """Build the program along some paths. Raise `InputError` unless it is provably convex."""
         self._model, self._reference = model, reference
         self._count = count = reference.states.shape[1]
@@ -49,52 +62,88 @@ class Relaxation:
         periods = np.repeat(np.arange(float(model.horizon)), count)
         during = {"t": periods, **noise, **unknown}
         during |= {name: _shifted(starts[name], unknown[name], rows) for name in system.state}
-        final = {"t": np.full(count, float(model.horizon))} | {
-            name: unknown[name][-count:] for name in system.state
-        }
-
-        def read(formula: Formula, values: dict[str, Any], sign: float, demand: str) -> Any:
-            expression = sign * _expressed(formula, values, model)
-            if not (expression.is_concave() if demand != "linear" else expression.is_affine()):
-                raise InputError(
-                    f"This is not provably {demand} in the state and the actions.{_REMEDY}", formula.pointer
-                )
-            return self._rescaled(expression)
-
-        for name in model.controlled & set(system.state):
-            self._require(read(system.next[name], during, 1, "linear") - unknown[name], lambda e: e == 0)
+        for name in system.state:
+            if name in model.controlled:
+                excess = self._read(system.next[name], during, 1, "linear") - unknown[name]
+                self._constraints.append(excess / self._size(excess) == 0)
         for constraint in system.constraints:
             for slack in constraint.slacks():
                 if slack.names & model.controlled:
-                    self._require(read(slack, during, 1, "a convex set"), lambda e: e >= 0)
-        curvature = "concave" if system.maximizes else "convex"
-        rewards = read(system.payoff, during, model.sign, curvature)
-        terminal = read(system.terminal_payoff, final, model.sign, curvature)
-        self._totals = self._by_path(cp.multiply(model.discount**periods, rewards))
-        self._totals += model.discount**model.horizon * terminal
+                    room = self._read(slack, during, 1, "a convex set")
+                    self._constraints.append(room / self._size(room) >= 0)
+        if averaging:
+            self._totals = self._averaged(during, *averaging)
+            self._reference_totals = _averaged_reference(reference, *averaging)
+        else:
+            final = {name: unknown[name][-count:] for name in system.state}
+            self._totals = self._reward(system.payoff, during, model.discount**periods)
+            self._totals += self._reward(
+                system.terminal_payoff,
+                final | {"t": np.full(count, float(model.horizon))},
+                np.full(count, model.discount**model.horizon),
+            )
+            self._reference_totals = reference.rewards.sum(axis=0)
 
-    def gains(self, in_state: FloatArray, in_action: FloatArray) -> FloatArray:
+    def gains(self, slopes: FloatArray) -> FloatArray:
         """Return on each path an upper bound on what foresight gains over the reference, after a penalty.
 
-        The penalty is linear in the departures, with slopes `[period, path, entry]`.
+        The penalty is linear in the departures, with `slopes[period, path]` in the state and then the action.
         """
         model, reference = self._model, self._reference
+        in_state, in_action = np.split(slopes, [model.states.size], axis=2)
         after = np.concatenate([in_state[1:], np.zeros_like(in_state[:1])])
         objective = self._totals - self._charge(model.states, after) - self._charge(model.actions, in_action)
         size = float(np.abs(reference.rewards).mean()) or 1.0
         problem = cp.Problem(cp.Minimize(-cp.sum(objective) / size), self._constraints)
         data, chain, inverse = problem.get_problem_data(cp.CLARABEL, canon_backend="SCIPY", solver_opts={})
-        solution = chain.solve_via_data(problem, data)
+        solution = chain.solve_via_data(problem, data, solver_opts=_SOLVER_OPTIONS)
         if str(solution.status) not in ("Solved", "AlmostSolved"):
             raise UnsolvedError(solution.status)
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             problem.unpack_results(solution, chain, inverse)
-            gains = np.asarray(objective.value) - reference.rewards.sum(axis=0)
+            gains = np.asarray(objective.value) - self._reference_totals
         # The paths' shares of the total matter only for its standard error. The total is the dual's.
         gains = np.nan_to_num(gains, posinf=0, neginf=0)
-        total = size * (_shortfall(data, solution) - problem.solution.opt_val) - reference.rewards.sum()
-        return np.asarray(gains + (total - gains.sum()) / self._count)
+        total = size * (_shortfall(data, solution) - problem.solution.opt_val) - self._reference_totals.sum()
+        # The reference itself gains 0, so less than that is rounding.
+        return np.asarray(gains + (max(total, 0) - gains.sum()) / self._count)
+
+    def _averaged(self, during: dict[str, Any], kinks: Kinks, nodes: list[Nodes]) -> Any:
+        """Return each path's total of ÊG. Rows here are triples (period, path, node)."""
+        model, system = self._model, self._model.system
+        weights = np.concatenate([model.discount**t * each.weights for t, each in enumerate(nodes)])
+        rows, width = np.indices(weights.shape)[0].ravel(), weights.shape[1]
+        imagined = {name: value[rows] for name, value in during.items()}
+        for name, variable in model.noise.variables.items():
+            imagined[name] = np.array([each.noise[name] for each in nodes]).reshape(-1, *variable.shape)
+        following = {"t": imagined["t"] + 1}
+        for name, formula in system.next.items():
+            is_moved = name in model.controlled
+            following[name] = _expressed(formula, imagined, model) if is_moved else formula.evaluate(imagined)
+        totals = self._reward(kinks.rest, imagined, weights.ravel(), width)
+        last = len(rows) - self._count * width
+        for formula, part in (kinks.of_state, slice(last)), (system.terminal_payoff, slice(last, None)):
+            if len(rows[part]):
+                values = {name: value[part] for name, value in following.items()}
+                totals += self._reward(formula, values, model.discount * weights.ravel()[part], width)
+        return totals
+
+    def _reward(
+        self, formula: Formula, values: Mapping[str, Any], weights: FloatArray, width: int = 1
+    ) -> Any:
+        """Return each path's weighted sum of a payoff, of which a path has `width` rows in each period."""
+        sign = self._model.sign
+        rewards = self._read(formula, values, sign, "concave" if sign > 0 else "convex")
+        return self._by_path(cp.multiply(weights, rewards), width)
+
+    def _read(self, formula: Formula, values: Mapping[str, Any], sign: float, demand: str) -> Any:
+        expression = sign * _expressed(formula, values, self._model)
+        if not (expression.is_affine() if demand == "linear" else expression.is_concave()):
+            raise InputError(
+                f"This is not provably {demand} in the state and the actions.{_REMEDY}", formula.pointer
+            )
+        return self._rescaled(expression)
 
     def _unknowns(self, reference: dict[str, FloatArray]) -> dict[str, Any]:
         """Free what the actions move, within its limits. The rest stays as it is on the paths."""
@@ -119,11 +168,9 @@ class Relaxation:
                     self._constraints.append(cp.multiply(1 / (1 + np.abs(room[entries])), moved) >= 0)
         return values
 
-    def _require(self, expression: Any, relation: Callable[[Any], Any]) -> None:
-        self._constraints.append(relation(expression / self._size(expression)))
-
-    def _by_path(self, rows: Any) -> Any:
-        return cp.sum(cp.reshape(rows, (self._model.horizon, self._count), order="C"), axis=0)
+    def _by_path(self, rows: Any, width: int = 1) -> Any:
+        paths = np.arange(rows.size) // width % self._count
+        return sparse.csr_array((np.ones(rows.size), (paths, np.arange(rows.size)))) @ rows
 
     def _charge(self, layout: Layout, slopes: FloatArray) -> Any:
         charge = 0
@@ -161,7 +208,16 @@ class Relaxation:
         return cp.multiply(sizes**power, near_one) if power else np.log(sizes) + near_one
 
 
-def _expressed(formula: Formula, values: dict[str, Any], model: Model) -> Any:
+def _averaged_reference(paths: Paths, kinks: Kinks, nodes: list[Nodes]) -> FloatArray:
+    """Return what `Relaxation._averaged` is worth on the reference paths themselves."""
+    model, totals = kinks.model, np.zeros(paths.states.shape[1])
+    for t, (x, a, rule) in enumerate(zip(paths.states, paths.actions, nodes, strict=False)):
+        expected = kinks.lookahead(float(t), x, a, rule, is_last=t + 1 == model.horizon)
+        totals += model.discount**t * (expected - kinks.reward(float(t), x))
+    return totals
+
+
+def _expressed(formula: Formula, values: Mapping[str, Any], model: Model) -> Any:
     # The constraints bind in each period, but not at the horizon.
     constraints = () if formula is model.system.terminal_payoff else model.system.constraints
     try:

@@ -6,13 +6,14 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from solvers.control.model import Layout, Model
+from solvers.control.model import Model
 from solvers.control.policy import StoredPolicy
 from solvers.control.simulation import Paths
 from solvers.core.arrays import FloatArray, Floats, FloatTable
 from solvers.core.errors import InputError, located, quote
 from solvers.core.estimates import Bounds, Estimate
 from solvers.core.result import Columns, Decisions, Record, Result
+from solvers.formulas.layout import Layout
 
 _SHOWN_PATHS = 5
 
@@ -44,7 +45,7 @@ def summarise(model: Model, paths: Paths) -> list[PathSummary]:
                 high=high[i],
                 samples=runs[:, :_SHOWN_PATHS, i].T,
             )
-            for i, name in enumerate(layout.labels)
+            for i, name in enumerate(layout.entry_names)
         ]
     return summaries
 
@@ -119,7 +120,9 @@ class ControlBounds(Bounds, _WithPolicy):
         description="For a portfolio: `interval`, as sure amounts of money in each period and at the end."
     )
     dual_paths: int = Field(description="Paths that were solved with foresight.")
-    penalty_weight: float = Field(description="The multiple of the penalty that gave the bound, from 0 to 1.")
+    penalty_weight: float = Field(
+        description="The multiple of the linear penalty that gave the bound, from 0 to 1."
+    )
     frictionless: bool = Field(
         description="Whether the bound is that of the portfolio without trading costs."
     )
@@ -141,7 +144,7 @@ def _read_states(layout: Layout, states: Sequence[Any]) -> FloatArray:
                 with located(f"/{name}"):
                     rows[index, place] = _numbers(state[name], place.stop - place.start)
     for index, entry in np.argwhere((rows < layout.low) | (rows > layout.high)):
-        raise InputError(f"{layout.labels[entry]} is outside its `min` and `max`.", f"/states/{index}")
+        raise InputError(f"{layout.entry_names[entry]} is outside its `min` and `max`.", f"/states/{index}")
     return rows
 
 

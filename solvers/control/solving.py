@@ -114,8 +114,7 @@ def _suits(earlier: StoredPolicy, problem: Problem, new: Policy, method: Control
     old, stage = earlier.policy, earlier.stages[0]
     return (
         earlier.problem.type == problem.type
-        and old.model.states.matches(new.model.states)
-        and old.model.actions.matches(new.model.actions)
+        and old.model.has_variables_of(new.model)
         and old.chart.is_direct == new.chart.is_direct
         and np.allclose(old.chart.features(new.model.initial), new.chart.features(new.model.initial))
         and [len(bias) for bias in stage.policy.biases[:-1]] == method.layers

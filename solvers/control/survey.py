@@ -42,16 +42,19 @@ def first_guess(chart: Chart, rng: np.random.Generator) -> tuple[FloatArray, Pat
             chart.model, lambda t, x: chart.act(t, x, raw), _PATHS, np.random.default_rng(seed)
         )
 
-    def merit(tried: tuple[FloatArray, Paths]) -> tuple[int, float]:
-        totals = tried[1].rewards.sum(axis=0)
-        return int(np.isfinite(totals).sum()), float(totals[np.isfinite(totals)].sum())
-
     with np.errstate(all="ignore"):
-        best = max(((raw, follow(raw)) for raw in chart.first_guesses()), key=merit)
-        paths = best[1]
-        if not merit(best)[0] or chart.feasible.violated(0, paths.states[0], paths.actions[0]).any():
+        tried = ((raw, follow(raw)) for raw in chart.first_guesses())
+        guess, paths = max(tried, key=lambda pair: merit(pair[1].rewards.sum(axis=0)))
+        is_defined = np.isfinite(paths.rewards.sum(axis=0)).any()
+        if not is_defined or chart.feasible.violated(0, paths.states[0], paths.actions[0]).any():
             check_paths(chart, paths)
-    return best
+    return guess, paths
+
+
+def merit(rewards: FloatArray) -> tuple[int, float]:
+    """Rank a sample of rewards: first by how many are defined, and then by their sum."""
+    defined = rewards[np.isfinite(rewards)]
+    return len(defined), float(defined.sum())
 
 
 def _action_units(model: Model, feasible: FeasibleSet, rng: np.random.Generator) -> FloatArray:

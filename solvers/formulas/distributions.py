@@ -3,15 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from importlib import import_module
-from types import ModuleType
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from solvers.core.arrays import FloatArray
 from solvers.formulas.nodes import Shape
+
+# The most that the rare outcomes of a variable hold together.
+_RARE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +29,12 @@ class Distribution(ABC):
     def limits(self) -> tuple[FloatArray, FloatArray]:
         """The least and the greatest value of each entry."""
 
-    def from_normals(self, normals: Any, xp: ModuleType = np) -> Any:
+    def from_normals(self, normals: FloatArray) -> FloatArray:
         """Turn independent standard normals, `[…, dimension]`, into draws, `[…, *shape]`."""
-        return self._transform(normals, xp).reshape(normals.shape[:-1] + self.shape)
+        return self._transform(normals).reshape(normals.shape[:-1] + self.shape)
 
     @abstractmethod
-    def _transform(self, normals: Any, xp: ModuleType) -> Any: ...
+    def _transform(self, normals: FloatArray) -> FloatArray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +52,9 @@ class Gaussian(Distribution):
         low, high = self.center - reach, self.center + reach
         return (np.exp(low), np.exp(high)) if self.is_logarithm else (low, high)
 
-    def _transform(self, normals: Any, xp: ModuleType) -> Any:
+    def _transform(self, normals: FloatArray) -> FloatArray:
         draws = self.center + self.scale * (normals if self.factor is None else normals @ self.factor.T)
-        return xp.exp(draws) if self.is_logarithm else draws
+        return np.exp(draws) if self.is_logarithm else draws
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +66,9 @@ class Flat(Distribution):
     def limits(self) -> tuple[FloatArray, FloatArray]:
         return self.low, self.high
 
-    def _transform(self, normals: Any, xp: ModuleType) -> Any:
-        share = import_module("scipy.special" if xp is np else "jax.scipy.special").ndtr(normals)
-        return (1 - share) * self.low + share * self.high
+    def _transform(self, normals: FloatArray) -> FloatArray:
+        share = ndtr(normals)
+        return np.asarray((1 - share) * self.low + share * self.high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +78,16 @@ class Outcomes:
     values: FloatArray
     probabilities: FloatArray
 
-    def pick(self, normals: Any, xp: ModuleType) -> Any:
-        thresholds = ndtri(np.minimum(np.cumsum(self.probabilities[:-1]), 1.0))
-        return xp.asarray(self.values)[xp.searchsorted(xp.asarray(np.append(thresholds, np.inf)), normals)]
+    def pick(self, normals: FloatArray) -> FloatArray:
+        values, thresholds = self._ladder
+        return np.asarray(values[np.searchsorted(thresholds, normals)])
+
+    @cached_property
+    def _ladder(self) -> tuple[FloatArray, FloatArray]:
+        """The values, and the normals that part them. Rare ones come first, so that they lie in a tail."""
+        chances = self.probabilities
+        order = np.argsort(np.minimum(chances, _RARE / len(chances)), kind="stable")
+        return self.values[order], ndtri(np.minimum(np.cumsum(chances[order][:-1]), 1.0))
 
 
 def combine(parts: list[Outcomes]) -> Outcomes:
@@ -108,10 +116,10 @@ class Finite(Distribution):
         high = np.concatenate([part.values.max(axis=0) for part in self.parts])
         return low.reshape(self.shape), high.reshape(self.shape)
 
-    def _transform(self, normals: Any, xp: ModuleType) -> Any:
+    def _transform(self, normals: FloatArray) -> FloatArray:
         if all(part is self.parts[0] for part in self.parts):
-            return self.parts[0].pick(normals, xp)
-        return xp.concatenate([part.pick(normals[..., i], xp) for i, part in enumerate(self.parts)], axis=-1)
+            return self.parts[0].pick(normals)
+        return np.concatenate([part.pick(normals[..., i]) for i, part in enumerate(self.parts)], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,13 +132,19 @@ class JointNoise:
     def dimension(self) -> int:
         return sum(variable.dimension for variable in self.variables.values())
 
-    def from_normals(self, normals: Any, xp: ModuleType = np) -> dict[str, Any]:
+    def from_normals(self, normals: FloatArray) -> dict[str, FloatArray]:
         """Turn independent standard normals, `[…, dimension]`, into a draw of each variable."""
         draws, start = {}, 0
         for name, variable in self.variables.items():
-            draws[name] = variable.from_normals(normals[..., start : start + variable.dimension], xp)
+            draws[name] = variable.from_normals(normals[..., start : start + variable.dimension])
             start += variable.dimension
         return draws
+
+    def split(self) -> "tuple[JointNoise, JointNoise]":
+        """Return the variables that are finite, and those that are continuous."""
+        finite = {name: each for name, each in self.variables.items() if isinstance(each, Finite)}
+        continuous = {name: each for name, each in self.variables.items() if name not in finite}
+        return JointNoise(dict(finite)), JointNoise(continuous)
 
     @property
     def outcome_count(self) -> float:
@@ -138,6 +152,10 @@ class JointNoise:
         if not all(isinstance(variable, Finite) for variable in self.variables.values()):
             return math.inf
         return math.prod(float(len(part.probabilities)) for part in self._parts)
+
+    @property
+    def has_rare_outcomes(self) -> bool:
+        return any(part.probabilities.min() < _RARE for part in self._parts)
 
     def support(self) -> tuple[dict[str, FloatArray], FloatArray]:
         """Return the values, `[outcome, *shape]`, and the probabilities. Check `outcome_count` first."""

@@ -11,6 +11,7 @@ from solvers.core.errors import InputError, quote
 from solvers.core.limits import check_size
 from solvers.core.threads import blocks, parallel_map
 from solvers.formulas.formula import Formula
+from solvers.formulas.layout import Layout
 from solvers.formulas.system import System, Variable
 
 # Numbers in one step of an evaluation: few enough that its temporaries stay in the cache.
@@ -32,7 +33,7 @@ def _block_size(cases: int, formulas: list[Formula]) -> int:
     return max(_BLOCK // (cases * max((formula.width for formula in formulas), default=1)), 1)
 
 
-class Combinations:
+class Combinations(Layout):
     """Numbers every combination of some variables' values. The first variable changes the most slowly."""
 
     def __init__(self, variables: Mapping[str, Variable], pointer: str) -> None:
@@ -41,10 +42,8 @@ class Combinations:
                 if not (np.abs(limit) <= _LARGEST_VALUE).all() or (limit % 1 != 0).any():
                     detail = f"A finite model needs a whole number here, of size up to {_LARGEST_VALUE:g}."
                     raise InputError(detail, f"{pointer}/{name}/{field}")
-        self.variables = variables
-        self._low = np.concatenate([variable.low.ravel() for variable in variables.values()])
-        high = np.concatenate([variable.high.ravel() for variable in variables.values()])
-        self._sizes = [max(int(size), 1) for size in high - self._low + 1]
+        super().__init__(variables)
+        self._sizes = [max(int(size), 1) for size in self.high - self.low + 1]
         if len(self._sizes) > _MOST_ENTRIES or math.prod(self._sizes) > _MOST_ROWS:
             raise InputError(
                 f"These variables have over {_MOST_ROWS:,} combinations or {_MOST_ENTRIES} entries. "
@@ -53,39 +52,28 @@ class Combinations:
             )
         self.count = math.prod(self._sizes)
         self._strides = self.count // np.cumprod(self._sizes)
-        ends = np.cumsum([variable.size for variable in variables.values()]).tolist()
-        self._columns = dict(zip(variables, map(slice, [0, *ends], ends), strict=False))
-        self._entry_names = [
-            f"{name}[{entry}]" if variable.shape else name
-            for name, variable in variables.items()
-            for entry in range(variable.size)
-        ]
 
     def entries(self, numbers: IntArray) -> FloatArray:
         """Return the values of all the variables, side by side, in these combinations."""
-        return np.stack(np.unravel_index(numbers, self._sizes), axis=-1) + self._low
+        return np.stack(np.unravel_index(numbers, self._sizes), axis=-1) + self.low
 
     def values(self, numbers: IntArray) -> dict[str, FloatArray]:
-        entries = self.entries(numbers.ravel())
-        return {
-            name: np.ascontiguousarray(entries[:, self._columns[name]]).reshape(numbers.shape + each.shape)
-            for name, each in self.variables.items()
-        }
+        return {name: part.copy() for name, part in self.split(self.entries(numbers)).items()}
 
     def steps(self, name: str, values: FloatArray) -> FloatArray:
         """Return what one variable's values add to the number of a combination."""
-        variable, strides = self.variables[name], self._strides[self._columns[name]]
+        variable, strides = self.variables[name], self._strides[self.slices[name]]
         distances = values - variable.low
         return distances @ strides if variable.shape else distances * strides[0]
 
     def label(self, number: int) -> str:
-        entries = zip(self._entry_names, self.entries(np.array(number)), strict=True)
+        entries = zip(self.entry_names, self.entries(np.array(number)), strict=True)
         return ",".join(f"{name}={int(value)}" for name, value in entries)
 
     def labels(self) -> LabelArray:
         parts = [
             [f"{name}={value}" for value in range(int(low), int(low) + size)]
-            for name, low, size in zip(self._entry_names, self._low, self._sizes, strict=True)
+            for name, low, size in zip(self.entry_names, self.low, self._sizes, strict=True)
         ]
         return np.fromiter(map(",".join, product(*parts)), dtype=object, count=self.count)
 

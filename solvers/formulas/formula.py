@@ -19,6 +19,9 @@ from solvers.formulas.syntax import LONGEST_TEXT, read
 
 FormulaText = Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT)]
 
+# For each comparison, its slacks: left − right (1), right − left (−1), or both.
+_SLACK_ORDERS = {"greater": [1], "greater_equal": [1], "less": [-1], "less_equal": [-1], "equal": [1, -1]}
+
 
 @dataclass(frozen=True, eq=False)
 class Formula:
@@ -84,18 +87,18 @@ class Formula:
         return result if result.shape == full else xp.broadcast_to(result, full)
 
     def slacks(self) -> list[Self]:
-        """Restate inequalities as formulas that must be at least 0. A strict one is taken as closed."""
+        """Restate comparisons as formulas that must be at least 0. A strict one is taken as closed."""
         build, slacks, waiting = Builder(), [], [self.root]
         for node in waiting:
             if node.operation in ("logical_and", "spread"):
                 waiting += [operand for operand in node.operands if operand not in waiting]
-            elif node.operation in ("less", "less_equal", "greater", "greater_equal"):
-                sides = node.operands[::-1] if node.operation.startswith("less") else node.operands
-                slacks.append(self.part(build.elementwise("subtract", list(sides), node.position)))
+            elif node.operation in _SLACK_ORDERS:
+                for order in _SLACK_ORDERS[node.operation]:
+                    sides = list(node.operands[::order])
+                    slacks.append(self.part(build.elementwise("subtract", sides, node.position)))
             elif not (node.is_constant and node.detail.all()):
                 raise InputError(
-                    "Should be an inequality in the state or the actions, such as 'a <= x'. "
-                    "For an equality, write one action as a formula of the others.",
+                    "Should be an inequality or an equality in the state or the actions, such as 'a <= x'.",
                     self.pointer,
                 )
         return slacks

@@ -1,6 +1,6 @@
 """The tree of a parsed formula, and the one walk that every reading of it uses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -10,6 +10,7 @@ Output = TypeVar("Output")
 COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 CONNECTIVES = {"logical_and", "logical_or", "logical_not"}
 REDUCTIONS = {"sum", "mean", "prod", "min", "max"}
+LINEAR = {"add", "subtract", "negative", "spread", "join", "slice", "sum", "mean"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,6 +60,11 @@ def fold(root: Node, visit: Callable[[Node, list[Output]], Output]) -> dict[Node
     for node in walk(root):
         outputs[node] = visit(node, [outputs[operand] for operand in node.operands])
     return outputs
+
+
+def dependence(root: Node, names: Container[str]) -> dict[Node, bool]:
+    """Say of each node whether it uses any of `names`."""
+    return fold(root, lambda node, uses: any(uses) or (node.operation == "name" and node.detail in names))
 
 
 def describe(shape: Shape) -> str:

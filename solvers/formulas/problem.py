@@ -68,7 +68,7 @@ class Dynamics(Spec):
     constraints: list[FormulaText] = Field(
         default=[],
         max_length=MOST_CONSTRAINTS,
-        description="Inequalities in the state and the actions, such as `stock + order <= 10`.",
+        description="Inequalities or equalities in the state and the actions, such as `stock + order <= 10`.",
     )
 
     def system(self, horizon: int | None) -> System:

@@ -7,13 +7,12 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray
 from solvers.formulas.building import Builder
-from solvers.formulas.nodes import Node, fold, walk
+from solvers.formulas.nodes import LINEAR, Node, fold, walk
 from solvers.formulas.operations import compute
 
 _MOST_ENTRIES = 500
 # An affine term's slopes are read at a step so long that its constant costs them no digits.
 _LONG_STEP = 2.0**200
-_LINEAR = {"add", "subtract", "negative", "spread", "join", "slice", "sum", "mean"}
 
 
 class _Product(NamedTuple):
@@ -108,7 +107,7 @@ def _is_affine(root: Node) -> bool:
     """Whether a term is linear in the names, known or not, with constant coefficients."""
     return all(
         not node.operands
-        or node.operation in _LINEAR
+        or node.operation in LINEAR
         or (node.operation in ("multiply", "matmul") and any(each.is_constant for each in node.operands))
         for node in walk(root)
     )

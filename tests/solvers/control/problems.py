@@ -19,6 +19,15 @@ def linear_quadratic(size=1, horizon=3, scale=1.0, discount=1.0, **changes):
     } | changes
 
 
+def regulator(**changes):
+    """Two periods of x′ = x + a + w. As it stands its optimum is 2.225, and without `w` it is 1.6."""
+    return linear_quadratic(horizon=2, next={"x": "x + a + w"}) | changes
+
+
+def accident(chance):
+    return {"type": "discrete", "values": [0, 1, 0], "probabilities": [0.5, chance, 0.5 - chance]}
+
+
 def riccati(size=1, horizon=3, scale=1.0, discount=1.0):
     """Return the optimal cost of `linear_quadratic`, and the gain K of a = −Kx in each period."""
     identity = np.eye(size)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from solvers import mdp
 from solvers.control import ControlBounds, bounds, solve
 from solvers.control.duality import Dual
 from solvers.control.policy import Policy
@@ -8,11 +9,13 @@ from solvers.control.simulation import Precision, measure
 from solvers.core.errors import InputError
 from solvers.regression.network import Network, Weights
 from tests.solvers.control.problems import (
+    accident,
     inventory,
     inventory_optimum,
     linear_quadratic,
     merton,
     one_stock,
+    regulator,
     riccati,
     storage,
     storage_optimum,
@@ -89,6 +92,75 @@ def test_the_bound_holds_for_a_bad_value_function(solution, seed, monkeypatch):
     assert gap.value > 0.01 * OPTIMUM
 
 
+def test_a_policy_insures_against_a_rare_accident_amid_other_noise():
+    problem = regulator(
+        horizon=1,
+        actions={"a": {"size": 1}, "cover": {"min": 0, "max": 1}},
+        noise={"w": {"type": "normal", "std": 0.5}, "hit": accident(1e-7)},
+        cost="sum(x**2 + a**2) + 1e7 * hit * (1 - cover) + cover**2",
+    )
+    found = bounds(problem=problem, seed=1)
+    assert found.first_action["cover"] == pytest.approx(0.5, abs=1e-3)
+    assert found.interval[0] <= 1.75 + 0.75 <= found.interval[1] <= found.interval[0] + 1e-5
+
+
+def test_the_gap_counts_what_a_policy_loses_in_a_state_that_training_never_met():
+    problem = regulator(
+        state={"x": {"initial": [1]}, "alarm": {"initial": 0}},
+        actions={"a": {"size": 1}, "response": {}},
+        noise={"w": {"type": "normal", "std": 0.5}, "hit": accident(1e-6)},
+        next={"x": "x + a + w", "alarm": "hit"},
+        cost="sum(x**2 + a**2) + (response - 1000 * alarm)**2",
+    )
+    found = bounds(problem=problem, method={"type": "auto", "passes": 2}, seed=1)
+    # The best response costs nothing, and ignoring the alarm costs 1 on average.
+    assert holds(found, 2.225)
+    assert found.gap.value == pytest.approx(1, abs=3 * found.gap.std_error)
+    assert found.gap.std_error < 0.4
+
+
+def test_an_equality_is_kept_and_certified():
+    problem = {
+        "type": "formula",
+        "horizon": 1,
+        "state": {"budget": {"initial": 2}},
+        "actions": {"spent": {"size": 3, "min": 0}},
+        "constraints": ["sum(spent) == budget"],
+        "next": {"budget": "budget"},
+        "reward": "[1, 2, 3] @ log(spent) - 10 * sum(spent)",
+    }
+    found = bounds(problem=problem, method={"type": "auto", "passes": 2, "training_states": 64}, seed=1)
+    best = np.array([1, 2, 3]) / 3
+    assert found.first_action["spent"] == pytest.approx(best, rel=1e-3)
+    assert found.interval[0] <= [1, 2, 3] @ np.log(best) - 20 <= found.interval[1]
+
+
+def test_kinked_payoffs_get_a_tight_gap_around_the_exact_answer(monkeypatch):
+    monkeypatch.setattr("solvers.control.duality._BUDGET", 20_000)
+    # Demand is whole, so the best orders are too, and the finite model has the same optimum.
+    shop = {
+        "type": "formula",
+        "horizon": 3,
+        "discount": 0.9,
+        "actions": {"order": {"min": 0, "max": 40}},
+        "noise": {"demand": {"type": "poisson", "mean": 15, "max": 45}},
+        "reward": "-order - 4 * max(demand - stock - order, 0) - max(stock, 0)",
+        "terminal_reward": "-abs(stock)",
+    }
+    finite = shop | {
+        "state": {"stock": {"min": -135, "max": 120}},
+        "next": {"stock": "clip(stock + order - demand, -135, 120)"},
+    }
+    criterion = {"type": "finite_horizon", "horizon": 3, "discount": 0.9}
+    optimum = mdp.solve(model=finite, criterion=criterion).values[0, 135]
+    problem = shop | {"state": {"stock": {"initial": 0}}, "next": {"stock": "stock + order - demand"}}
+    found = bounds(
+        problem=problem, method={"type": "auto", "passes": 3, "training_states": 512}, paths=2000, seed=1
+    )
+    assert holds(found, optimum)
+    assert found.gap.value < 0.01 * abs(optimum)
+
+
 def test_a_levered_portfolio_matches_the_closed_form():
     problem = one_stock(risk_aversion=0.5, wealth=1e6, allow_borrowing=True, position_limit=10)
     found = bounds(problem=problem, target_width=0.5, seed=1)
@@ -146,6 +218,7 @@ def test_no_bound_crosses_the_optimum_of_inventory(seed):
     found = bounds(problem=inventory(3), seed=seed)
     assert holds(found, inventory_optimum(3), slack=0.01)  # The grid's own error.
     assert found.upper.value < 1.002 * inventory_optimum(3)
+    assert found.gap.value < 0.01 * inventory_optimum(3)
 
 
 @pytest.mark.slow

@@ -3,17 +3,19 @@ import sys
 
 import numpy as np
 import pytest
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from solvers.control import ControlSolution, solve
 from solvers.core.errors import InputError
 from solvers.core.limits import limited
 from tests.solvers.control.problems import (
+    accident,
     inventory,
     inventory_optimum,
     linear_quadratic,
     merton,
     one_stock,
+    regulator,
     riccati,
 )
 
@@ -162,6 +164,45 @@ def test_a_senseless_portfolio_is_refused(changes, pointer):
     assert raised.value.faults[0].pointer == pointer
 
 
+NORMAL = {"type": "normal", "std": 0.5}
+RARE_COSTS = {
+    "an accident alone": (
+        {"noise": {"hit": accident(1e-7)}, "next": {"x": "x + a"}, "cost": "sum(x**2 + a**2) + 1e7 * hit"},
+        1.6 + 2,
+    ),
+    "an accident that is paid for later": (
+        {
+            "state": {"x": {"initial": [1]}, "owed": {"initial": 0}},
+            "noise": {"hit": accident(1e-6)},
+            "next": {"x": "x + a", "owed": "hit"},
+            "cost": "sum(x**2 + a**2) + 1e6 * owed",
+        },
+        1.6 + 1,
+    ),
+    "a step far in a tail": (
+        {"noise": {"w": NORMAL}, "cost": "sum(x**2 + a**2) + 1e6 * (w > 2.5)"},
+        2.225 + 2e6 * ndtr(-5),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RARE_COSTS)
+def test_the_value_counts_events_that_are_rarer_than_one_path_in_the_sample(name):
+    changes, truth = RARE_COSTS[name]
+    value = solve(
+        problem=regulator(**changes), method={"type": "auto", "passes": 1}, paths=20_000, seed=1
+    ).value
+    assert value.value == pytest.approx(truth, abs=3 * value.std_error)
+    assert value.std_error < 0.05 * truth
+
+
+def test_a_limit_that_only_remote_noise_breaks_is_no_fault():
+    # The last state has mean 0.2 and standard deviation 0.56.
+    problem = regulator(state={"x": {"initial": [1], "min": -3.2, "max": 3.2}})
+    value = solve(problem=problem, method={"type": "auto", "passes": 1}, paths=2000, seed=1).value
+    assert value.value == pytest.approx(2.225, rel=1e-6)
+
+
 def test_sizes_are_checked_before_any_work():
     with limited({"result_values": 10**6, "path_dates": 10**6}), pytest.raises(InputError, match="/paths"):
         solve(problem=linear_quadratic(), paths=10**7)
@@ -169,9 +210,8 @@ def test_sizes_are_checked_before_any_work():
 
 @pytest.mark.parametrize("regressor", ["kernel_basis", "laguerre", "recursive_least_squares"])
 def test_the_standard_error_covers_a_regressor_that_errs_only_on_rare_paths(regressor):
-    problem = linear_quadratic(horizon=2, next={"x": "x + a + w"})
     value = solve(
-        problem=problem, method={"type": "regression", "regressor": {"type": regressor}}, seed=1
+        problem=regulator(), method={"type": "regression", "regressor": {"type": regressor}}, seed=1
     ).value
     assert value.value == pytest.approx(2.225, abs=3 * value.std_error)
     assert value.std_error < 1e-4

@@ -49,7 +49,7 @@ def noise(**fields):
         ({"next": {"x": "x", "y": "y", "z": "1"}}, "/next: 'z' is not a state variable"),
         ({"constraints": ["a <= w"]}, "/constraints/0: .*'w' is unknown"),
         ({"constraints": ["a + 1"]}, "/constraints/0: Should be an inequality"),
-        ({"constraints": ["a == x"]}, "/constraints/0: Should be an inequality"),
+        ({"constraints": ["a != x"]}, "/constraints/0: Should be an inequality"),
         ({"parameters": {"lambda": 1}}, "/parameters: 'lambda' cannot be a name"),
         ({"parameters": {"x": 1}}, "/state/x: This already names"),
         ({"parameters": {"m": [[1], [1, 2]]}}, "/parameters/m: .*equal length"),
@@ -96,13 +96,10 @@ def distribution(**fields):
     ],
 )
 def test_noise_has_the_stated_quantiles(fields, truth):
-    import jax.numpy as jnp
-
     levels, variable = np.linspace(0.013, 0.987, 20), distribution(**fields)
     normals = ndtri(levels)[:, None]
     draws = variable.from_normals(normals)
     assert draws == pytest.approx(truth.ppf(levels))
-    assert np.asarray(variable.from_normals(jnp.asarray(normals), jnp)) == pytest.approx(draws, abs=1e-4)
     assert variable.limits[0] <= draws.min() <= draws.max() <= variable.limits[1]
 
 
