@@ -48,7 +48,8 @@ def _imported_files(file: Path) -> list[Path]:
     modules = []
     for package, in_brackets, on_line in _IMPORT.findall(file.read_text(encoding="utf-8")):
         modules += [package, *(f"{package}.{name}" for name in re.findall(r"\w+", in_brackets or on_line))]
-    files = (_ROOT / f"{module.replace('.', '/')}.py" for module in modules)
+    paths = [_ROOT / module.replace(".", "/") for module in modules]
+    files = (file for path in paths for file in (path.with_suffix(".py"), path / "__init__.py"))
     return [file for file in files if file.exists()]
 
 
@@ -58,7 +59,9 @@ def _cache_folder(file: Path) -> Path:
     sources = [file]
     for source in sources:
         sources += [found for found in dict.fromkeys(_imported_files(source)) if found not in sources]
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
+    # Another numba would reuse the names of these files, and for a moment point to the old code in them.
+    texts = [numba.__version__.encode(), *(source.read_bytes() for source in sources)]
+    digest = hashlib.sha256(b"".join(texts)).hexdigest()[:16]
     return Path(numba.config.CACHE_DIR or user_cache_path("snell") / "kernels") / f"{file.stem}-{digest}"
 
 
