@@ -150,6 +150,55 @@ def ring(size: int) -> Pairs:
     return _pairs(successors, generator.dirichlet(np.ones(4), (size, 5)), generator.random((size, 5)), 0.99)
 
 
+def river(size: int) -> Pairs:
+    """Drift down to a small reward, or swim up to a large one."""
+    successors = (np.arange(size)[:, None] + np.array([-1, 0, 1])).clip(0, size - 1)[:, None]
+    rewards = np.zeros((size, 2))
+    rewards[0, 0], rewards[-1, 1] = 0.005, 1
+    return _pairs(successors, np.array([[1, 0, 0], [0.05, 0.6, 0.35]]), rewards, 0.999)
+
+
+def job_search(size: int) -> Pairs:
+    """The first states hold an offer to refuse or take, and the others a job that may end."""
+    wages, offers = np.linspace(10, 60, size), np.arange(size)
+    chances = stats.betabinom.pmf(offers, size - 1, 20, 10)
+    rows, rewards = np.zeros((2 * size, 2, 2 * size)), np.full((2 * size, 2), np.nan)
+    rows[:size, 0, :size], rows[offers, 1, size + offers] = chances, 1
+    rows[size:, 0, :size], rows[size + offers, 0, size + offers] = 0.05 * chances, 0.95
+    rewards[:size, 0], rewards[:size, 1], rewards[size:, 0] = 25, wages, wages
+    return _pairs(np.arange(2 * size), rows, rewards, 0.99)
+
+
+def gambler(goal: int) -> Pairs:
+    """Stake any amount on an unfair coin, to reach the goal before ruin."""
+    capital, stakes = np.arange(goal + 1)[:, None], np.arange(1, goal // 2 + 1)
+    room = np.minimum(capital, goal - capital)
+    successors = (capital[..., None] + (stakes * (room > 0))[..., None] * np.array([1, -1])).clip(0, goal)
+    rewards = np.where(stakes <= room.clip(min=1), 0.4 * (capital + stakes == goal), np.nan)
+    return _pairs(successors, np.array([0.4, 0.6]), rewards, 0.999)
+
+
+def batch_queue(size: int) -> Pairs:
+    """Up to five are served in a period, and arrivals are Poisson."""
+    length, served, arrivals = np.arange(size)[:, None], np.arange(6), np.arange(12)
+    chances = stats.poisson.pmf(arrivals, 3)
+    successors = (np.maximum(length - served, 0)[..., None] + arrivals).clip(max=size - 1)
+    return _pairs(successors, chances / chances.sum(), -(length / 100 + served**2 / 4), 0.995)
+
+
+def tree(size: int) -> Pairs:
+    """Random rewards for steps to a child or the parent. A leaf's child is the root."""
+    node = np.arange(size)[:, None]
+    children = 2 * node + np.array([1, 2])
+    successors = np.hstack([children * (children < size), (node - 1).clip(min=0) // 2])[:, None]
+    return _pairs(successors, 0.7 * np.eye(3) + 0.1, np.random.default_rng(0).random((size, 3)), 0.99)
+
+
+def with_random_rewards(pairs: Pairs) -> Pairs:
+    by_state = np.random.default_rng(1).random(pairs.transitions.shape[1])
+    return pairs._replace(rewards=by_state[pairs.states])
+
+
 # Each takes a scale, which is 1 at full size.
 FAMILIES: dict[str, Callable[[float], Pairs]] = {
     "random sparse": lambda scale: random_sparse(int(100_000 * scale)),
@@ -167,4 +216,11 @@ FAMILIES: dict[str, Callable[[float], Pairs]] = {
     "Garnet": lambda scale: random_sparse(int(50_000 * scale), actions=5, branching=2),
     "forest": lambda scale: forest(int(100_000 * scale)),
     "ring": lambda scale: ring(int(50_000 * scale)),
+    "river": lambda scale: river(int(5000 * scale)),
+    "job search": lambda scale: job_search(int(1000 * scale**0.5)),
+    "gambler": lambda scale: gambler(int(1000 * scale**0.5)),
+    "batch queue": lambda scale: batch_queue(int(20_000 * scale)),
+    "tree": lambda scale: tree(int(65_000 * scale)),
+    "bumpy grid": lambda scale: with_random_rewards(grid(int(200 * scale**0.5), discount=0.99)),
+    "deterministic graph": lambda scale: random_sparse(int(100_000 * scale), actions=4, branching=1),
 }

@@ -21,6 +21,12 @@ def unsigned(index: Any) -> Any:
     return np.uint64(index)
 
 
+@inline
+def signed(index: Any) -> Any:
+    """Mixed with a signed number, an unsigned one would give a float."""
+    return np.int64(index)
+
+
 def prefetch(array: Any, index: int) -> None:
     """Ask for an entry ahead of its use. Any index is safe."""
 

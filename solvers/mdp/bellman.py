@@ -15,7 +15,15 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.core.intrinsics import extremes
-from solvers.mdp.bellman_kernels import Choices, Terms, back_up, richest, shape, value_pairs
+from solvers.mdp.bellman_kernels import (
+    Choices,
+    Terms,
+    back_up_all,
+    back_up_promising,
+    richest,
+    shape,
+    value_pairs,
+)
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.robust.nature import Nature
 from solvers.mdp.robust.sets import Uncertainty
@@ -24,11 +32,12 @@ from solvers.mdp.rows import LONG_ROW, Rows, gather, in_blocks
 OVERFLOW = "The values overflow. Rescale the rewards or costs to smaller numbers."
 # Covers underflow, which relative bounds do not.
 _TINY = 1e-305
-# Rows are fetched early where they outgrow the cache, are this long, and a state has no more than so many.
+# Short rows are worth skipping only if the others can be fetched early: where they outgrow the cache, are
+# this long, and a state has no more than so many.
 _CACHED_OUTCOMES, _SCATTERED_ROW, _SCANNED_ACTIONS = 1_000_000, 4.5, 64
 # While more than this share of states change their action, a third or so of the rows may win, at random.
-# Reading them all is then faster than choosing, unless rows are long or a state has this many outcomes.
-_SETTLING, _CHEAP_STATE = 0.02, 200
+# Reading them all is then faster than choosing, unless rows are long.
+_SETTLING = 0.02
 _NO_PAIRS = np.empty(0, dtype=np.int32)
 
 
@@ -72,13 +81,14 @@ class Bellman:
         is_reward_known = self.nature is None or model.outcome_rewards is None
         # Where nature moves the reward too, it is inside the expectation.
         self.rewards = model.rewards if is_reward_known else np.zeros(model.pair_count)
-        self._ceilings = model.rewards.copy() if is_reward_known else np.full(model.pair_count, math.inf)
         outcome_count = len(model.successors)
-        looks_ahead = outcome_count >= max(_CACHED_OUTCOMES, _SCATTERED_ROW * model.pair_count)
-        looks_ahead &= model.pair_count <= _SCANNED_ACTIONS * model.state_count
-        self._terms = Terms(model.first_pair, self.rows, self.rewards, self.discount, looks_ahead)
-        is_dear = outcome_count >= min(LONG_ROW * model.pair_count, _CHEAP_STATE * model.state_count)
-        self._always_skips = is_dear or self.nature is not None
+        self._always_skips = outcome_count >= LONG_ROW * model.pair_count or self.nature is not None
+        is_scattered = outcome_count >= max(_CACHED_OUTCOMES, _SCATTERED_ROW * model.pair_count)
+        self._looks_ahead = is_scattered and model.pair_count <= _SCANNED_ACTIONS * model.state_count
+        ceilings = np.empty(0)
+        if self._always_skips or self._looks_ahead:
+            ceilings = model.rewards.copy() if is_reward_known else np.full(model.pair_count, math.inf)
+        self._terms = Terms(model.first_pair, self.rows, self.rewards, self.discount, ceilings)
         self._change_count = model.state_count
         self._drift = 0.0
         self._last_values = np.zeros(model.state_count)
@@ -110,11 +120,14 @@ class Bellman:
             np.empty(len(values)), pairs, np.empty(ranked_count, np.int32), np.empty(ranked_count)
         )
         tie = math.inf if holds else rounding
-        skips = self._always_skips or self._change_count <= _SETTLING * len(values)
-        arguments = values, self._ceilings, self._drift, tie, skips, choices
+        is_settling = self._change_count <= _SETTLING * len(values)
+        skips = self._always_skips or (is_settling and self._looks_ahead)
 
         def run(first: int, last: int) -> int:
-            return back_up(self._terms, self._own_nature(), *arguments, first, last)
+            arguments = values, self._drift, tie, choices, first, last
+            if skips:
+                return back_up_promising(self._terms, self._own_nature(), self._looks_ahead, *arguments)
+            return back_up_all(self._terms, *arguments)
 
         self._change_count = sum(in_blocks(run, len(values), self._work(model.pair_count)))
         low, high = extremes(choices.backed_up, values)

@@ -3,17 +3,13 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.core.intrinsics import unsigned
+from solvers.core.intrinsics import signed, unsigned
 from solvers.core.kernels import inline, kernel
 from solvers.mdp.robust.nature import Nature, add_shifts, robust_mean
-from solvers.mdp.rows import AHEAD, Rows, mean_value, prefetch_row
+from solvers.mdp.rows import AHEAD, Rows, mean_value, prefetch_row, scattered_mean
 
 _STATES_AHEAD = 6
-# Subtracted from the held pair's value where all pairs are valued: a look-up, since a branch would miss.
-_NO_RIVAL = np.array([0.0, math.inf])
 
 
 class Terms(NamedTuple):
@@ -21,7 +17,7 @@ class Terms(NamedTuple):
     rows: Rows
     rewards: FloatArray
     discount: float
-    looks_ahead: bool  # Whether rows are long enough, and many enough, to be worth fetching early.
+    ceilings: FloatArray  # By pair, the most that it can be worth, less the drift. Empty if none is skipped.
 
 
 class Choices(NamedTuple):
@@ -42,76 +38,132 @@ def pair_value(
     return float(rewards[unsigned(pair)] + robust_mean(rows, nature, pair, values, discount))
 
 
+class _Ranking(NamedTuple):
+    """The two best pairs of a state among those seen so far, and their values."""
+
+    best_pair: int
+    best: float
+    second_pair: int
+    second: float
+
+
+@inline
+def _ranked(ranking: _Ranking, pair: int, value: float) -> _Ranking:
+    best_pair, best, second_pair, second = ranking
+    # Sums, since branches here would miss as often as not.
+    swap = (pair - best_pair) * (value > best)
+    loser_pair, loser = pair - swap, min(value, best)
+    second_pair += (loser_pair - second_pair) * (loser > second)
+    return _Ranking(best_pair + swap, max(value, best), second_pair, max(loser, second))
+
+
+@inline
+def _choose(choices: Choices, state: int, ranking: _Ranking, held: float, tie: float, ranks: bool) -> bool:
+    """The state keeps its pair, worth `held`, unless the best gains more than a tie. Say if it changes."""
+    best_pair, best, second_pair, second = ranking
+    changes = best - held > tie
+    pair = best_pair if changes else choices.pairs[state]
+    choices.pairs[state], choices.backed_up[state] = pair, max(best, held)
+    if ranks:
+        runner_up, margin = (second_pair, best - second) if pair == best_pair else (best_pair, 0.0)
+        choices.runners_up[state], choices.margins[state] = runner_up, margin if runner_up >= 0 else math.nan
+    return changes
+
+
 @kernel(reorder=False)
-def back_up(
+def back_up_all(
+    terms: Terms, values: FloatArray, drift: float, tie: float, choices: Choices, first: int, last: int
+) -> int:
+    """Back up a range of states from all their pairs. Return how many change pair."""
+    # Each call is compiled for its own flags, and so sheds the work that it does not need.
+    if len(choices.margins):
+        return _scan(terms, values, drift, tie, choices, first, last, True, len(terms.ceilings) > 0)
+    if len(terms.ceilings):
+        return _scan(terms, values, drift, tie, choices, first, last, False, True)
+    return _scan(terms, values, drift, tie, choices, first, last, False, False)
+
+
+@inline
+def _scan(
     terms: Terms,
-    nature: Nature | None,
     values: FloatArray,
-    ceilings: FloatArray,
     drift: float,
     tie: float,
-    skips: bool,
+    choices: Choices,
+    first: int,
+    last: int,
+    ranks: bool,
+    notes: bool,
+) -> int:
+    """If it `ranks`, it finds runners-up. If it `notes`, it keeps the ceilings for later backups."""
+    first_pair, rows, rewards, discount, ceilings = terms
+    change_count = 0
+    for state in range(unsigned(first), unsigned(last)):
+        ranking = _Ranking(-1, -math.inf, -1, -math.inf)
+        for pair in range(unsigned(first_pair[state]), unsigned(first_pair[state + unsigned(1)])):
+            value = rewards[pair] + discount * scattered_mean(rows, pair, values)
+            if notes:
+                ceilings[pair] = value - drift
+            ranking = _ranked(ranking, signed(pair), value)
+        held_pair, held = choices.pairs[state], ranking.best
+        if held_pair < 0:
+            held = discount * values[state]
+        elif held_pair != ranking.best_pair:
+            held = rewards[unsigned(held_pair)] + discount * scattered_mean(rows, held_pair, values)
+        change_count += _choose(choices, state, ranking, held, tie, ranks)
+    return change_count
+
+
+@kernel(reorder=False)
+def back_up_promising(
+    terms: Terms,
+    nature: Nature | None,
+    looks_ahead: bool,
+    values: FloatArray,
+    drift: float,
+    tie: float,
     choices: Choices,
     first: int,
     last: int,
 ) -> int:
-    """Back up a range of states. Return how many change pair."""
-    first_pair, rows, rewards, discount, looks_ahead = terms
-    ranks, looks_ahead = len(choices.margins) > 0, looks_ahead and skips
-    change_count = 0
+    """Do the same from the pairs whose ceilings reach the best value so far, or the second best if wanted."""
+    first_pair, rows, rewards, discount, ceilings = terms
+    ranks, change_count = len(choices.margins) > 0, 0
     for state in range(first, last):
         if looks_ahead and state + _STATES_AHEAD < last:
-            _prefetch_state(terms, ceilings, choices.pairs, state + _STATES_AHEAD)
-        here = unsigned(state)
-        held_pair, rival_pair, rival = choices.pairs[here], -1, -math.inf
-        held = discount * values[here]
+            _prefetch_state(terms, choices.pairs, state + _STATES_AHEAD)
+        start, stop = first_pair[unsigned(state)], first_pair[unsigned(state + 1)]
+        held_pair, held = choices.pairs[unsigned(state)], discount * values[unsigned(state)]
+        ranking = _Ranking(-1, -math.inf, -1, -math.inf)
         if held_pair >= 0:
+            # Good pairs that come first raise the bar for the others. No ceiling lets them come twice.
             held = pair_value(rows, rewards, nature, held_pair, values, discount)
-            ceilings[unsigned(held_pair)] = -math.inf
-        second_pair, second = held_pair, held
-        bar = -math.inf if ranks else held - drift
-        start, stop = first_pair[here], first_pair[unsigned(state + 1)]
-        if ranks and looks_ahead:
-            # A good rival early raises the bar for the others.
-            rival_pair = _most_promising(ceilings, start, stop, held_pair)
-            if rival_pair >= 0:
-                rival = pair_value(rows, rewards, nature, rival_pair, values, discount)
-                bar, ceilings[unsigned(rival_pair)] = min(rival, held) - drift, -math.inf
-        seed_pair, seed = rival_pair, rival
+            ranking, ceilings[unsigned(held_pair)] = _ranked(ranking, held_pair, held), -math.inf
+        rival_pair = _most_promising(ceilings, start, stop, held_pair) if ranks and looks_ahead else -1
+        rival = -math.inf
+        if rival_pair >= 0:
+            rival = pair_value(rows, rewards, nature, rival_pair, values, discount)
+            ranking, ceilings[unsigned(rival_pair)] = _ranked(ranking, rival_pair, rival), -math.inf
+        bar = (ranking.second if ranks else ranking.best) - drift
         for pair in range(start, stop):
-            if not skips or ceilings[unsigned(pair)] > bar:
+            if ceilings[unsigned(pair)] > bar:
                 value = pair_value(rows, rewards, nature, pair, values, discount)
-                ceilings[unsigned(pair)] = value - drift
-                value -= _NO_RIVAL[int(pair == held_pair)]
-                if ranks and min(value, rival) > second:
-                    second_pair, second = (rival_pair, rival) if value > rival else (pair, value)
-                rival_pair, rival = pair if value > rival else rival_pair, max(value, rival)
-                bar = (min(rival, second) if ranks else max(rival, held)) - drift
-        if seed_pair >= 0:
-            ceilings[unsigned(seed_pair)] = seed - drift
+                ranking, ceilings[unsigned(pair)] = _ranked(ranking, pair, value), value - drift
+                bar = (ranking.second if ranks else ranking.best) - drift
+        if rival_pair >= 0:
+            ceilings[unsigned(rival_pair)] = rival - drift
         if held_pair >= 0:
             ceilings[unsigned(held_pair)] = held - drift
-        changes = rival - held > tie
-        choices.pairs[here] = rival_pair if changes else held_pair
-        change_count += changes
-        if ranks:
-            choices.runners_up[here] = second_pair if changes else rival_pair
-            margin = rival - second if changes else max(held - rival, 0.0)
-            choices.margins[here] = margin if rival_pair >= 0 else math.nan
-        choices.backed_up[here] = max(held, rival)
+        change_count += _choose(choices, unsigned(state), ranking, held, tie, ranks)
     return change_count
 
 
 @inline
-def _prefetch_state(terms: Terms, ceilings: FloatArray, pairs: IntArray, state: int) -> None:
+def _prefetch_state(terms: Terms, pairs: IntArray, state: int) -> None:
     """Fetch the rows that are likeliest to be read."""
-    start, stop, held_pair = (
-        terms.first_pair[unsigned(state)],
-        terms.first_pair[unsigned(state + 1)],
-        pairs[unsigned(state)],
-    )
-    prefetch_row(terms.rows, held_pair)
-    prefetch_row(terms.rows, _most_promising(ceilings, start, stop, held_pair))
+    start, stop = terms.first_pair[unsigned(state)], terms.first_pair[unsigned(state + 1)]
+    prefetch_row(terms.rows, pairs[unsigned(state)])
+    prefetch_row(terms.rows, _most_promising(terms.ceilings, start, stop, pairs[unsigned(state)]))
 
 
 @inline

@@ -66,14 +66,32 @@ def _run_mean(probabilities: FloatArray, values: FloatArray) -> float:
     return total
 
 
+@kernel()
+def _long_mean(probabilities: FloatArray, successors: IntArray, values: FloatArray) -> float:
+    total = 0.0
+    for position in range(len(probabilities)):
+        total += probabilities[position] * values[unsigned(successors[position])]
+    return total
+
+
 @inline
 def mean_value(rows: Rows, row: int, values: FloatArray) -> float:
-    """Return Σ probability·value over the successors of one row."""
+    """Return Σ probability·value over the successors of one row. A long one is summed in vector lanes."""
     start, stop = rows.first_outcome[unsigned(row)], rows.first_outcome[unsigned(row + 1)]
-    if stop - start >= LONG_ROW and rows.is_sorted:
-        lowest = rows.successors[start]
-        if stop - start == len(values) or rows.successors[stop - 1] - lowest == stop - start - 1:
-            return _run_mean(rows.probabilities[start:stop], values[lowest:])
+    if stop - start < LONG_ROW:
+        return scattered_mean(rows, row, values)
+    lowest = rows.successors[start]
+    if rows.is_sorted and (
+        stop - start == len(values) or rows.successors[stop - 1] - lowest == stop - start - 1
+    ):
+        return _run_mean(rows.probabilities[start:stop], values[lowest:])
+    return _long_mean(rows.probabilities[start:stop], rows.successors[start:stop], values)
+
+
+@inline
+def scattered_mean(rows: Rows, row: int, values: FloatArray) -> float:
+    """The same, for loops over short rows, which a call to vector code would slow even if never made."""
+    start, stop = rows.first_outcome[unsigned(row)], rows.first_outcome[unsigned(row) + unsigned(1)]
     total = 0.0
     for outcome in range(unsigned(start), unsigned(stop)):
         total += rows.probabilities[outcome] * values[unsigned(rows.successors[outcome])]

@@ -34,6 +34,7 @@ class Chain:
     discount: float
     is_anchored: bool
     outcome_count: int
+    is_by_state: bool = False  # Whether state s has row s, which is empty if it is terminal.
     is_transposed: bool = False  # Whether columns, not rows, sum to at most 1.
 
     @classmethod
@@ -46,7 +47,7 @@ class Chain:
         """Wrap rows that are already in order of state."""
         pairs = np.arange(len(is_terminal), dtype=np.int32)
         pairs[is_terminal] = -1
-        return cls(rows, pairs, discount, is_anchored, len(rows.successors))
+        return cls(rows, pairs, discount, is_anchored, len(rows.successors), is_by_state=True)
 
     @property
     def safe_discount(self) -> float:
@@ -75,16 +76,18 @@ class Chain:
         """Take out a constant where it does not matter: it would grow by 1/(1 − γ) and swamp the rest."""
         return right_side if self.is_anchored else centred(right_side)
 
+    def rows_by_state(self) -> Rows:
+        return self.rows if self.is_by_state else gather(self.rows, self.pairs)
+
     def packed(self) -> "Chain":
         """Return the chain with its short rows end to end, where a sweep reads no line of cache in vain."""
-        is_packed = len(self.rows.first_outcome) - 1 <= len(self.pairs)
-        if is_packed or self.has_long_rows:
+        if self.is_by_state or self.has_long_rows:
             return self
-        return Chain.by_state(gather(self.rows, self.pairs), self.pairs < 0, self.discount, self.is_anchored)
+        return Chain.by_state(self.rows_by_state(), self.pairs < 0, self.discount, self.is_anchored)
 
     def matrix(self) -> sparse.csr_array:
         """Return I − γP."""
-        rows, size = gather(self.rows, self.pairs), len(self.pairs)
+        rows, size = self.rows_by_state(), len(self.pairs)
         moves = sparse.csr_array(
             (rows.probabilities, rows.successors, rows.first_outcome), shape=(size, size)
         )

@@ -10,13 +10,13 @@ import math
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.core.intrinsics import unsigned
+from solvers.core.intrinsics import signed, unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.bellman import Bellman, Step
 from solvers.mdp.exact.graphs import Arrivals
 from solvers.mdp.exact.orders import places_in
 from solvers.mdp.models.finite import EPSILON, members
-from solvers.mdp.rows import Rows, gather, in_blocks, mean_value
+from solvers.mdp.rows import Rows, gather, in_blocks, scattered_mean
 
 # News starts from the states whose residual is within this share of the residuals' width from the largest.
 _CREST = 0.1
@@ -39,8 +39,10 @@ def outward_order(arrivals: Arrivals, step: Step) -> IntArray | None:
     return None if depths[order[-1]] < SHALLOW else np.append(order, np.flatnonzero(depths < 0))
 
 
-def flow(bellman: Bellman, order: IntArray, floor: FloatArray, target: float) -> tuple[FloatArray, IntArray]:
-    """Raise the values from a `floor` below the optimum, until they settle or fail to flow."""
+def flow(
+    bellman: Bellman, order: IntArray, held: IntArray, floor: FloatArray, target: float
+) -> tuple[FloatArray, IntArray]:
+    """Raise the values from a `floor` below the optimum, and improve `held`, until they settle or slip."""
     size = len(order)
     first_pair, sources = members(bellman.model.first_pair, order)
     places = places_in(order)
@@ -49,20 +51,23 @@ def flow(bellman: Bellman, order: IntArray, floor: FloatArray, target: float) ->
     arguments = first_pair, rows, rewards, slips, places, bellman.discount
     in_blocks(lambda first, last: _renumber(*arguments, first, last), size, len(rows.successors))
 
-    values, pairs, (own_rewards, own_slips) = floor[order], np.zeros(size, np.int32), np.empty((2, size))
+    pairs = np.where(held < 0, -1, held - bellman.model.first_pair[:-1] + first_pair[places])[order]
+    values, (own_rewards, own_slips) = floor[order], np.empty((2, size))
     rounding = 4 * EPSILON * float(np.abs(values).max())
     relaxation, changes = _RELAXATION, [math.inf]
     arrays = first_pair, rows, rewards, slips, values, pairs, own_rewards, own_slips
     for turn in range(_MOST_ROUNDS + 1):
-        change, switch_count = _improve(*arrays, 4 * rounding)
+        change, switch_count, switched_slip = _improve(*arrays, 4 * rounding)
         if relaxation and not change < 4 * min(changes):
             # Over-relaxation can diverge, and plain sweeps cannot.
             values[:], relaxation, changes = floor[order], 0.0, [math.inf]
-            change, switch_count = _improve(*arrays, 4 * rounding)
+            change, switch_count, switched_slip = _improve(*arrays, 4 * rounding)
         # What a settled policy leaves to converge is a loop, which a linear solve closes faster.
         is_settled = switch_count < _SETTLED * size and change > _SLOW * changes[-1]
         is_done = change <= max(target / 2, 4 * rounding) or turn == _MOST_ROUNDS
-        if is_done or is_settled or own_slips.mean() > _MOST_MEAN_SLIP:
+        # States that the news has not reached may slip, so long as those that it reaches do not.
+        is_slipping = min(switched_slip / max(switch_count, 1), own_slips.mean()) > _MOST_MEAN_SLIP
+        if is_done or is_settled or is_slipping:
             break
         changes.append(change)
         strides = 1 / (1 - relaxation * own_slips * (own_slips < _MOST_SLIP))
@@ -108,25 +113,27 @@ def _improve(
     own_rewards: FloatArray,
     own_slips: FloatArray,
     tie: float,
-) -> tuple[float, int]:
+) -> tuple[float, int, float]:
     """Back up in place, and note each state's best pair: on a tie, the one that slips least.
 
-    Return the largest change of value, and how many states switch pair.
+    Return the largest change of value, how many states switch pair, and the sum of their new slips.
     """
-    change, switch_count = 0.0, 0
+    change, switch_count, switched_slip = 0.0, 0, 0.0
     for state in range(len(values)):
         best_pair, best = -1, -math.inf
-        for pair in range(first_pair[state], first_pair[state + 1]):
-            value = rewards[unsigned(pair)] + mean_value(rows, pair, values) - tie * slips[unsigned(pair)]
-            if value > best or best_pair < 0:
-                best_pair, best = pair, value
+        for pair in range(unsigned(first_pair[state]), unsigned(first_pair[state + 1])):
+            value = rewards[pair] + scattered_mean(rows, pair, values) - tie * slips[pair]
+            best_pair += (signed(pair) - best_pair) * ((value > best) | (best_pair < 0))
+            best = max(value, best)
         best = best + tie * slips[unsigned(best_pair)] if best_pair >= 0 else 0.0
         change = max(change, abs(best - values[state]))
-        switch_count += best_pair != pairs[state]
+        switches = best_pair != pairs[state]
         pairs[state], values[state] = best_pair, best
         own_rewards[state] = rewards[unsigned(best_pair)] if best_pair >= 0 else 0.0
         own_slips[state] = slips[unsigned(best_pair)] if best_pair >= 0 else 0.0
-    return change, switch_count
+        switch_count += switches
+        switched_slip += switches * own_slips[state]
+    return change, switch_count, switched_slip
 
 
 @kernel(reorder=False)
@@ -134,5 +141,5 @@ def _follow(rows: Rows, rewards: FloatArray, strides: FloatArray, values: FloatA
     for _ in range(count):
         for state in range(len(values)):
             values[state] += strides[state] * (
-                rewards[state] + mean_value(rows, state, values) - values[state]
+                rewards[state] + scattered_mean(rows, state, values) - values[state]
             )

@@ -13,9 +13,10 @@ import numpy as np
 from solvers.core import progress
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.mdp.bellman import Bellman, Step
-from solvers.mdp.exact.advance import Advance
+from solvers.mdp.exact.adapting import Adapting
+from solvers.mdp.exact.advance import Advance, Evaluating, Sweeping
 from solvers.mdp.exact.chain import centred
-from solvers.mdp.exact.methods import Method
+from solvers.mdp.exact.methods import Method, ModifiedPolicyIteration, PolicyIteration, ValueIteration
 from solvers.mdp.exact.optimum import Optimum
 
 # A residual within this many roundings may have stopped falling for good.
@@ -23,6 +24,7 @@ _NEAR_ROUNDING = 1e3
 _MOST_WINDOWS = 100
 # Beside tiny rewards any tolerance is loose, so the residual must also be this small beside the values.
 COARSEST = 1e-4
+_ADVANCES = {ValueIteration: Advance, ModifiedPolicyIteration: Sweeping, PolicyIteration: Evaluating}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ def iterate(
     Unless terminal states anchor them, values matter only up to a constant. They are kept centred on 0,
     which keeps their rounding small.
     """
-    advance = Advance.of(bellman, method, is_anchored)
+    advance = _ADVANCES.get(type(method), Adapting)(bellman, method, is_anchored)
     watch = _Watch(len(values), advance.is_sweeping)
     least = math.inf
     with np.errstate(over="ignore", invalid="ignore"):
@@ -68,7 +70,7 @@ def iterate(
         while True:
             if not is_anchored:
                 values = centred(values)
-            step = bellman.backup(values, pairs, ranks=ranks and advance.has_aimed_at_target)
+            step = bellman.backup(values, pairs, ranks=ranks and advance.may_be_done)
             width = max(step.high, -step.low) if is_anchored else step.high - step.low
             target = max(goal(step.rounding, step.size), step.rounding / 2)
             if width + 2 * step.rounding <= least:

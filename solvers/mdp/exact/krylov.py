@@ -1,7 +1,6 @@
 """Solves a slowly mixing chain by BiCGStab, preconditioned by an LU factorisation without fill.
 
-The states are eliminated in an order that follows the chain, whatever their numbers. The factorisation is
-then exact for queues, trees and acyclic chains, and one product solves them.
+The factorisation drops little if, in the order given, most moves lead to earlier states.
 """
 
 import math
@@ -48,8 +47,7 @@ class Preconditioned:
         _arrange(chain.rows, chain.pairs, chain.safe_discount, chain.is_anchored, order, places, self.factors)
         places.fill(-1)
         lumping = 0.0 if chain.has_long_rows or chain.is_transposed else _LUMPING
-        # The probability that the factors misplace, per state: 0 when they are exact.
-        self.dropped = _factorise(self.factors, places, lumping) / size
+        _factorise(self.factors, places, lumping)
 
     def solve(self, right_side: FloatArray, target: float, most_products: int) -> tuple[FloatArray, float]:
         """Return the solution and the width of its residual, which is at most `target` if all went well."""
@@ -110,10 +108,9 @@ def _arrange(
 
 
 @kernel()
-def _factorise(factors: Factors, slots: IntArray, lumping: float) -> float:
-    """Eliminate row by row, dropping what falls outside the pattern. Return the sum of what is dropped."""
+def _factorise(factors: Factors, slots: IntArray, lumping: float) -> None:
+    """Eliminate row by row, dropping what falls outside the pattern."""
     first, middle, columns, factored = factors.first, factors.middle, factors.columns, factors.factored
-    dropped = 0.0
     for row in range(len(middle)):
         start, pivot = first[row], factors.diagonal[row]
         for slot in range(unsigned(start), unsigned(first[row + 1])):
@@ -130,10 +127,8 @@ def _factorise(factors: Factors, slots: IntArray, lumping: float) -> float:
                 elif slots[unsigned(column)] >= start:
                     factored[unsigned(slots[unsigned(column)])] -= fill
                 else:
-                    dropped += fill
                     pivot -= lumping * fill
         factors.inverse_pivots[row] = 1 / pivot
-    return dropped
 
 
 @kernel(reorder=False)

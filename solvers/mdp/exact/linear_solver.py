@@ -1,5 +1,6 @@
 """Evaluates one policy after another, by the cheapest means that suits the chains seen so far."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -9,18 +10,20 @@ from solvers.core.intrinsics import extremes
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.exact.elimination import eliminate
 from solvers.mdp.exact.krylov import Preconditioned
-from solvers.mdp.exact.orders import following_order, narrow_order, own_order, places_in, reverse_order
-from solvers.mdp.exact.sweeps import by_sweeps
+from solvers.mdp.exact.orders import following_order, narrow_order, places_in
+from solvers.mdp.exact.substitution import substitute
+from solvers.mdp.exact.sweeps import Sweeper
 
 # A dense solve that costs no more than this many sweeps is taken at once.
 _DENSE_SWEEPS = 20
 # Ordering, factorising and a few products cost about this many sweeps, and more for long rows.
 _KRYLOV_SWEEPS = 40
-# Incomplete factors count as exact if they misplace at most this much probability for each state.
-_EXACT = 0.01
 _MOST_PRODUCTS = 400
 # A sparse factorisation is a last resort, if states × bandwidth² is at most this.
 _AFFORDABLE_BAND = 1e11
+
+# Takes a chain, a right side and a budget of work. Returns the exact solution, or None if that is too dear.
+_Attempt = Callable[[Chain, FloatArray, float], FloatArray | None]
 
 
 class LinearSolver:
@@ -33,16 +36,20 @@ class LinearSolver:
 
     def __init__(self, means: Literal["any", "direct", "iterative"] = "any", pauses: bool = False) -> None:
         """If it `pauses`, it stops short on finding that sweeps are slow, for the caller to think again."""
-        self.means, self.pauses = means, pauses
+        self.means, self.pauses, self.sweeper = means, pauses, Sweeper()
         self.is_slow = self.has_factorised = False
-        self._orderings = [own_order, reverse_order, following_order, narrow_order]
-        self._order: IntArray | None = None
-        self._is_incomplete = False
+        self._attempts: list[_Attempt] = [_in_own_order, _in_reverse, _along_chain, self._in_narrow_order]
+        self._narrow_order: IntArray | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the chains so far could be factorised cheaply."""
+        return self.has_factorised and not self.is_inexact
 
     @property
     def is_inexact(self) -> bool:
         """Whether every order has been tried in vain."""
-        return not self._orderings
+        return not self._attempts
 
     def solve(
         self, chain: Chain, right_side: FloatArray, target: float, values: FloatArray | None = None
@@ -53,41 +60,47 @@ class LinearSolver:
         if self.means == "direct" or (dense_sweeps <= _DENSE_SWEEPS and not self.is_slow):
             self.has_factorised = True
             return chain.solve_directly(right_side)
-        if self.is_slow:
-            self.has_factorised = True
-            budget = min(dense_sweeps, krylov_sweeps) * chain.sweep_cost
-            if (solution := self._in_good_order(chain, right_side, target, budget)) is not None:
+        swept, may_pause = np.zeros(0), self.pauses and not self.is_slow
+        if not self.is_slow:
+            swept, residual = self.sweeper.solve(chain, right_side, target, patience=krylov_sweeps)
+            if residual is None:
+                return swept
+            self.is_slow = True
+        budget = min(dense_sweeps, krylov_sweeps) * chain.sweep_cost
+        while self._attempts:
+            if may_pause and self._attempts[0] is _along_chain:
+                return swept
+            if (solution := self._attempts[0](chain, right_side, budget)) is not None:
+                self.has_factorised = True
                 return solution
-            if dense_sweeps <= krylov_sweeps:
-                return chain.solve_directly(right_side)
-            order = following_order(chain) if values is None else np.argsort(-values).astype(np.int32)
-            return _by_krylov(Preconditioned(chain.packed(), order), right_side, target)
-        solution, residual = by_sweeps(chain, right_side, target, patience=krylov_sweeps)
-        if residual is None:
-            return solution
-        self.is_slow = True
-        if self.pauses:
-            return solution
-        return solution + self.solve(chain, residual, target, None if values is None else values + solution)
+            del self._attempts[0]
+        self.has_factorised = True
+        if dense_sweeps <= krylov_sweeps:
+            return chain.solve_directly(right_side)
+        order = following_order(chain) if values is None else np.argsort(-values).astype(np.int32)
+        return _by_krylov(Preconditioned(chain.packed(), order), right_side, target)
 
-    def _in_good_order(
-        self, chain: Chain, right_side: FloatArray, target: float, budget: float
-    ) -> FloatArray | None:
-        """The last policy's order often suits this one too. An ordering that fails afresh is dropped."""
-        while self._orderings:
-            ordering, is_fresh = self._orderings[0], self._order is None
-            order = self._order = ordering(chain) if self._order is None else self._order
-            solution = None if self._is_incomplete else eliminate(chain, order, right_side, budget)
-            if solution is not None:
-                return solution
-            # Trees and acyclic chains do not fill in either, but their entries lie too far apart for runs.
-            if ordering is following_order and (system := Preconditioned(chain, order)).dropped <= _EXACT:
-                self._is_incomplete = True
-                return _by_krylov(system, right_side, target)
-            self._order, self._is_incomplete = None, False
-            if is_fresh:
-                self._orderings.pop(0)
-        return None
+    def _in_narrow_order(self, chain: Chain, right_side: FloatArray, budget: float) -> FloatArray | None:
+        """This order is dear to find, and the last policy's often suits this one too."""
+        known = self._narrow_order
+        if known is not None and (solution := eliminate(chain, known, right_side, budget)) is not None:
+            return solution
+        self._narrow_order = narrow_order(chain)
+        return eliminate(chain, self._narrow_order, right_side, budget)
+
+
+def _in_own_order(chain: Chain, right_side: FloatArray, budget: float) -> FloatArray | None:
+    return eliminate(chain, np.arange(len(right_side), dtype=np.int32), right_side, budget)
+
+
+def _in_reverse(chain: Chain, right_side: FloatArray, budget: float) -> FloatArray | None:
+    return eliminate(chain, np.arange(len(right_side) - 1, -1, -1, dtype=np.int32), right_side, budget)
+
+
+def _along_chain(chain: Chain, right_side: FloatArray, budget: float) -> FloatArray | None:
+    solve = eliminate if chain.has_long_rows else substitute
+    chain = chain.packed()
+    return solve(chain, following_order(chain), right_side, budget)
 
 
 def _by_krylov(system: Preconditioned, right_side: FloatArray, target: float) -> FloatArray:
@@ -100,4 +113,4 @@ def _by_krylov(system: Preconditioned, right_side: FloatArray, target: float) ->
     bandwidth = float(np.abs(places[entries.row] - places[entries.col]).max())
     if len(right_side) * bandwidth**2 <= _AFFORDABLE_BAND:
         return chain.solve_directly(right_side)
-    return by_sweeps(chain, right_side, target, most=_MOST_PRODUCTS, damping=0.9)[0]
+    return Sweeper().solve(chain, right_side, target, most=_MOST_PRODUCTS, damping=0.9)[0]

@@ -8,20 +8,12 @@ from solvers.core.arrays import BoolArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.exact.chain import Chain
-from solvers.mdp.rows import Rows, gather
-
-
-def own_order(chain: Chain) -> IntArray:
-    return np.arange(len(chain.pairs), dtype=np.int32)
-
-
-def reverse_order(chain: Chain) -> IntArray:
-    return np.arange(len(chain.pairs) - 1, -1, -1, dtype=np.int32)
+from solvers.mdp.rows import Rows
 
 
 def narrow_order(chain: Chain) -> IntArray:
     """Put each state near its neighbours, by reverse Cuthill-McKee."""
-    rows, size = gather(chain.rows, chain.pairs), len(chain.pairs)
+    rows, size = chain.rows_by_state(), len(chain.pairs)
     links = np.ones(len(rows.successors), dtype=bool), rows.successors, rows.first_outcome
     order = csgraph.reverse_cuthill_mckee(sparse.csr_array(links, shape=(size, size)))
     return np.ascontiguousarray(order, np.int32)
@@ -31,7 +23,7 @@ def following_order(chain: Chain) -> IntArray:
     """Put each state after its successors, as far as cycles allow."""
     size = len(chain.pairs)
     order, path = np.empty(size, dtype=np.int32), np.empty(size, dtype=np.int32)
-    _depth_first(gather(chain.rows, chain.pairs), order, path, np.ones(size, dtype=bool))
+    _depth_first(chain.rows_by_state(), order, path, np.ones(size, dtype=bool))
     return order
 
 

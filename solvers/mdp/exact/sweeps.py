@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ _STEADY = 0.2
 _WORTH_A_LEAP = 0.4
 # Short rows are padded to one length if that stores at most this many entries for each outcome.
 _MOST_PADDING = 1.6
+_NO_ROW = -2
 
 
 class _Moves(NamedTuple):
@@ -34,37 +35,61 @@ class _Moves(NamedTuple):
     rows: Rows
     pairs: IntArray
 
+    @classmethod
+    def with_room(cls, rows: Rows, pairs: IntArray, width: int) -> Self:
+        return cls(np.empty((len(pairs), width), np.uint32), np.empty((len(pairs), width)), rows, pairs)
 
-def by_sweeps(
-    chain: Chain,
-    right_side: FloatArray,
-    target: float,
-    *,
-    most: float = math.inf,
-    patience: float = math.inf,
-    damping: float = 1.0,
-) -> tuple[FloatArray, FloatArray | None]:
-    """Sum the series Σ (γP)ᵏ·b. If it needs over `patience` more slow sweeps, stop with the residual."""
-    (moves, work), size = _moves_of(chain), len(right_side)
-    term, previous = chain.centred(right_side).copy(), np.empty(size)
-    total, (low, high) = damping * term, extremes(term)
-    widths = [chain.width(low, high)]
-    while widths[-1] > target and len(widths) <= most:
-        shift = 0.0 if chain.is_anchored else (low + high) / 2 * (damping * chain.discount + 1 - damping)
-        term, previous = previous, term
-        in_blocks(partial(_sweep, moves, chain.discount, damping, shift, previous, term, total), size, work)
-        low, high = extremes(term)
-        widths.append(chain.width(low, high))
-        if len(widths) <= _WINDOW or widths[-1] <= target or patience == math.inf:
-            continue
-        if len(widths) % _WINDOW == 1 and _leap(chain, widths, previous, term, total):
+
+class Sweeper:
+    """Keeps the last chain's padded rows, since the next policy shares most of them."""
+
+    def __init__(self) -> None:
+        self._moves: _Moves | None = None
+
+    def solve(
+        self,
+        chain: Chain,
+        right_side: FloatArray,
+        target: float,
+        *,
+        most: float = math.inf,
+        patience: float = math.inf,
+        damping: float = 1.0,
+    ) -> tuple[FloatArray, FloatArray | None]:
+        """Sum the series Σ (γP)ᵏ·b. Past `patience` more slow sweeps, stop instead with the residual."""
+        (moves, work), size = self._moves_of(chain), len(right_side)
+        term, previous = chain.centred(right_side).copy(), np.empty(size)
+        total, (low, high) = damping * term, extremes(term)
+        widths = [chain.width(low, high)]
+        while widths[-1] > target and len(widths) <= most:
+            shift = 0.0 if chain.is_anchored else (low + high) / 2 * (damping * chain.discount + 1 - damping)
+            term, previous = previous, term
+            in_blocks(
+                partial(_sweep, moves, chain.discount, damping, shift, previous, term, total), size, work
+            )
             low, high = extremes(term)
-            widths[-1] = chain.width(low, high)
-        rate = min(widths[-1] / widths[-1 - _WINDOW], 1) ** (1 / _WINDOW)
-        is_slow = rate > (_SLOW_RATE if len(widths) > 2 * _WINDOW else _STILL_RATE)
-        if is_slow and widths[-1] * rate**patience > target:
-            return total - term, term
-    return total, None
+            widths.append(chain.width(low, high))
+            if len(widths) <= _WINDOW or widths[-1] <= target or patience == math.inf:
+                continue
+            rate = min(widths[-1] / widths[-1 - _WINDOW], 1) ** (1 / _WINDOW)
+            is_slow = rate > (_SLOW_RATE if len(widths) > 2 * _WINDOW else _STILL_RATE)
+            if is_slow and widths[-1] * rate**patience > target:
+                return total - term, term
+            if len(widths) % _WINDOW == 1 and _leap(chain, widths, previous, term, total):
+                low, high = extremes(term)
+                widths[-1] = chain.width(low, high)
+        return total, None
+
+    def _moves_of(self, chain: Chain) -> tuple[_Moves, int]:
+        """Also return the work of one sweep, in outcomes."""
+        size, width, moves = len(chain.pairs), _longest_row(chain.rows, chain.pairs), self._moves
+        if width >= LONG_ROW or width * size > _MOST_PADDING * chain.outcome_count:
+            chain = chain.packed()
+            return _Moves.with_room(chain.rows, chain.pairs, 0), int(chain.sweep_cost)
+        if moves is None or moves.rows is not chain.rows or moves.successors.shape[1] != width:
+            moves = self._moves = _Moves.with_room(chain.rows, np.full(size, _NO_ROW, np.int32), width)
+        in_blocks(partial(_pad, moves, chain.pairs), size, chain.outcome_count)
+        return moves, size * width // 2
 
 
 def _leap(
@@ -85,18 +110,6 @@ def _leap(
     return True
 
 
-def _moves_of(chain: Chain) -> tuple[_Moves, int]:
-    """Also return the work of one sweep, in outcomes."""
-    size, width = len(chain.pairs), _longest_row(chain.rows, chain.pairs)
-    if width >= LONG_ROW or width * size > _MOST_PADDING * chain.outcome_count:
-        chain, width = chain.packed(), 0
-    moves = _Moves(np.empty((size, width), dtype=np.uint32), np.empty((size, width)), chain.rows, chain.pairs)
-    if not width:
-        return moves, int(chain.sweep_cost)
-    in_blocks(partial(_pad, moves), size, chain.outcome_count)
-    return moves, size * width // 2
-
-
 @kernel()
 def _longest_row(rows: Rows, pairs: IntArray) -> int:
     longest = 1
@@ -107,12 +120,17 @@ def _longest_row(rows: Rows, pairs: IntArray) -> int:
 
 
 @kernel()
-def _pad(moves: _Moves, first: int, last: int) -> None:
-    """Copy each state's row, filled up with moves of probability 0. A terminal state stays put."""
-    successors, probabilities, rows, pairs = moves
+def _pad(moves: _Moves, pairs: IntArray, first: int, last: int) -> None:
+    """Copy each row that has changed, filled up with moves of probability 0. A terminal state stays put."""
+    successors, probabilities, rows, copied = moves
     for state in range(first, last):
-        prefetch_row(rows, pairs[min(state + AHEAD, last - 1)])
+        ahead = unsigned(min(state + AHEAD, last - 1))
+        if pairs[ahead] != copied[ahead]:
+            prefetch_row(rows, pairs[ahead])
         pair, length = pairs[state], 0
+        if pair == copied[state]:
+            continue
+        copied[state] = pair
         if pair >= 0:
             start = rows.first_outcome[pair]
             length = rows.first_outcome[pair + 1] - start

@@ -44,6 +44,10 @@ def test_news_crosses_a_grid_in_a_few_backups():
     assert solve(model=pairs.model(), criterion=discounted(0.999)).iterations <= 5
 
 
+def test_news_swims_up_a_river_in_a_few_backups():
+    assert solve(model=families.river(3000).model(), criterion=discounted(0.999)).iterations <= 20
+
+
 @pytest.mark.parametrize("band", [0, np.inf])
 def test_a_failing_krylov_solve_has_a_fallback(monkeypatch, band):
     monkeypatch.setattr(
