@@ -82,9 +82,11 @@ class Adapting(Evaluating):
     def _is_creeping(self, step: Step, history: list[float]) -> bool:
         """Whether news moves by a few states an iteration: neither the residual nor the changes die down."""
         count, last_count = step.change_count, self.last_change_count
-        if not self.is_plain or len(history) < self.next_flow or count < max(last_count, 1):
+        if not self.is_plain or len(history) < self.next_flow or not count:
             return False
-        if history[-1] < _STALLED * history[-2]:
+        if self.is_anchored and self.solver.is_inexact:
+            return True  # Each policy is evaluated in full here, which costs as much as a flow.
+        if count < last_count or history[-1] < _STALLED * history[-2]:
             return False
         if self.solver.is_inexact and len(history) >= _MANY_ITERATIONS:
             return True
@@ -92,10 +94,13 @@ class Adapting(Evaluating):
         return count <= 2 + (_FEW_CHANGES if is_likely else _VERY_FEW_CHANGES) * len(step.pairs)
 
     def _flow_order(self, step: Step, iteration: int) -> IntArray | None:
-        """Try in turn the order of distance and that of value, at ever longer intervals."""
+        """Try in turn the order of distance and that of value, at ever longer intervals.
+
+        Anchored values are those of a policy that ends, so their order comes first.
+        """
         self.flow_count += 1
         self.next_flow = iteration + 2**self.flow_count
-        if self.flow_count % 2:
+        if self.flow_count % 2 != self.is_anchored:
             return outward_order(Arrivals.of(self.bellman.model), step)
         return np.argsort(-step.backed_up)
 

@@ -1,6 +1,6 @@
 """The average criterion.
 
-Every policy ends up in an end component. If the model has one, all states share its gain. Otherwise each
+Every policy ends up in an end component. If the model has one, all states share its gain. In general each
 component is solved alone, and a state's gain is the total of a second problem: to pick the component to
 settle in, for its gain. A third picks the best way there, which gives the relative values.
 """
@@ -27,27 +27,38 @@ _RELATIVE_TIE = 1e-13
 
 def solve_average(model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
     components, stays = end_components(model, np.ones(model.pair_count, dtype=bool))
-    if len(np.unique(components[components >= 0])) + model.is_terminal.sum() == 1:
-        return solve_one_gain(model, method, tolerance, start)
-    staying = solve_components(model, components, stays, method, tolerance / 8)
-    inside, everything = np.flatnonzero(components >= 0), np.ones(model.pair_count, dtype=bool)
-    free = replace(model, rewards=np.zeros(model.pair_count))
-    choice = Rewired.with_endings(free, everything, inside, staying.gains[inside])
-    chosen = solve_total(choice.model, Auto(), 0.0, None)
-    gains, bound = chosen.values[:-1], chosen.error_bound + float(staying.errors.max())
+    is_inside = (components >= 0) | model.is_terminal
+    if len(np.unique(components[components >= 0])) + model.is_terminal.sum() > 1:
+        return _by_components(model, components, stays, method, tolerance, start)
+    # The way to a small component can be long, and the total criterion is the surer guide along it.
+    found = solve_one_gain(model, method, tolerance, start) if is_inside.mean() > 0.5 else None
+    if found is not None and (found.error_bound <= tolerance or is_inside.all()):
+        return found
+    found = _by_components(model, components, stays, method, tolerance, start)
+    return replace(found, values=found.values - found.values[model.is_terminal.argmax()])
 
-    tie = 4 * chosen.error_bound + min(
-        _RELATIVE_TIE * float(np.abs(model.rewards).max(initial=0)), tolerance / 4
-    )
+
+def _by_components(
+    model: FiniteMdp,
+    components: IntArray,
+    stays: BoolArray,
+    method: Method,
+    tolerance: float,
+    start: FloatArray | None,
+) -> Optimum:
+    staying = solve_components(model, components, stays, method, tolerance / 8)
+    gains, error, keeps = _best_gains(model, components >= 0, staying.gains)
+    bound = error + float(staying.errors.max())
+
+    tie = 4 * error + min(_RELATIVE_TIE * float(np.abs(model.rewards).max(initial=0)), tolerance / 4)
     is_settled = (components >= 0) & (staying.gains + staying.errors >= gains - tie)
     is_settled = np.isin(components, components[is_settled])
-    keeps = keeps_gain(model, gains, chosen.error_bound, choice.original(chosen.pairs))
     relative = replace(model, rewards=model.rewards - gains[model.pair_states])
     settled = np.flatnonzero(is_settled)
     ways = Rewired.with_endings(
         relative, keeps & ~is_settled[model.pair_states], settled, staying.values[settled]
     )
-    way = _best_way(ways.model, method, tolerance)
+    way = _best_way(ways.model, method, tolerance, None if start is None else np.append(start, 0.0))
     values, pairs = way.values[:-1], np.where(is_settled, staying.pairs, ways.original(way.pairs[:-1]))
 
     keeps[pairs[pairs >= 0]] = True
@@ -67,10 +78,24 @@ def solve_average(model: FiniteMdp, method: Method, tolerance: float, start: Flo
     )
 
 
-def _best_way(ways: FiniteMdp, method: Method, tolerance: float) -> Optimum:
+def _best_gains(
+    model: FiniteMdp, is_inside: BoolArray, own: FloatArray
+) -> tuple[FloatArray, float, BoolArray]:
+    """From the components' `own` gains, return each state's, their error, and the pairs that keep them."""
+    everything, ends = np.ones(model.pair_count, dtype=bool), own[is_inside | model.is_terminal]
+    if ends.min() == ends.max():
+        return np.full(model.state_count, ends[0]), 0.0, everything
+    free, inside = replace(model, rewards=np.zeros(model.pair_count)), np.flatnonzero(is_inside)
+    choice = Rewired.with_endings(free, everything, inside, own[inside])
+    chosen = solve_total(choice.model, Auto(), 0.0, None)
+    gains, error = chosen.values[:-1], chosen.error_bound
+    return gains, error, keeps_gain(model, gains, error, choice.original(chosen.pairs))
+
+
+def _best_way(ways: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
     """Every way that ends has the same gain, so any will do if the best dawdles beyond floating point."""
     try:
-        return solve_total(ways, method, tolerance, None)
+        return solve_total(ways, method, tolerance, start, needs_bound=False)
     except InputError:
         _, pairs = ending_policy(ways)
         values = policy_values(Bellman(ways, 1.0), np.zeros(ways.state_count), pairs, 0.0)

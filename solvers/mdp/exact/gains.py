@@ -1,6 +1,10 @@
 """The best long-run reward per step, where it is the same from every state.
 
 For any V, with d = TV − V, the gain lies between min d and max d.
+
+Policy iteration can meet a policy that takes exponentially long to leave some states, as a queue does that
+drifts the wrong way. Floating point cannot hold its relative values. Iteration then starts again from the
+discounted optimum, with γ ever nearer to 1.
 """
 
 from dataclasses import replace
@@ -12,12 +16,16 @@ from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.mdp.bellman import Bellman, Step
 from solvers.mdp.exact.iteration import COARSEST, iterate
 from solvers.mdp.exact.linear_program import solve_average_program
-from solvers.mdp.exact.methods import LinearProgram, Method
+from solvers.mdp.exact.methods import Auto, LinearProgram, Method, ModifiedPolicyIteration, ValueIteration
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.finite import EPSILON, FiniteMdp, members, offsets
 
 # Relative values settle later than the gain, so the residual goes this far below the tolerance.
 _SHARPER = 1e-3
+# A residual of so many times the rewards shows a policy that traps some states for ages.
+_ASTRAY = 1e4
+# Each is 1 − γ.
+_LEAKS = (1e-3, 1e-5, 1e-7, 1e-9)
 
 
 def gain_bounds(step: Step) -> tuple[float, float]:
@@ -35,7 +43,16 @@ def solve_one_gain(model: FiniteMdp, method: Method, tolerance: float, start: Fl
     def goal(rounding: float, size: float) -> float:
         return min(_SHARPER * tolerance - 2 * rounding, COARSEST * size)
 
-    run = iterate(bellman, method, goal, values, pairs, ranks=True)
+    widest = _ASTRAY * float(np.ptp(np.append(model.rewards, 0)) + np.ptp(values))
+    run = iterate(bellman, method, goal, values, pairs, ranks=True, widest=widest)
+    for leak in () if isinstance(method, ValueIteration | ModifiedPolicyIteration) else _LEAKS:
+        if run.is_at_rounding or gain_bounds(run.step)[1] <= tolerance:
+            break
+        guide = iterate(Bellman(model, 1 - leak), Auto(), goal, values, pairs)
+        values, pairs = guide.step.values, guide.step.pairs
+        again = iterate(bellman, method, goal, values, pairs, ranks=True, widest=widest)
+        best = min(run, again, key=lambda found: gain_bounds(found.step)[1])
+        run = replace(best, history=run.history + guide.history + again.history)
     gain, bound = gain_bounds(run.step)
     return replace(
         run.optimum(run.step.values - run.step.values[model.is_terminal.argmax()], bound), gain=gain

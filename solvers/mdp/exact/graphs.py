@@ -78,20 +78,15 @@ def end_components(model: FiniteMdp, is_allowed: BoolArray) -> tuple[IntArray, B
 
     Return each state's set, or -1, and the pairs that stay within theirs.
     """
-    stays, arrivals = is_allowed.copy(), None
-    outcome_pairs = model.outcome_pairs
-    owners, is_possible = model.pair_states[outcome_pairs], model.probabilities > 0
+    stays, arrivals, rows, size = is_allowed.copy(), None, Rows.of(model), model.state_count
+    first, targets = np.zeros(size + 1, np.int32), np.empty(len(model.successors), np.int32)
     while True:
-        targets = np.where(stays[outcome_pairs] & is_possible, model.successors, owners)
-        links = np.ones(len(targets), dtype=bool), targets.copy(), model.first_outcome[model.first_pair]
-        graph = sparse.csr_array(links, shape=(model.state_count, model.state_count))
-        graph.sum_duplicates()
+        _link(model.first_pair, rows, stays, np.full(size, -1, np.int32), first, targets)
+        graph = sparse.csr_array((np.ones(first[-1]), targets[: first[-1]], first), shape=(size, size))
         _, components = csgraph.connected_components(graph, connection="strong")
-        leaving = outcome_pairs[components[targets] != components[owners]]
-        if not len(leaving):
-            is_member = np.bincount(model.pair_states[stays], minlength=model.state_count) > 0
+        if not _drop_leaving(model.pair_states, rows, components, stays):
+            is_member = np.bincount(model.pair_states[stays], minlength=size) > 0
             return np.where(is_member, components, -1), stays
-        stays[leaving] = False
         arrivals = arrivals or Arrivals.of(model)
         _withdraw(arrivals, stays, np.zeros(model.state_count, dtype=bool))
 
@@ -115,6 +110,45 @@ def with_one_class(model: FiniteMdp, pairs: IntArray, promise: FloatArray) -> In
 def risks(model: FiniteMdp, is_bad: BoolArray) -> BoolArray:
     """Return, by pair, whether it can lead to a bad state."""
     return np.asarray(model.matrix() @ is_bad.astype(np.float64) > 0)
+
+
+@kernel()
+def _link(
+    first_pair: IntArray,
+    rows: Rows,
+    is_allowed: BoolArray,
+    seen_from: IntArray,
+    first: IntArray,
+    targets: IntArray,
+) -> None:
+    """List where each state can move, with no target twice: SciPy's search for components needs that."""
+    count = 0
+    for state in range(len(seen_from)):
+        for pair in range(unsigned(first_pair[state]), unsigned(first_pair[state + 1])):
+            if is_allowed[pair]:
+                for outcome in range(
+                    unsigned(rows.first_outcome[pair]), unsigned(rows.first_outcome[pair + unsigned(1)])
+                ):
+                    target = unsigned(rows.successors[outcome])
+                    if rows.probabilities[outcome] > 0 and seen_from[target] != state:
+                        seen_from[target], targets[count] = state, target
+                        count += 1
+        first[state + 1] = count
+
+
+@kernel()
+def _drop_leaving(pair_states: IntArray, rows: Rows, components: IntArray, is_allowed: BoolArray) -> bool:
+    """Disallow the pairs that can leave their state's component. Say if there were any."""
+    has_changed = False
+    for pair in range(len(is_allowed)):
+        own, leaves = components[unsigned(pair_states[pair])], False
+        for outcome in range(unsigned(rows.first_outcome[pair]), unsigned(rows.first_outcome[pair + 1])):
+            leaves |= (components[unsigned(rows.successors[outcome])] != own) & (
+                rows.probabilities[outcome] > 0
+            )
+        has_changed |= leaves & is_allowed[pair]
+        is_allowed[pair] &= not leaves
+    return has_changed
 
 
 @kernel()

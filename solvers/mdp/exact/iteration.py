@@ -22,6 +22,8 @@ from solvers.mdp.exact.optimum import Optimum
 # A residual within this many roundings may have stopped falling for good.
 _NEAR_ROUNDING = 1e3
 _MOST_WINDOWS = 100
+# A total of so many rewards leaves too few digits to compare actions by. It gets only a few turns.
+_MOST_STEPS, _FEW_TURNS = 1e12, 2
 # Beside tiny rewards any tolerance is loose, so the residual must also be this small beside the values.
 COARSEST = 1e-4
 _ADVANCES = {ValueIteration: Advance, ModifiedPolicyIteration: Sweeping, PolicyIteration: Evaluating}
@@ -53,15 +55,18 @@ def iterate(
     *,
     is_anchored: bool = False,
     ranks: bool = False,
+    widest: float = math.inf,
 ) -> Run:
     """Iterate until the residual is within `goal(rounding, size of the values)`, or can get no narrower.
 
     Unless terminal states anchor them, values matter only up to a constant. They are kept centred on 0,
-    which keeps their rounding small.
+    which keeps their rounding small. A residual past `widest` ends the run, with its best step so far.
     """
     advance = _ADVANCES.get(type(method), Adapting)(bellman, method, is_anchored)
     watch = _Watch(len(values), advance.is_sweeping)
-    least = math.inf
+    least, highest = math.inf, math.inf
+    if is_anchored and (richest := float(bellman.rewards.max(initial=0))) > 0:
+        highest = _MOST_STEPS * richest
     with np.errstate(over="ignore", invalid="ignore"):
         if pairs is not None:
             size = float(np.abs(values).max())
@@ -75,7 +80,9 @@ def iterate(
             target = max(goal(step.rounding, step.size), step.rounding / 2)
             if width + 2 * step.rounding <= least:
                 best, least = step, width + 2 * step.rounding
-            if watch.should_stop(step, width, target):
+            if watch.should_stop(step, width, target) or width > widest:
+                break
+            if step.size > highest and len(watch.history) > _FEW_TURNS and values.max() > highest:
                 break
             values, pairs = advance(step, watch.history, target)
     if width > target:

@@ -26,7 +26,10 @@ _SWEPT_RESIDUAL = 1e-2
 _TIE = 1e-6
 
 
-def solve_total(model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
+def solve_total(
+    model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None, *, needs_bound: bool = True
+) -> Optimum:
+    """Unless it `needs_bound`, a residual that is down to a small rounding ends the work."""
     untangled = Untangled(model)
     core = untangled.core
     bellman = Bellman(core, 1.0, reward_error=untangled.reward_error)
@@ -47,9 +50,10 @@ def solve_total(model: FiniteMdp, method: Method, tolerance: float, start: Float
         bellman, method, goal, *_ending_start(bellman, untangled.ending_pairs, start), is_anchored=True
     )
     values, pairs, bound = run.step.values, run.step.pairs, _scaling_bound(run.step, least_cost)
+    will_do = not needs_bound and run.is_at_rounding and run.step.rounding <= _SWEPT_RESIDUAL * tolerance
     if not core.rewards.any():
         values, bound = np.zeros(len(values)), untangled.reward_error
-    elif bound > tolerance or math.isinf(bound):
+    elif (bound > tolerance or math.isinf(bound)) and not will_do:
         step = iterate(bellman, Auto(), lambda *_: 0.0, values, pairs, is_anchored=True).step
         values, pairs, bound = enclose(bellman, step, tolerance)
     values, pairs = untangled.values(values), untangled.pairs(pairs)

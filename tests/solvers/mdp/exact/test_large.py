@@ -70,18 +70,24 @@ def test_threads_and_skipped_rows_change_nothing():
     assert np.abs(ranked[:, -1] - ranked[:, -2] - results[0].margin).max() <= 1e-5
 
 
-@pytest.mark.parametrize(
-    "name", ["queue", "tandem queues", "replacement", "inventory", "ring", "maze", "forest"]
-)
-def test_the_average_criterion_on_slowly_mixing_models(name):
-    pairs = families.FAMILIES[name](0.02)
-    result = solve(model=pairs.model(), criterion={"type": "average"})
+@pytest.mark.parametrize("name", [name for name in families.FAMILIES if name not in ("dense", "bumpy grid")])
+@pytest.mark.parametrize("method", ["auto", "policy_iteration"])
+def test_the_average_criterion_where_a_poor_policy_may_trap_states_for_ages(name, method):
+    pairs = families.FAMILIES[name](0.1 if name in ("river", "batch queue", "renumbered queue") else 0.02)
+    result = solve(model=pairs.model(), criterion={"type": "average"}, method={"type": method})
     gains = np.broadcast_to(result.gain, result.values.shape)
     chosen = pairs.actions == result.policy[pairs.states]
     assert result.converged
     assert pairs.rewards[chosen] + pairs.transitions[chosen] @ result.values - result.values == pytest.approx(
         gains, abs=1e-5
     )
+
+
+def test_a_corner_that_absorbs_at_last_sets_the_gain():
+    pairs = families.FAMILIES["bumpy grid"](0.03)
+    result = solve(model=pairs.model(), criterion={"type": "average"})
+    assert result.converged
+    assert result.gain == pytest.approx(pairs.rewards[-1], abs=1e-12)
 
 
 def test_the_total_criterion_on_a_slippery_grid():
