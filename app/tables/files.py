@@ -69,9 +69,10 @@ class TableFile:
 
     def read(self) -> Table:
         """Parse the file. This belongs in a worker, where memory and time are limited."""
+        from app.tables.footnotes import without_footnotes
         from app.tables.units import with_plain_names
 
-        return with_plain_names(self._read_as_typed())
+        return with_plain_names(without_footnotes(self._read_as_typed()))
 
     def _read_as_typed(self) -> Table:
         if self.format == "parquet":

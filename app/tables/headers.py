@@ -24,15 +24,21 @@ CURRENCY_CODES = (
     *("SGD", "INR", "KRW", "SEK", "NOK", "DKK", "PLN", "BRL", "MXN", "ZAR"),
 )
 # Any other unit, such as `(days)` or `($000)`, would change the numbers, and so stays in the name.
-_UNIT = rf"[%{CURRENCY_SIGNS}]|{'|'.join(CURRENCY_CODES)}|years?|yrs"
+_MONEY = rf"[{CURRENCY_SIGNS}]|{'|'.join(CURRENCY_CODES)}"
+_UNIT = rf"%|{_MONEY}|years?|yrs"
 _BRACKETED = re.compile(rf"(.+?) ?[(\[] ?(?:in )?({_UNIT})(?: ?p\.?a\.?| per year)? ?[)\]]", re.IGNORECASE)
+# A cost or a reward is for one step of the model, whatever its author calls that step.
+_STEPS = "step|period|day|week|month|quarter|year"
+_PER_STEP = re.compile(
+    rf"(cost|reward) ?[(\[] ?(?:in )?({_MONEY})(?: per | ?/ ?)(?:{_STEPS}) ?[)\]]", re.IGNORECASE
+)
 _LAST_SIGN = re.compile(rf"(.*?\w)(?: in|,)? ?([%{CURRENCY_SIGNS}])")
 
 
 def split_unit(header: str) -> tuple[str, str | None]:
     """Return a column's name without its unit, and that unit."""
     text = " ".join(header.split())
-    parts = _BRACKETED.fullmatch(text) or _LAST_SIGN.fullmatch(text)
+    parts = _BRACKETED.fullmatch(text) or _PER_STEP.fullmatch(text) or _LAST_SIGN.fullmatch(text)
     return (column_name(parts[1]), parts[2]) if parts else (column_name(header), None)
 
 

@@ -54,6 +54,8 @@ SAVED_AS = {
     "full title": "Plant 3,line 2,March,cost\n" + CLEAN,
     "notes at the side": CLEAN.replace("cost", "cost,,") + ",,,,,a note\n",
     "empty rows": CLEAN.replace("\nNA", "\n\n,,,\n  \nNA") + "\n\n",
+    "footnotes": CLEAN + "\nSource: plant records\n,,,\n* In March,,,\n",
+    "cost for a step": CLEAN.replace("cost", "Cost (€ per month)"),
     "spaces": CLEAN.replace(",", " , "),
     "index column": "".join(f"{row or ''},{line}\n" for row, line in enumerate(CLEAN.splitlines())),
     "split accent": CLEAN.replace("é", "e\u0301", 1),
@@ -132,6 +134,10 @@ def test_a_declared_charset_is_used():
         ("\n \n", "no table"),
         (CLEAN.replace("probability", "Probability (%)"), "percentages or fractions"),
         (CLEAN.replace("cost", "Cost ($000)"), "needs the column 'cost'"),
+        (CLEAN.replace("cost", "Cost ($ per unit)"), "needs the column 'cost'"),
+        (CLEAN + "very worn\n\nSource: Ann\n", "row 5 of the file, 'next_state' is empty"),
+        (CLEAN + "\nvery worn,NA\n", "row 6 of the file, 'probability' is empty"),
+        (CLEAN + "\nlevel 7\n", "row 6 of the file, 'next_state' is empty"),
     ],
 )
 def test_a_fault_is_named_by_the_files_own_row(content, words):
@@ -142,6 +148,7 @@ def test_a_fault_is_named_by_the_files_own_row(content, words):
 def test_a_workbook_reads_as_the_csv():
     rows = [["Machines"], [], list(EXPECTED), *zip(*EXPECTED.values(), strict=True)]
     rows.insert(4, [])
+    rows += [[], ["Source: plant records"]]
     cover = [["Report"], ["Author", "Ann"], ["Month", "March"]]
     assert read(workbook(Cover=cover, Data=rows), "xlsx") == EXPECTED
 
@@ -154,6 +161,7 @@ def test_a_workbook_reads_as_the_csv():
         ("Strike,Yield [%]\n40,0.02", {"strike": 40, "yield_(%)": 0.02}),
         ("Spot (GBP),Strike (GBp)\n1,90", {"spot_(gbp)": 1, "strike_(gbp)": 90}),
         ("Price,Price (%)\n3,7", {"price": 3, "price_(%)": 7}),
+        ("Reward [USD/week],Dividend ($/month)\n5,7", {"reward": 5, "dividend_($/month)": 7}),
         ("State (%),Cost €\n50,7", {"state": 50, "cost": 7}),
     ],
 )
