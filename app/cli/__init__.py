@@ -73,6 +73,8 @@ def run(
 
     if route and derive:
         raise typer.BadParameter("A what-if keeps its job's task. Leave out --route.")
+    if csv and csv.suffix.lower() in (".xlsx", ".xls"):
+        raise typer.BadParameter(f"--csv saves CSV, not a workbook. Name it {csv.with_suffix('.csv')}.")
     route, request, folder = read_patch(file, derive) if derive else read_request(file, route)
     with Client(url, key) as client:
         job = run_to_end(client, route, with_datasets(request, folder, client.upload), time_limit)

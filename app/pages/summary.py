@@ -15,7 +15,7 @@ from solvers.core.errors import quote
 from solvers.core.estimates import Estimate
 from solvers.core.result import Columns
 
-_MOST_ROWS = 20
+_MOST_ROWS = 50
 _ROWS_OF_LONG_TABLE = 10
 _MOST_COLUMNS = 14
 _LONGEST_CELL = 240

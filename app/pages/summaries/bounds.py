@@ -20,7 +20,7 @@ def bracket(result: Bounds, claim: str, own: str, is_charged: bool, is_cost: boo
         certificate=[
             f"The lower bound, {estimate_text(result.lower)}, {lower}.",
             f"The upper bound, {estimate_text(result.upper)}, {upper}.",
-            f"Their gap is {estimate_text(result.gap)}.",
+            f"Their gap is {estimate_text(result.gap)}. Any ± is one standard error.",
             f"With sampling error allowed for, the interval's width is {ceiling(width)}{relative}.",
         ],
     )

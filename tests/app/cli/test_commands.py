@@ -66,6 +66,17 @@ def test_a_what_if_patches_an_earlier_job(snell):
     assert snell("run", "-", "--derive", parent, "--route", "mdp.solve", request={}).exit_code == 2
 
 
+def test_csv_is_not_saved_under_a_workbooks_name(snell, tmp_path):
+    (tmp_path / "book.xlsx").write_text("the input")
+    run = snell("run", "-", "--csv", "book.xlsx", request=solving(machine()))
+    assert run.exit_code == 2 and "book.csv" in run.stderr
+    assert (tmp_path / "book.xlsx").read_text() == "the input"
+
+
+def test_bounds_say_what_their_error_bars_are(snell):
+    assert "± is one standard error" in " ".join(snell("run", "maintenance_gap").stdout.split())
+
+
 def test_a_wide_table_is_split_rather_than_its_numbers(snell):
     lines = snell("run", "-", request=solving(machine()), COLUMNS="32").stdout.splitlines()
     assert [line.split() for line in lines if line.startswith("good")] == [

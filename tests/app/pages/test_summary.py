@@ -55,6 +55,11 @@ def test_a_table_lines_its_numbers_up_and_says_what_it_leaves_out():
     assert table.is_numeric == [True, True] and table.note == "The first 10 of 1,000 rows."
 
 
+def test_a_policy_for_some_dozens_of_states_is_shown_whole():
+    table = SummaryTable.of("States", {"state": np.arange(50)})
+    assert len(table.rows) == 50 and not table.note
+
+
 def test_a_large_request_is_cut_down():
     model = {"cube": np.ones((50, 50, 50)).tolist(), "type": "arrays", "blocked": [], "normalize": False}
     shown = outline({"model": model, "by_label": dict.fromkeys(map(str, range(10_000)), 0), "seed": None})
