@@ -6,16 +6,19 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import extremes
 from solvers.mdp.bellman import Bellman, Step
 from solvers.mdp.exact.chain import Chain
-from solvers.mdp.exact.graphs import with_one_class
+from solvers.mdp.exact.graphs import closed_classes, leading_to
 from solvers.mdp.exact.linear_solver import LinearSolver
 from solvers.mdp.exact.methods import Method, ModifiedPolicyIteration, PolicyIteration
 from solvers.mdp.exact.sweeps import Sweeper
+from solvers.mdp.models.finite import EPSILON
 
 # Without a discount, sweeps keep part of the old values, so that a periodic chain converges too.
 _DAMPING = 0.7
 _MOST_REPLIES = 50
 # Each reply of nature is evaluated at most this closely, as a share of the residual.
 _REPLY_CUT = 1e-3
+# A closed class may only tie, unless it promises this many times the residual that an evaluation left.
+_CLEAR_LEAD = 1e3
 
 
 class Advance:
@@ -76,6 +79,7 @@ class Evaluating(Advance):
     def __init__(self, bellman: Bellman, method: Method, is_anchored: bool) -> None:
         super().__init__(bellman, method, is_anchored)
         self.solver = LinearSolver(method.evaluation if isinstance(method, PolicyIteration) else "any")
+        self._last_pairs: IntArray | None = None
 
     def __call__(self, step: Step, history: list[float], target: float) -> tuple[FloatArray, IntArray]:
         return self.evaluate(step.values, step.backed_up, step.pairs, 0.0, target)
@@ -85,8 +89,10 @@ class Evaluating(Advance):
     ) -> tuple[FloatArray, IntArray]:
         """Cut the residual, `followed - values`, to that share of its width, or to the target."""
         if self.is_averaging:
-            pairs = with_one_class(self.bellman.model, pairs, followed - values)
-            followed = self.follow(values, pairs)
+            pairs, is_unsure = self._with_one_class(values, pairs, followed - values)
+            self._last_pairs, followed = pairs.copy(), self.follow(values, pairs)
+            if is_unsure:
+                cut, target = 0.0, target / _CLEAR_LEAD
         bellman, chain, residual = self.bellman, self.chain(pairs), followed - values
         aim = max(target / 2, cut * chain.width(*extremes(residual))) if cut else target / 2
         self.may_be_done = aim <= target
@@ -103,3 +109,30 @@ class Evaluating(Advance):
             values = values + self.solver.solve(chain, residual, max(aim, _REPLY_CUT * width), values)
             values -= values.mean()
         return values, pairs
+
+    def _with_one_class(
+        self, values: FloatArray, pairs: IntArray, promise: FloatArray
+    ) -> tuple[IntArray, bool]:
+        """Lead every state to one closed class, since classes of unequal gain have no relative values.
+
+        Moving to another class undoes the work on the ways there, so iteration would cycle among classes
+        that tie. Those with no clear lead get their last pairs back. Also say if there were any.
+        """
+        model, last = self.bellman.model, self._last_pairs
+        classes, is_unsure = closed_classes(model, pairs), False
+        while (classes[classes >= 0] != classes.max()).any():
+            best = np.where(classes >= 0, promise, -np.inf).argmax()
+            if (
+                last is None
+                or (pairs == last)[classes >= 0].all()
+                or promise[best] > self._clear_lead(values, last)
+            ):
+                return leading_to(model, pairs, classes == classes[best]), is_unsure
+            pairs, is_unsure = np.where(classes >= 0, last, pairs), True
+            classes = closed_classes(model, pairs)
+        return pairs, is_unsure
+
+    def _clear_lead(self, values: FloatArray, pairs: IntArray) -> float:
+        """Return a residual that beats the gain of these pairs, however roughly they were evaluated."""
+        low, high = extremes(self.follow(values, pairs), values)
+        return high + _CLEAR_LEAD * (high - low + EPSILON * float(np.abs(values).max()))

@@ -13,7 +13,7 @@ from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.mdp.bellman import Bellman, alternatives
 from solvers.mdp.exact.enclosure import policy_values
-from solvers.mdp.exact.gains import solve_components, solve_one_gain
+from solvers.mdp.exact.gains import Staying, solve_components, solve_one_gain
 from solvers.mdp.exact.graphs import end_components, ending_policy
 from solvers.mdp.exact.loops import Rewired
 from solvers.mdp.exact.methods import Auto, Method
@@ -46,7 +46,7 @@ def _by_components(
     tolerance: float,
     start: FloatArray | None,
 ) -> Optimum:
-    staying = solve_components(model, components, stays, method, tolerance / 8)
+    staying = _levelled(solve_components(model, components, stays, method, tolerance / 8), tolerance / 8)
     gains, error, keeps = _best_gains(model, components >= 0, staying.gains)
     bound = error + float(staying.errors.max())
 
@@ -76,6 +76,17 @@ def _by_components(
         runners_up=runners_up,
         margins=margins,
     )
+
+
+def _levelled(staying: Staying, most: float) -> Staying:
+    """Make gains equal that differ only by their errors, or else those errors would rule actions out."""
+    order = np.argsort(staying.gains)
+    gains, errors = staying.gains[order], staying.errors[order]
+    is_first = np.append(True, np.diff(gains) > min(2 * float(errors.max()), most))
+    levels = np.cumsum(is_first) - 1
+    surest = gains[np.lexsort((errors, levels))[is_first]]
+    levelled = surest[levels][np.argsort(order)]
+    return staying._replace(gains=levelled, errors=staying.errors + np.abs(levelled - staying.gains))
 
 
 def _best_gains(

@@ -91,19 +91,15 @@ def end_components(model: FiniteMdp, is_allowed: BoolArray) -> tuple[IntArray, B
         _withdraw(arrivals, stays, np.zeros(model.state_count, dtype=bool))
 
 
-def with_one_class(model: FiniteMdp, pairs: IntArray, promise: FloatArray) -> IntArray:
-    """Lead every state to the policy's most promising closed class, in a model with one end component.
-
-    Classes of unequal gain have no relative values, so policy iteration must keep to one.
-    """
+def closed_classes(model: FiniteMdp, pairs: IntArray) -> IntArray:
+    """Number a policy's closed classes, with -1 for a state that is transient or terminal."""
     chain = model.with_pairs(pairs[pairs >= 0])
-    classes, _ = end_components(chain, np.ones(chain.pair_count, dtype=bool))
-    is_kept = chain.is_terminal
-    if not is_kept.any():
-        is_kept = classes == classes[np.where(classes >= 0, promise, -np.inf).argmax()]
-    if (is_kept | (classes < 0)).all():
-        return pairs
-    _, routes = ending_policy(model, ending_policy(chain, is_kept)[0])
+    return end_components(chain, np.ones(chain.pair_count, dtype=bool))[0]
+
+
+def leading_to(model: FiniteMdp, pairs: IntArray, is_goal: BoolArray) -> IntArray:
+    """Change a policy wherever it is not sure to reach a goal."""
+    _, routes = ending_policy(model, ending_policy(model.with_pairs(pairs[pairs >= 0]), is_goal)[0])
     return np.where(routes >= 0, routes, pairs)
 
 
