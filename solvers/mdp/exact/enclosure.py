@@ -22,7 +22,7 @@ from solvers.mdp.models.finite import EPSILON
 
 # Tried in turn: the push, in roundings of the rewards, and the gap between levels, in those of the values.
 # With a negative gap, each state is a level of its own.
-_ATTEMPTS = ((1.0, 30.0), (1e3, 1e5), (1e3, -1.0), (1e8, -1.0))
+_ATTEMPTS = ((1.0, 30.0), (1.0, -1.0), (1e3, 1e5), (1e3, -1.0), (1e8, -1.0))
 _GENTLEST_PUSH = 1e-303
 # A bound within this many roundings is not worth another attempt.
 _TIGHT = 1e5

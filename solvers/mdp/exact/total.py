@@ -96,7 +96,11 @@ def _ending_start(bellman: Bellman, pairs: IntArray, start: FloatArray | None) -
     values = np.zeros(model.state_count) if start is None else np.where(model.is_terminal, 0.0, start)
     if start is not None:
         pairs = greedy_where_ending(bellman, values, pairs)
-    return policy_values(bellman, values, pairs, 0.0), pairs
+    values = policy_values(bellman, values, pairs, 0.0)
+    if not model.rewards.all():
+        # Among free steps, one solve's error would break ties in favour of policies that dawdle for ages.
+        values = policy_values(bellman, values, pairs, 0.0)
+    return values, pairs
 
 
 def _scaling_bound(step: Step, least_cost: float) -> float:
