@@ -114,8 +114,9 @@ def _leap(
 def _longest_row(rows: Rows, pairs: IntArray) -> int:
     longest = 1
     for pair in pairs:
-        row = unsigned(max(pair, 0))
-        longest = max(longest, rows.first_outcome[row + unsigned(1)] - rows.first_outcome[row])
+        # For -1 both ends are entry 0, which exists even if no row does.
+        start, stop = rows.first_outcome[unsigned(max(pair, 0))], rows.first_outcome[unsigned(pair + 1)]
+        longest = max(longest, stop - start)
     return longest
 
 
