@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from solvers.core.arrays import BoolArray, FloatArray
+from solvers.mdp.exact.censoring import stationary_weights
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.exact.graphs import end_components
 from solvers.mdp.exact.linear_solver import LinearSolver
@@ -29,7 +31,12 @@ def long_run_distribution(chain: FiniteMdp, start: FloatArray) -> FloatArray:
     classes = _classes(chain)
     is_closed = classes >= 0
     classes = np.where(is_closed, classes, 0)
-    arrivals = _visits(_inflows(chain, ~is_closed), start, 1.0) * is_closed
+    passing = _inflows(chain, ~is_closed)
+    arrivals = _visits(passing, start, 1.0) * is_closed
+    if not arrivals.any():
+        # The way out is too unlikely for floating point, but is taken at last.
+        steps = csgraph.dijkstra((passing > 0).T, indices=np.flatnonzero(start), min_only=True)
+        arrivals = 1.0 * (steps == steps[is_closed].min()) * is_closed
     masses = np.bincount(classes, arrivals / arrivals.sum())
 
     def rescaled(shares: FloatArray) -> FloatArray:
@@ -39,6 +46,10 @@ def long_run_distribution(chain: FiniteMdp, start: FloatArray) -> FloatArray:
         )
 
     inflows, solver = _inflows(chain, is_closed), LinearSolver()
+    closed, shares = np.flatnonzero(is_closed), np.zeros(len(start))
+    if (weights := stationary_weights(inflows[closed][:, closed].T.tocsr(), classes[closed])) is not None:
+        shares[closed] = weights
+        return rescaled(shares)
     system, shares = _system(inflows, _SETTLING_DISCOUNT), rescaled(np.ones(len(start)))
     for _ in range(_MOST_CORRECTIONS):
         residual = (inflows @ shares - shares) * ~chain.is_terminal
