@@ -5,11 +5,13 @@ U ≥ TU: multiples of the values if every step costs something, and otherwise t
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.errors import InputError
 from solvers.mdp.bellman import Bellman, Step, alternatives
 from solvers.mdp.exact.enclosure import enclose, greedy_where_ending, policy_values
 from solvers.mdp.exact.graphs import ending_policy, risks, with_detours
@@ -24,6 +26,8 @@ from solvers.mdp.models.finite import EPSILON, FiniteMdp
 _SWEPT_RESIDUAL = 1e-2
 # Approximate values this close, relative to their size, may be a tie.
 _TIE = 1e-6
+# A bound this large beside the values is worth more tries, with tolls of so many roundings on each step.
+_LOOSE, _TOLLS = 1e-9, (1e2, 1e5)
 
 
 def solve_total(
@@ -56,6 +60,13 @@ def solve_total(
     elif (bound > tolerance or math.isinf(bound)) and not will_do:
         step = iterate(bellman, Auto(), lambda *_: 0.0, values, pairs, is_anchored=True).step
         values, pairs, bound = enclose(bellman, step, tolerance)
+        for toll in _TOLLS if least_cost <= 0 else ():
+            if bound <= max(tolerance, _LOOSE * step.size):
+                break
+            brisk = _brisk_step(bellman, untangled.ending_pairs, toll * step.rounding)
+            with suppress(InputError):
+                again = enclose(bellman, brisk, tolerance)
+                values, pairs, bound = min((values, pairs, bound), again, key=lambda found: found[2])
     values, pairs = untangled.values(values), untangled.pairs(pairs)
     bound += EPSILON * float(np.abs(values[untangled.is_finite]).max(initial=0))
     runners_up, margins = alternatives(model, np.nan_to_num(values), pairs, safe_pairs(model, values))
@@ -101,6 +112,17 @@ def _ending_start(bellman: Bellman, pairs: IntArray, start: FloatArray | None) -
         # Among free steps, one solve's error would break ties in favour of policies that dawdle for ages.
         values = policy_values(bellman, values, pairs, 0.0)
     return values, pairs
+
+
+def _brisk_step(bellman: Bellman, ending_pairs: IntArray, toll: float) -> Step:
+    """Back up the values of the policy that is best if each step costs a trifle more.
+
+    Among free steps, the least of gains can lead to a policy that dawdles, and whose values are all rounding.
+    """
+    tolled = Bellman(replace(bellman.model, rewards=bellman.model.rewards - toll), 1.0)
+    start = _ending_start(tolled, ending_pairs, None)
+    step = iterate(tolled, Auto(), lambda *_: 0.0, *start, is_anchored=True).step
+    return bellman.backup(policy_values(bellman, step.values, step.pairs, 0.0), step.pairs, holds=True)
 
 
 def _scaling_bound(step: Step, least_cost: float) -> float:
