@@ -5,7 +5,7 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import extremes
 from solvers.mdp.bellman import Bellman, Step
-from solvers.mdp.exact.chain import Chain
+from solvers.mdp.exact.chain import Chain, centred
 from solvers.mdp.exact.graphs import closed_classes, leading_to
 from solvers.mdp.exact.linear_solver import LinearSolver
 from solvers.mdp.exact.methods import Method, ModifiedPolicyIteration, PolicyIteration
@@ -19,6 +19,8 @@ _MOST_REPLIES = 50
 _REPLY_CUT = 1e-3
 # A closed class may only tie, unless it promises this many times the residual that an evaluation left.
 _CLEAR_LEAD = 1e3
+# One solve can be off by ε / (1 − γ)² times the rewards. With 1 − γ below this, a second corrects it.
+_TINY_LEAK = 5e-8
 
 
 class Advance:
@@ -97,7 +99,11 @@ class Evaluating(Advance):
         aim = max(target / 2, cut * chain.width(*extremes(residual))) if cut else target / 2
         self.may_be_done = aim <= target
         if bellman.nature is None:
-            return values + self.solver.solve(chain, residual, aim, followed), pairs
+            values = values + self.solver.solve(chain, residual, aim, followed)
+            if 0 < 1 - bellman.discount < _TINY_LEAK:
+                values = centred(values)
+                values += self.solver.solve(chain, self.follow(values, pairs) - values, target / 2, values)
+            return values, pairs
         # Against a fixed policy nature faces a decision problem of its own, and runs policy iteration on it.
         for turn in range(_MOST_REPLIES):
             worth, rows = bellman.reply(values, pairs)
