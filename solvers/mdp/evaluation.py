@@ -11,7 +11,7 @@ from solvers.core.arrays import Floats, FloatTable, Labels, LabelTable
 from solvers.core.labels import Label
 from solvers.core.task import Task
 from solvers.mdp.exact.distribution import long_run_distribution
-from solvers.mdp.grading import SHARPER, grade
+from solvers.mdp.grading import SHARPER, compared
 from solvers.mdp.models.lookup import find_state
 from solvers.mdp.policies import PolicyField, read_policy
 from solvers.mdp.request import ProblemRequest
@@ -75,7 +75,7 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
         earlier = parent and parent.model_copy(update={"values": parent.optimal_values, "scenarios": None})
         warm = helpful_start(problem, earlier.start_for(problem) if earlier else None, tolerance)
         optimum = problem.solve(SHARPER * tolerance, start=warm)
-        marks = grade(problem, policy, optimum, tolerance)
+        marks = compared(problem, policy, problem.evaluate(policy, tolerance), optimum)
     with progress.portion(0.8, 1):
         robustness = problem.uncertainty and Robustness.of(problem, policy, marks.own, tolerance)
     own, staging = marks.own, problem.following(policy)

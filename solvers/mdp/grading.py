@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray
-from solvers.mdp.criteria import Average, FiniteHorizon
+from solvers.core.errors import InputError
+from solvers.mdp.criteria import Average, FiniteHorizon, Total
 from solvers.mdp.exact.average import keeps_gain
 from solvers.mdp.exact.graphs import ending_policy
 from solvers.mdp.exact.optimum import Optimum
@@ -39,9 +40,19 @@ class Grade:
         return float(self.is_optimal.mean())
 
 
-def grade(problem: Problem, policy: Policy, optimum: Optimum | None = None, tolerance: float = 1e-6) -> Grade:
-    optimum = optimum or problem.solve(SHARPER * tolerance)
-    own = problem.evaluate(policy, tolerance)
+def grade(problem: Problem, policy: Policy, tolerance: float = 1e-6) -> Grade:
+    """Grade what a method found. A policy that takes too long to end has no values, but is no error."""
+    optimum = problem.solve(SHARPER * tolerance)
+    try:
+        own = problem.evaluate(policy, tolerance)
+    except InputError:
+        if not isinstance(problem.criterion, Total):
+            raise
+        own = Optimum(np.full_like(optimum.values, np.nan), problem.completed(policy), np.inf)
+    return compared(problem, policy, own, optimum)
+
+
+def compared(problem: Problem, policy: Policy, own: Optimum, optimum: Optimum) -> Grade:
     best, got = (np.asarray(found.values if found.gain is None else found.gain) for found in (optimum, own))
     with np.errstate(over="ignore"):
         loss = float(np.where(np.isnan(best), 0.0, np.abs(best - got)).max())

@@ -36,7 +36,7 @@ class Approximation(Solution):
     loss: float | None = Field(
         default=None,
         description="With `compare`: the most that the policy loses against the optimum, in reward or cost "
-        "(under `average`, per step). Null if that is infinite.",
+        "(under `average`, per step). Null if that is infinite, or if the policy takes ages to end.",
     )
     optimal_values: FloatTable | None = Field(
         default=None, description="With `compare`: the exact values, laid out like `values`."

@@ -58,7 +58,7 @@ class Learned(PolicyResult):
     loss: float | None = Field(
         default=None,
         description="Given a model, the most by which `policy_values` falls short of the optimum, in reward "
-        "or cost; null if that is infinite.",
+        "or cost; null if that is infinite, or if the policy takes ages to end.",
     )
     accuracy: float | None = Field(
         default=None, description="Given a model, the share of states whose action is optimal."

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 from benchmarks import mdp_families as families
-from solvers.mdp import FiniteMdp, evaluate, solve
+from solvers.mdp import FiniteMdp, approximate, evaluate, solve
 from solvers.mdp.exact.sweeps import _longest_row
 from solvers.mdp.rows import Rows
 from tests.solvers.mdp.oracles import discounted
@@ -102,3 +102,47 @@ def test_a_chain_with_no_rows_is_read_within_bounds():
     rows = Rows(np.zeros(1, np.int32), np.zeros(0, np.int32), np.zeros(0), False)
     in_python = getattr(_longest_row, "py_func", _longest_row)
     assert in_python(rows, np.full(3, -1, np.int32)) == 1
+
+
+def ending_at(pairs, ends, rewards, **fields):
+    kept = ~np.isin(pairs.states, ends)
+    arrays = pairs.states[kept], pairs.actions[kept], pairs.transitions[kept], rewards[kept]
+    return FiniteMdp.from_pairs(*arrays, terminal_states=ends, **fields)
+
+
+@pytest.mark.parametrize("side", [44, 67])
+def test_the_best_chance_of_missing_a_pit(side):
+    pairs, goal = families.grid(side), side**2 - 1
+    arrives = pairs.transitions[:, [goal]].toarray().ravel()
+    result = solve(model=ending_at(pairs, [0, goal], arrives), criterion={"type": "total"})
+    patient = solve(model=ending_at(pairs, [0, goal], arrives), criterion=discounted(1 - 1e-7))
+    assert result.converged
+    assert result.values == pytest.approx(patient.values, abs=1e-4)
+    assert result.values.max() <= 1 + result.error_bound
+
+
+def test_the_best_chance_of_filling_a_queue():
+    pairs = families.queue(5000)
+    arrives = pairs.transitions[:, [4999]].toarray().ravel()
+    result = solve(model=ending_at(pairs, [0, 4999], arrives), criterion={"type": "total"})
+    assert result.converged
+    # The slowest service is best, and gives the gambler's ruin at odds of 2 to 1.
+    assert np.abs(result.values[1:-1] - (1 - 0.5 ** np.arange(1, 4999))).max() <= result.error_bound + 1e-15
+
+
+@pytest.mark.parametrize("name", ["batch queue", "growth", "renumbered queue"])
+def test_a_discount_next_to_one_gives_the_gain(name):
+    model = families.FAMILIES[name](0.05).model()
+    result = solve(model=model, criterion=discounted(1 - 2**-30))
+    gains = solve(model=model, criterion=AVERAGE)
+    assert result.iterations <= 200
+    assert 2**-30 * result.values == pytest.approx(gains.gain + 2**-30 * gains.values, abs=1e-3)
+
+
+def test_an_approximation_whose_policy_takes_ages_to_end_is_still_compared():
+    pairs = families.queue(2000)
+    model = ending_at(pairs, [0], pairs.rewards, attributes=np.arange(2000)[:, None] / 2000)
+    method = {"type": "aggregation", "refine": False}
+    result = approximate(model=model, criterion={"type": "total"}, method=method, compare=True, seed=1)
+    assert (result.loss, result.reach) == (None, 1)
+    assert np.abs(result.values - result.optimal_values).max() <= result.error_bound
