@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from solvers.core.arrays import BoolArray
+from solvers.core.arrays import BoolArray, LabelArray
 from solvers.core.errors import InputError, located, quote
 from solvers.core.labels import Label, LabelIndex, encode
 from solvers.core.spec import DatasetReference, Spec
@@ -81,6 +81,7 @@ def _overridden(model: FiniteMdp, table: Table, normalize: bool) -> FiniteMdp:
         raise InputError(f"In {table.row_name(row)}, the state {state} is terminal, so it takes no action.")
     named, codes = table.labels("action")
     actions, merged = encode([*model.actions.tolist(), *named.tolist()])
+    _refuse_respelling(model.actions, actions[len(model.actions) :])
     new = Outcomes(
         owners,
         merged[len(model.actions) :][codes],
@@ -106,6 +107,17 @@ def _overridden(model: FiniteMdp, table: Table, normalize: bool) -> FiniteMdp:
         horizon_values=model.horizon_values,
         blocked_states=model.blocked_states,
     )
+
+
+def _refuse_respelling(known: LabelArray, added: LabelArray) -> None:
+    """`repair` for `Repair` would add an action beside the old one, and the what-if would change nothing."""
+    spellings = {str(label).strip().casefold(): label for label in known.tolist()}
+    for label in added.tolist():
+        if (meant := spellings.get(str(label).strip().casefold())) is not None:
+            raise InputError(
+                f"The model has no action {quote(label)}, but has {quote(meant)}. Spell it that way to "
+                "replace its rows, or give a new action another name."
+            )
 
 
 def _without_actions(model: FiniteMdp, blocked: list[BlockedAction], is_leaving: BoolArray) -> FiniteMdp:

@@ -50,6 +50,12 @@ def test_sums_near_one_are_rescaled_and_others_on_request():
         assert values_of(table(rows, **fields), discounted(0.999)) == pytest.approx({"a": 1000}, abs=1e-9)
 
 
+def test_an_override_that_respells_an_action_is_refused():
+    overrides = table([("worn", "Repair", "good", 1, 50)])["transitions"]
+    with pytest.raises(InputError, match=r"/model/overrides: .*no action 'Repair', but has 'repair'"):
+        values_of(table(MACHINE, overrides=overrides))
+
+
 def test_normalize_covers_overrides():
     overrides = table([("worn", "repair", "good", 7, 1)])["transitions"]
     assert values_of(table(MACHINE, overrides=overrides, normalize=True))["worn"] == pytest.approx(10)
