@@ -59,10 +59,11 @@ def prefetch_row(rows: Rows, row: int) -> None:
 
 
 @kernel()
-def _run_mean(probabilities: FloatArray, values: FloatArray) -> float:
+def dot(left: FloatArray, right: FloatArray) -> float:
+    """Sum the products as far as `left` goes."""
     total = 0.0
-    for position in range(len(probabilities)):
-        total += probabilities[position] * values[position]
+    for position in range(len(left)):
+        total += left[position] * right[position]
     return total
 
 
@@ -84,7 +85,7 @@ def mean_value(rows: Rows, row: int, values: FloatArray) -> float:
     if rows.is_sorted and (
         stop - start == len(values) or rows.successors[stop - 1] - lowest == stop - start - 1
     ):
-        return _run_mean(rows.probabilities[start:stop], values[lowest:])
+        return dot(rows.probabilities[start:stop], values[lowest:])
     return _long_mean(rows.probabilities[start:stop], rows.successors[start:stop], values)
 
 

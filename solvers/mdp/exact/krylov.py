@@ -13,7 +13,7 @@ from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.exact.chain import Chain
 from solvers.mdp.exact.orders import places_in
-from solvers.mdp.rows import AHEAD, Rows, packed_offsets, prefetch_row
+from solvers.mdp.rows import AHEAD, Rows, dot, packed_offsets, prefetch_row
 
 # This share of the dropped fill goes to the diagonal, which suits the smooth errors of a chain on a lattice.
 # It relies on rows that sum to 1: on a transposed chain it can make the iteration diverge.
@@ -157,14 +157,6 @@ def _apply(factors: Factors, vector: FloatArray, solved: FloatArray, product: Fl
 
 
 @kernel()
-def _dot(left: FloatArray, right: FloatArray) -> float:
-    total = 0.0
-    for position in range(len(left)):
-        total += left[position] * right[position]
-    return total
-
-
-@kernel()
 def _subtract(vector: FloatArray, constant: float) -> None:
     for position in range(len(vector)):
         vector[position] -= constant
@@ -200,19 +192,19 @@ def _bicgstab(
         _subtract(residual, residual.sum() / size)
     for position in range(size):
         shadow[position] = direction[position] = residual[position]
-    agreement, count = _dot(shadow, residual), 0
+    agreement, count = dot(shadow, residual), 0
     while count < most_products:
         mean = _apply(factors, direction, solved, product)
         _subtract(product, 0.0 if is_anchored else mean)
-        step, count = agreement / _dot(shadow, product), count + 1
+        step, count = agreement / dot(shadow, product), count + 1
         if not math.isfinite(step) or not _move(step, solved, product, solution, residual, limit):
             break
         mean = _apply(factors, residual, solved, second_product)
         _subtract(second_product, 0.0 if is_anchored else mean)
-        weight, count = _dot(second_product, residual) / _dot(second_product, second_product), count + 1
+        weight, count = dot(second_product, residual) / dot(second_product, second_product), count + 1
         if not math.isfinite(weight) or not _move(weight, solved, second_product, solution, residual, limit):
             break
-        previous, agreement = agreement, _dot(shadow, residual)
+        previous, agreement = agreement, dot(shadow, residual)
         momentum = agreement / previous * step / weight
         for position in range(size):
             direction[position] = residual[position] + momentum * (
