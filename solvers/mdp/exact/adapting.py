@@ -29,7 +29,7 @@ _STALLED, _MANY_ITERATIONS = 0.5, 5
 class Adapting(Evaluating):
     def __init__(self, bellman: Bellman, method: Method, is_anchored: bool) -> None:
         super().__init__(bellman, method, is_anchored)
-        self.solver = LinearSolver(pauses=not is_anchored)
+        self.solver = LinearSolver()
         self.action_count = bellman.model.pair_count / bellman.model.state_count
         self.may_climb = not is_anchored and self.action_count >= _MANY_ACTIONS
         self.is_plain = not (self.may_climb or self.is_averaging or bellman.nature is not None)
@@ -57,6 +57,8 @@ class Adapting(Evaluating):
             self.may_be_done, most, aim = False, 2 * self.action_count + 2, cut * history[-1]
             correction, _ = self.solver.sweeper.solve(self.chain(pairs), followed - values, aim, most=most)
             return values + correction, pairs
+        # If sweeps turn out slow, the next backup shows whether news creeps, which calls for a flow instead.
+        self.solver.pauses = self.is_plain and not self.is_anchored and step.change_count > 0
         values, pairs = self.evaluate(values, followed, pairs, cut, target)
         self.may_be_done |= self.solver.is_exact and step.change_count <= _VERY_FEW_CHANGES * len(pairs)
         return self.prepare(values, pairs, target) if change_count else (values, pairs)

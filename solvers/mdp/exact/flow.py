@@ -28,6 +28,8 @@ _MOST_ROUNDS = 40
 _SETTLED, _SLOW = 0.002, 0.5
 # There is no flow if more probability than this slips back, in the mean or at one state.
 _MOST_MEAN_SLIP, _MOST_SLIP = 0.3, 0.4
+# News advances while it makes this many states switch in a round.
+_FRONT = 32
 _RELAXATION = 0.9
 _SMALLEST_PIVOT = 1e-13
 
@@ -65,8 +67,9 @@ def flow(
         # What a settled policy leaves to converge is a loop, which a linear solve closes faster.
         is_settled = switch_count < _SETTLED * size and change > _SLOW * changes[-1]
         is_done = change <= max(target / 2, 4 * rounding) or turn == _MOST_ROUNDS
-        # States that the news has not reached may slip, so long as those that it reaches do not.
-        is_slipping = min(switched_slip / max(switch_count, 1), own_slips.mean()) > _MOST_MEAN_SLIP
+        # States that the news has not reached may slip, so long as it reaches many that do not.
+        is_advancing = switch_count >= _FRONT and switched_slip <= _MOST_MEAN_SLIP * switch_count
+        is_slipping = own_slips.mean() > _MOST_MEAN_SLIP and not is_advancing
         if is_done or is_settled or is_slipping:
             break
         changes.append(change)

@@ -34,9 +34,10 @@ class LinearSolver:
     Krylov steps in order of value, since a good policy moves towards higher values.
     """
 
-    def __init__(self, means: Literal["any", "direct", "iterative"] = "any", pauses: bool = False) -> None:
-        """If it `pauses`, it stops short on finding that sweeps are slow, for the caller to think again."""
-        self.means, self.pauses, self.sweeper = means, pauses, Sweeper()
+    def __init__(self, means: Literal["any", "direct", "iterative"] = "any") -> None:
+        self.means, self.sweeper = means, Sweeper()
+        # Whether to stop short on finding that sweeps are slow, before any search for an order.
+        self.pauses = False
         self.is_slow = self.has_factorised = False
         self._attempts: list[_Attempt] = [_in_own_order, _in_reverse, _along_chain, self._in_narrow_order]
         self._narrow_order: IntArray | None = None
