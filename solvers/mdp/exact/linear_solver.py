@@ -39,8 +39,7 @@ class LinearSolver:
         # Whether to stop short on finding that sweeps are slow, before any search for an order.
         self.pauses = False
         self.is_slow = self.has_factorised = False
-        self._attempts: list[_Attempt] = [_in_own_order, _in_reverse, _along_chain, self._in_narrow_order]
-        self._narrow_order: IntArray | None = None
+        self._attempts: list[_Attempt] = [_in_own_order, _in_reverse, _along_chain, _InNarrowOrder()]
 
     @property
     def is_exact(self) -> bool:
@@ -81,13 +80,18 @@ class LinearSolver:
         order = following_order(chain) if values is None else np.argsort(-values).astype(np.int32)
         return _by_krylov(Preconditioned(chain.packed(), order), right_side, target)
 
-    def _in_narrow_order(self, chain: Chain, right_side: FloatArray, budget: float) -> FloatArray | None:
-        """This order is dear to find, and the last policy's often suits this one too."""
-        known = self._narrow_order
-        if known is not None and (solution := eliminate(chain, known, right_side, budget)) is not None:
+
+class _InNarrowOrder:
+    """This order is dear to find, and the last policy's often suits this one too."""
+
+    _order: IntArray | None = None
+
+    def __call__(self, chain: Chain, right_side: FloatArray, budget: float) -> FloatArray | None:
+        solution = None if self._order is None else eliminate(chain, self._order, right_side, budget)
+        if solution is not None:
             return solution
-        self._narrow_order = narrow_order(chain)
-        return eliminate(chain, self._narrow_order, right_side, budget)
+        self._order = narrow_order(chain)
+        return eliminate(chain, self._order, right_side, budget)
 
 
 def _in_own_order(chain: Chain, right_side: FloatArray, budget: float) -> FloatArray | None:

@@ -1,6 +1,9 @@
 """Models large enough for `auto` to sweep, factorise, flow and climb, checked by SciPy."""
 
+import gc
 import itertools
+import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -56,6 +59,20 @@ def test_a_failing_krylov_solve_has_a_fallback(monkeypatch, band):
     monkeypatch.setattr(linear_solver, "_AFFORDABLE_BAND", band)
     pairs = families.tandem(30, 0.98)
     assert_optimal(pairs, solve(model=pairs.model(), criterion=discounted(0.98)))
+
+
+def test_a_solve_leaves_no_cycle_that_holds_the_model():
+    model = families.FAMILIES["ring"](0.02).model()
+    solve(model=model, criterion=discounted(0.99))  # Compiling leaves cycles of its own.
+    model = replace(model, probabilities=model.probabilities.copy())
+    probabilities = weakref.ref(model.probabilities)
+    gc.disable()
+    try:
+        solve(model=model, criterion=discounted(0.99))
+        del model
+        assert probabilities() is None
+    finally:
+        gc.enable()
 
 
 def test_threads_and_skipped_rows_change_nothing():
