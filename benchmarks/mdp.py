@@ -100,7 +100,7 @@ def shuffled_table(size: int) -> dict[str, object]:
 def large_table(scale: float) -> None:
     small, large = (shuffled_table(int(size * scale)) for size in (10_000, 100_000))
     short, _ = timed(lambda: solve(model=small, criterion=discounted(0.99)), 3)
-    long, _ = timed(lambda: solve(model=large, criterion=discounted(0.99)), 1, warm_up=False)
+    long, _ = timed(lambda: solve(model=large, criterion=discounted(0.99)), 3)
     tracemalloc.start()
     solve(model=large, criterion=discounted(0.99))
     peak = tracemalloc.get_traced_memory()[1] / 1e6
