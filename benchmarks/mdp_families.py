@@ -194,6 +194,24 @@ def tree(size: int) -> Pairs:
     return _pairs(successors, 0.7 * np.eye(3) + 0.1, np.random.default_rng(0).random((size, 3)), 0.99)
 
 
+def stopping(size: int) -> Pairs:
+    """Hold a perpetual put on a random walk, or exercise it and stay in the last state."""
+    level = np.arange(size)
+    successors, rewards = np.full((size + 1, 2, 2), size), np.zeros((size + 1, 2))
+    successors[:size, 0] = (level[:, None] + np.array([-1, 1])).clip(0, size - 1)
+    rewards[:size, 1] = np.maximum(1 - np.exp(20 * level / size - 10), 0)
+    return _pairs(successors, np.array([0.5, 0.5]), rewards, 0.9999)
+
+
+def fishery(size: int) -> Pairs:
+    """Harvest a share of the stock. The rest grows logistically, by a random factor."""
+    stock = np.arange(size)[:, None]
+    left = np.linspace(0, 1, 30) * stock
+    grown = (left + 0.6 * left * (1 - left / size))[..., None] * np.linspace(0.8, 1.2, 5)
+    chances = np.array([0.1, 0.2, 0.4, 0.2, 0.1])
+    return _pairs(grown.round().clip(0, size - 1).astype(int), chances, np.sqrt(stock - left), 0.97)
+
+
 def with_random_rewards(pairs: Pairs) -> Pairs:
     by_state = np.random.default_rng(1).random(pairs.transitions.shape[1])
     return pairs._replace(rewards=by_state[pairs.states])
@@ -221,6 +239,8 @@ FAMILIES: dict[str, Callable[[float], Pairs]] = {
     "gambler": lambda scale: gambler(int(1000 * scale**0.5)),
     "batch queue": lambda scale: batch_queue(int(20_000 * scale)),
     "tree": lambda scale: tree(int(65_000 * scale)),
+    "stopping": lambda scale: stopping(int(20_000 * scale)),
+    "fishery": lambda scale: fishery(int(10_000 * scale)),
     "bumpy grid": lambda scale: with_random_rewards(grid(int(200 * scale**0.5), discount=0.99)),
     "deterministic graph": lambda scale: random_sparse(int(100_000 * scale), actions=4, branching=1),
 }

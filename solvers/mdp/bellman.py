@@ -126,10 +126,10 @@ class Bellman:
         def run(first: int, last: int) -> int:
             arguments = values, self._drift, tie, choices, first, last
             if skips:
-                return back_up_promising(self._terms, self._own_nature(), self._looks_ahead, *arguments)
+                return back_up_promising(self._terms, self.own_nature(), self._looks_ahead, *arguments)
             return back_up_all(self._terms, *arguments)
 
-        self._change_count = sum(in_blocks(run, len(values), self._work(model.pair_count)))
+        self._change_count = sum(in_blocks(run, len(values), self.work(model.pair_count)))
         low, high = extremes(choices.backed_up, values)
         rounding += 3 * EPSILON * (size + max(high, -low))
         if not math.isfinite(rounding + high - low):
@@ -165,18 +165,20 @@ class Bellman:
         replies = replies or Rows(_NO_PAIRS, _NO_PAIRS, np.empty(0), False)
 
         def run(first: int, last: int) -> None:
-            nature = self._own_nature()
+            nature = self.own_nature()
             value_pairs(
                 self.rows, self.rewards, nature, self.discount, values, pairs, worth, replies, first, last
             )
 
-        in_blocks(run, len(pairs), self._work(len(pairs)))
+        in_blocks(run, len(pairs), self.work(len(pairs)))
         return worth
 
-    def _own_nature(self) -> Nature | None:
+    def own_nature(self) -> Nature | None:
+        """Return nature with scratch space for one thread."""
         return None if self.nature is None else self.nature.for_thread()
 
-    def _work(self, pair_count: int) -> int:
+    def work(self, pair_count: int) -> int:
+        """Return what so many pairs cost to value, in outcomes."""
         outcome_count = len(self.rows.successors) * pair_count // max(self.model.pair_count, 1)
         return outcome_count * (4 if self.nature else 1)
 

@@ -49,8 +49,12 @@ class Adapting(Evaluating):
         values, followed, pairs = step.values, step.backed_up, step.pairs
         if is_creeping and (order := self._flow_order(step, len(history))) is not None:
             floor = followed if self.is_anchored else values + step.low / (1 - self.bellman.discount)
+            flowed, pairs, has_slipped = flow(self.bellman, order, pairs, floor, target)
             self.may_be_done = True
-            return flow(self.bellman, order, pairs, floor, target)
+            if self.is_anchored or not has_slipped:
+                return flowed, pairs
+            # The values rose unevenly from their floor, so only the policy is kept.
+            followed = self.follow(values, pairs)
         change_count = step.change_count if len(history) > 1 else len(pairs)
         cut = self._cut(change_count)
         if self._is_in_flux(step, len(history)):

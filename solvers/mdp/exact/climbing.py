@@ -7,7 +7,9 @@ from solvers.core.kernels import kernel
 from solvers.mdp.bellman import Bellman
 from solvers.mdp.bellman_kernels import pair_value
 from solvers.mdp.robust.nature import Nature
-from solvers.mdp.rows import Rows
+from solvers.mdp.rows import Rows, in_blocks
+
+_USUAL_LOOKS = 10
 
 
 def climb(bellman: Bellman, values: FloatArray, pairs: IntArray) -> int:
@@ -16,9 +18,12 @@ def climb(bellman: Bellman, values: FloatArray, pairs: IntArray) -> int:
     Where actions are amounts (to order, to save), this finds the best of hundreds in a few looks.
     """
     model, tie = bellman.model, 4 * bellman.precision * float(np.abs(values).max())
-    return _climb(
-        model.first_pair, bellman.rows, bellman.rewards, bellman.nature, bellman.discount, values, pairs, tie
-    )
+
+    def run(first: int, last: int) -> int:
+        terms = model.first_pair, bellman.rows, bellman.rewards, bellman.own_nature(), bellman.discount
+        return _climb(*terms, values, pairs, tie, first, last)
+
+    return sum(in_blocks(run, len(pairs), bellman.work(_USUAL_LOOKS * len(pairs))))
 
 
 @kernel(reorder=False)
@@ -31,10 +36,12 @@ def _climb(
     values: FloatArray,
     pairs: IntArray,
     tie: float,
+    first: int,
+    last: int,
 ) -> int:
     """The stride doubles after each gain, and halves after a failure in both directions."""
     moved_count = 0
-    for state in range(len(pairs)):
+    for state in range(first, last):
         pair, stride, failures = pairs[state], 1, 0
         best = pair_value(rows, rewards, nature, pair, values, discount) if pair >= 0 else 0.0
         while pair >= 0 and failures < 2:

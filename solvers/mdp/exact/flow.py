@@ -28,8 +28,6 @@ _MOST_ROUNDS = 40
 _SETTLED, _SLOW = 0.002, 0.5
 # There is no flow if more probability than this slips back, in the mean or at one state.
 _MOST_MEAN_SLIP, _MOST_SLIP = 0.3, 0.4
-# News advances while it makes this many states switch in a round.
-_FRONT = 32
 _RELAXATION = 0.9
 _SMALLEST_PIVOT = 1e-13
 
@@ -43,8 +41,11 @@ def outward_order(arrivals: Arrivals, step: Step) -> IntArray | None:
 
 def flow(
     bellman: Bellman, order: IntArray, held: IntArray, floor: FloatArray, target: float
-) -> tuple[FloatArray, IntArray]:
-    """Raise the values from a `floor` below the optimum, and improve `held`, until they settle or slip."""
+) -> tuple[FloatArray, IntArray, bool]:
+    """Raise the values from a `floor` below the optimum, and improve `held`, until they settle or slip.
+
+    Also say if they slipped.
+    """
     size = len(order)
     first_pair, sources = members(bellman.model.first_pair, order)
     places = places_in(order)
@@ -56,10 +57,12 @@ def flow(
     pairs = np.where(held < 0, -1, held - bellman.model.first_pair[:-1] + first_pair[places])[order]
     values, (own_rewards, own_slips) = floor[order], np.empty((2, size))
     rounding = 4 * EPSILON * float(np.abs(values).max())
+    # The floor has the rounding of a residual, over 1 − γ. That must not decide the first round's ties.
+    tie = 4 * rounding / (1 - bellman.discount if bellman.discount < 1 else 1)
     relaxation, changes = _RELAXATION, [math.inf]
     arrays = first_pair, rows, rewards, slips, values, pairs, own_rewards, own_slips
     for turn in range(_MOST_ROUNDS + 1):
-        change, switch_count, switched_slip = _improve(*arrays, 4 * rounding)
+        change, switch_count, switched_slip = _improve(*arrays, 4 * rounding if turn else tie)
         if relaxation and not change < 4 * min(changes):
             # Over-relaxation can diverge, and plain sweeps cannot.
             values[:], relaxation, changes = floor[order], 0.0, [math.inf]
@@ -68,14 +71,14 @@ def flow(
         is_settled = switch_count < _SETTLED * size and change > _SLOW * changes[-1]
         is_done = change <= max(target / 2, 4 * rounding) or turn == _MOST_ROUNDS
         # States that the news has not reached may slip, so long as it reaches many that do not.
-        is_advancing = switch_count >= _FRONT and switched_slip <= _MOST_MEAN_SLIP * switch_count
+        is_advancing = switch_count >= _SETTLED * size and switched_slip <= _MOST_MEAN_SLIP * switch_count
         is_slipping = own_slips.mean() > _MOST_MEAN_SLIP and not is_advancing
         if is_done or is_settled or is_slipping:
             break
         changes.append(change)
         strides = 1 / (1 - relaxation * own_slips * (own_slips < _MOST_SLIP))
         _follow(gather(rows, pairs), own_rewards, strides, values, _SWEEPS_PER_ROUND)
-    return values[places], np.append(sources, -1)[pairs[places]].astype(np.int32)
+    return values[places], np.append(sources, -1)[pairs[places]].astype(np.int32), is_slipping and not is_done
 
 
 @kernel()

@@ -51,6 +51,11 @@ def test_news_swims_up_a_river_in_a_few_backups():
     assert solve(model=families.river(3000).model(), criterion=discounted(0.999)).iterations <= 20
 
 
+def test_ties_far_out_of_the_money_do_not_hold_up_a_stopping_problem():
+    """The exercise boundary moves by one state an iteration, and lies some 70 states from the strike."""
+    assert solve(model=families.stopping(10_000).model(), criterion=discounted(0.9999)).iterations <= 100
+
+
 @pytest.mark.parametrize("band", [0, np.inf])
 def test_a_failing_krylov_solve_has_a_fallback(monkeypatch, band):
     monkeypatch.setattr(
