@@ -6,6 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.core.random_normals import Singles
 from solvers.stopping.problem import Description, Features, Reward, StoppingProblem
@@ -95,10 +96,10 @@ def _gather(rows: Singles, paths: IntArray, gathered: FloatArray) -> None:
     for index in range(len(rows)):
         row, part = rows[index], gathered[index]
         for slot in range(len(paths)):
-            part[slot] = row[np.uint64(paths[slot])]
+            part[slot] = row[unsigned(paths[slot])]
 
 
 @kernel()
 def _subtract_at(values: Singles, paths: IntArray, amounts: FloatArray) -> None:
     for slot in range(len(paths)):
-        values[np.uint64(paths[slot])] -= amounts[slot]
+        values[unsigned(paths[slot])] -= amounts[slot]

@@ -11,7 +11,6 @@ from solvers.mdp.exact.advance import Evaluating
 from solvers.mdp.exact.climbing import climb
 from solvers.mdp.exact.flow import flow, outward_order
 from solvers.mdp.exact.graphs import Arrivals
-from solvers.mdp.exact.linear_solver import LinearSolver
 from solvers.mdp.exact.methods import Method
 
 # An evaluation cuts the residual to the share of states that changed, within these limits.
@@ -29,7 +28,6 @@ _STALLED, _MANY_ITERATIONS = 0.5, 5
 class Adapting(Evaluating):
     def __init__(self, bellman: Bellman, method: Method, is_anchored: bool) -> None:
         super().__init__(bellman, method, is_anchored)
-        self.solver = LinearSolver()
         self.action_count = bellman.model.pair_count / bellman.model.state_count
         self.may_climb = not is_anchored and self.action_count >= _MANY_ACTIONS
         self.is_plain = not (self.may_climb or self.is_averaging or bellman.nature is not None)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from solvers.core.arrays import IntArray
+from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.core.random_normals import Singles
 from solvers.core.vector_math import exp, log
@@ -118,7 +119,7 @@ def _rank(
         relative, spare = scratch[3][:count], scratch[4][:count]
         _find_leader(prices, gains[0], tile, leader, leading)
         for path in range(count):
-            lead_shock[path] = noise[np.uint32(leader[path]), np.uint64(start + path)]
+            lead_shock[path] = noise[np.uint32(leader[path]), unsigned(start + path)]
             lead_move[path] = volatilities[np.uint32(leader[path])] * lead_shock[path]
         for rank in range(1, len(ranks)):
             keys = ranks[rank][tile]
@@ -142,7 +143,7 @@ def _rank(
                 rival = np.uint32(keys[path] & _INDEX_BITS)
                 values[path] = np.int32(keys[path] & ~_INDEX_BITS).view(np.float32)
                 keys[path] = rival
-                own[path] = noise[rival, np.uint64(start + path)]
+                own[path] = noise[rival, unsigned(start + path)]
                 gain = inverse_spreads[rival, np.uint32(leader[path])]
                 move = volatilities[rival] * own[path] - lead_move[path]
                 ratio[path] = move * gain if gain > 0 else own[path]
