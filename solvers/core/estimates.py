@@ -11,6 +11,11 @@ from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.core.result import Columns, Record, Result
 
+# Sound bounds cross by more than their noise at this confidence once in ten million runs.
+_CERTAIN = 1 - 1e-7
+# What rounding in double precision may leave, as a share of the bounds.
+_ROUNDING = 1e-9
+
 
 class Estimate(Record):
     value: float = Field(description="The estimate, in the units of the payoff or reward.")
@@ -36,6 +41,22 @@ def quantile(confidence: float, sample_count: int | None = None) -> float:
     return float(ndtri(level) if sample_count is None else stdtrit(max(sample_count - 1, 1), level))
 
 
+class CrossedBoundsError(RuntimeError):
+    """A lower bound lies above an upper one. That is a fault of the solver, never of its input."""
+
+
+def check_order(
+    lower: Estimate, upper: Estimate, sample_count: int | None = None, rounding: float = 0.0
+) -> None:
+    """Raise unless noise, or `rounding` in the units of the bounds, explains any crossing."""
+    noise = quantile(_CERTAIN, sample_count) * math.hypot(lower.std_error, upper.std_error)
+    if lower.value - upper.value > noise + rounding + _ROUNDING * (abs(lower.value) + abs(upper.value)):
+        raise CrossedBoundsError(
+            f"The lower bound, {lower.value:.9g} ± {lower.std_error:.2g}, is above the upper bound, "
+            f"{upper.value:.9g} ± {upper.std_error:.2g}, by more than noise. This is a bug in Snell."
+        )
+
+
 class Bounds(Result):
     """Two estimates that bracket an optimum: a policy's own value, and a dual bound."""
 
@@ -59,8 +80,12 @@ class Bounds(Result):
         **fields: Any,
     ) -> Self:
         """Widen each side by its own sampling error. `fields` are those that a subclass adds."""
+        check_order(lower, upper, sample_count)
         reach = quantile(confidence, sample_count)
-        low, high = sorted([lower.value - reach * lower.std_error, upper.value + reach * upper.std_error])
+        low, high = lower.value - reach * lower.std_error, upper.value + reach * upper.std_error
+        if lower.value > upper.value:  # Noise has misplaced one side, and nothing says which.
+            low = min(low, upper.value - reach * upper.std_error)
+            high = max(high, lower.value + reach * lower.std_error)
         converged = target_width is None or high - low <= target_width
         sides = {"lower": lower, "upper": upper, "gap": gap}
         return cls(**sides, interval=[low, high], confidence=confidence, converged=converged, **fields)
