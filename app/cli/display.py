@@ -34,6 +34,8 @@ def show_summary(summary: Any, report: str) -> None:
     for warning in summary["warnings"]:
         console.print(_plain(warning, "yellow"))
     console.print(_plain(" ".join(summary["certificate"])))
+    for sentence in summary["columns"]:
+        console.print(_plain(sentence, "dim"))
     for table in summary["tables"]:
         for count, shown in enumerate(_column_groups(table, console.width)):
             console.print("", _plain(table["title"] + (", continued" if count else ""), "bold"), sep="\n")

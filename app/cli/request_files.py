@@ -11,7 +11,9 @@ from urllib.parse import quote
 from app.catalog import examples
 from app.cli.failure import fail
 
-_TABLE_PATH = re.compile(r"(?P<path>.+\.(?:csv|tsv|xlsx|parquet))(?:#(?P<sheet>.+))?", re.IGNORECASE)
+_TABLE_PATH = re.compile(r"(?P<path>.+\.(?:csv|tsv|xlsx|parquet|xls[mb]?|tra))(?:#(?P<sheet>.+))?", re.I)
+# Under `dataset`, any file will do: an id has no dot.
+_ANY_PATH = re.compile(r"(?P<path>.+?\.\w+)(?:#(?P<sheet>.+))?")
 
 
 def read_request(source: str, route: str | None) -> tuple[str, Any, Path]:
@@ -36,6 +38,9 @@ def read_patch(source: str, job: str) -> tuple[str, Any, Path]:
 
 def with_datasets(part: Any, folder: Path, upload: Callable[[Path, str | None], str]) -> Any:
     """Replace each path of a table by a dataset. Lists are left alone: they hold labels, never tables."""
+    if isinstance(part, dict) and isinstance(named := part.get("dataset"), str):
+        table = _ANY_PATH.fullmatch(named)
+        return part | {"dataset": upload(folder / table["path"], table["sheet"])} if table else part
     if isinstance(part, dict):
         return {name: with_datasets(value, folder, upload) for name, value in part.items()}
     if isinstance(part, str) and (table := _TABLE_PATH.fullmatch(part)):

@@ -41,7 +41,7 @@ def execute(order: Order) -> Solved | Failed:
     def fetch(reference: Reference) -> object:
         if isinstance(reference, DatasetReference):
             report(0, "reading data")
-            return order.datasets[reference.dataset].read()
+            return order.datasets[reference.dataset].read(reference.columns, task.request_type.row_limit)
         return load_result(order.results[reference.job])
 
     task = KINDS[order.kind].task

@@ -25,11 +25,21 @@ def _is_same_kind(target: dict[str, Any], patch: dict[str, Any], types: Sequence
     # A tag is a bare `Literal`. A chain's default `type`, which may be null, is a value like any other.
     is_tagged = any(get_origin(declared) is Literal for declared in _declared_types(types, "type"))
     changes_tag = is_tagged and patch.get("type") not in (None, target.get("type"))
+    if _is_reference(target) and "dataset" in target and _amends_dataset(patch):
+        return True
     return not patch or not (changes_tag or _is_reference(target) or _is_reference(patch))
 
 
+def _amends_dataset(patch: dict[str, Any]) -> bool:
+    """Another file keeps the map of columns, and a change to the map keeps the file."""
+    return len(patch) == 1 and (
+        isinstance(patch.get("dataset"), str) or isinstance(patch.get("columns", []), dict | None)
+    )
+
+
 def _is_reference(value: dict[str, Any]) -> bool:
-    return value.keys() in ({"dataset"}, {"job"}) and all(isinstance(id, str) for id in value.values())
+    is_shaped = value.keys() in ({"dataset"}, {"dataset", "columns"}, {"job"})
+    return is_shaped and isinstance(value.get("dataset", value.get("job")), str)
 
 
 def _declared_types(types: Sequence[Any], name: str) -> Iterator[Any]:

@@ -59,6 +59,7 @@ class Summary(BaseModel):
     warnings: list[str] = Field([], description="What fell short, such as a tolerance that was not reached.")
     certificate: list[str] = Field([], description="Sentences on how good the answer is, and why.")
     tables: list[SummaryTable] = Field([], description="The main figures. Long tables are cut.")
+    columns: list[str] = Field([], description="For each table of the request, which column served as what.")
 
 
 def number(value: float, digits: int = 6) -> str:
@@ -107,10 +108,10 @@ def spoken(name: str) -> str:
     return " ".join(word.upper() if word in ("lp", "adp") else word for word in name.split("_"))
 
 
-def listed(labels: Sequence[Any] | np.ndarray) -> str:
+def listed(labels: Sequence[Any] | np.ndarray, most: int = _MOST_LISTED) -> str:
     """Name the first few labels, and count the rest."""
-    named = ", ".join(printable(quote(label)) for label in labels[:_MOST_LISTED])
-    return named + (f" and {len(labels) - _MOST_LISTED:,} more" if len(labels) > _MOST_LISTED else "")
+    named = ", ".join(printable(quote(label)) for label in labels[:most])
+    return named + (f" and {len(labels) - most:,} more" if len(labels) > most else "")
 
 
 def _second_digit(size: float) -> int:

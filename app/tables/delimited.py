@@ -11,7 +11,8 @@ import polars as pl
 from app.tables.headers import LABEL_NAMES, TOP_ROWS, filled, find_header, name_columns, usual_names
 from solvers.core.cells import decimal_mark
 from solvers.core.errors import InputError
-from solvers.core.tables import Table, column_name
+from solvers.core.headers import column_name
+from solvers.core.tables import Table
 
 _SEPARATORS = "\t;|,"
 _CHARSETS = ["utf_8", "utf_16", "cp1252"]  # What spreadsheets write.
@@ -39,13 +40,18 @@ def read_delimited(content: bytes, charset: str | None) -> Table:
         )
     names = name_columns(header)
     frame = frame.filter(pl.any_horizontal(pl.col(str(index)).is_not_null() for index in names))
-    columns = {name: frame[str(index)] for index, name in names.items()}
+    columns = [(name, frame[str(index)]) for index, name in names.items()]
     # A label such as the cell `0,1` says nothing about the decimal mark.
     sample = pl.concat(
-        [column.head(TOP_ROWS) for name, column in columns.items() if column_name(name) not in LABEL_NAMES]
+        [column.head(TOP_ROWS) for name, column in columns if column_name(name) not in LABEL_NAMES]
         or [pl.Series([], dtype=pl.String)]
     )
-    return Table(columns, frame["row"].to_numpy(), decimal_mark(sample), may_use_commas=separator == ";")
+    return Table.headed(
+        columns,
+        file_rows=frame["row"].to_numpy(),
+        decimal_mark=decimal_mark(sample),
+        may_use_commas=separator == ";",
+    )
 
 
 def _decode(content: bytes, charset: str | None) -> str:

@@ -1,13 +1,14 @@
 """An uploaded file: its format, the quick checks at upload, and its table."""
 
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import IO
 
 from solvers.core.errors import InputError
-from solvers.core.limits import check_size
+from solvers.core.limits import Size, check_size
 from solvers.core.tables import Table
 
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
@@ -67,12 +68,12 @@ class TableFile:
         except (zipfile.BadZipFile, NotImplementedError, ValueError):
             raise InputError("The workbook is damaged or cut short. Save and send it again.") from None
 
-    def read(self) -> Table:
+    def read(self, columns: Mapping[str, str | None] | None = None, limit: Size = "transitions") -> Table:
         """Parse the file. This belongs in a worker, where memory and time are limited."""
         from app.tables.footnotes import without_footnotes
         from app.tables.units import with_plain_names
 
-        return with_plain_names(without_footnotes(self._read_as_typed()))
+        return with_plain_names(without_footnotes(self._read_as_typed())).mapped(columns or {})
 
     def _read_as_typed(self) -> Table:
         if self.format == "parquet":
@@ -102,8 +103,8 @@ class TableFile:
             check_size("transitions", scan.select(pl.len()).collect().item())
             schema = scan.collect_schema()
             names, types = name_columns(schema.names()), schema.dtypes()
-            return Table(
-                {name: compact(index) for index, name in names.items() if not types[index].is_nested()}
+            return Table.headed(
+                [(name, compact(index)) for index, name in names.items() if not types[index].is_nested()]
             )
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
             raise InputError("The Parquet file is damaged or cut short. Write and send it again.") from None

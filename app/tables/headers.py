@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from solvers.core.errors import InputError, quote
-from solvers.core.tables import column_name
+from solvers.core.errors import InputError
+from solvers.core.headers import column_name
 
 # How far down a header is looked for.
 TOP_ROWS = 200
@@ -67,10 +67,4 @@ def find_header(rows: Sequence[Sequence[Any]]) -> int:
 
 def name_columns(header: Sequence[Any]) -> dict[int, str]:
     """Return each column's header by position, leaving out the columns that have none."""
-    names = {index: str(cell).strip() for index, cell in enumerate(header) if filled([cell])}
-    seen = set()
-    for name in map(column_name, names.values()):
-        if name in seen:
-            raise InputError(f"Two columns of the file are called {quote(name)}. Rename or remove one.")
-        seen.add(name)
-    return names
+    return {index: str(cell).strip() for index, cell in enumerate(header) if filled([cell])}

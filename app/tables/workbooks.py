@@ -78,8 +78,8 @@ def _table(top: list[list[Any]], rows: Iterator[list[Any]]) -> Table:
         record = [_as_shown(cell) if index in percentages else _value(cell.value) for index, cell in cells]
         if any(cell is not None for cell in record):
             records[number] = record
-    columns = {name: [record[i] for record in records.values()] for i, name in enumerate(names.values())}
-    return Table(columns, np.array(list(records), dtype=np.int64))
+    columns = [(name, [record[i] for record in records.values()]) for i, name in enumerate(names.values())]
+    return Table.headed(columns, file_rows=np.array(list(records), dtype=np.int64))
 
 
 def _as_shown(cell: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Numbers as people type them: `1,5`, `1 234.5`, `20%`, `€ 12`, `(3)`."""
+"""Numbers as people type them: `1,5`, `1 234.5`, `20%`, `€ 12`, `(3)`, `1/3`."""
 
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 DecimalMark: TypeAlias = Literal[".", ","] | None
 
-_DECORATION = r"[\s'’$€£¥]"
+_DECORATION = r"[\s'’$€£¥₹]"
+_RATIO = r"^([+-]?[0-9]+)/([0-9]+)$"
 
 
 def _grouped(separator: str) -> str:
@@ -40,7 +41,9 @@ def decimal_mark(text: "pl.Series") -> DecimalMark:
     return proven[0] if len(proven) == 1 else None
 
 
-def read_numbers(text: "pl.Series", file_mark: DecimalMark, is_unsure: bool) -> tuple[FloatArray, BoolArray]:
+def read_numbers(
+    text: "pl.Series", file_mark: DecimalMark, is_unsure: bool, ratios: bool
+) -> tuple[FloatArray, BoolArray]:
     """Return the numbers, NaN where there is none, and which cells could be read in two ways.
 
     The column's own cells settle its decimal mark, then `file_mark`. Failing both it is a point,
@@ -62,6 +65,10 @@ def read_numbers(text: "pl.Series", file_mark: DecimalMark, is_unsure: bool) -> 
     bare = bare.str.replace_all(separator, "", literal=True).zip_with(has_groups, bare)
     bare = bare.str.replace(",", ".", literal=True)
     # Shifting the exponent, where dividing would round twice, makes 7% exactly 0.07.
-    numbers = (bare + "e-2").zip_with(is_percentage, bare).cast(pl.Float64, strict=False).to_numpy()
+    bare = (bare + "e-2").zip_with(is_percentage, bare)
+    numbers = bare.cast(pl.Float64, strict=False)
+    if ratios and numbers.null_count() > text.null_count():
+        above, below = (bare.str.extract(_RATIO, part).cast(pl.Float64) for part in (1, 2))
+        numbers = numbers.fill_null(above / below)
     ambiguous = is_ambiguous.fill_null(False).to_numpy()
-    return np.where(ambiguous, np.nan, numbers), ambiguous
+    return np.where(ambiguous, np.nan, numbers.to_numpy()), ambiguous

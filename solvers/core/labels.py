@@ -1,5 +1,6 @@
-"""Labels of states, actions and the like: strings or integers, where `1` and `"1"` are the same."""
+"""Labels of states, actions and the like: text or integers, where `1`, `"1"` and `"1.0"` are one."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,6 +13,16 @@ from pydantic import Field
 from solvers.core.arrays import IntArray, LabelArray, as_labels
 
 Label = Annotated[int, Field(ge=-(2**63), lt=2**63)] | str
+
+# How pandas and `numpy.savetxt` write a whole number. `1.10` and `1.1` stay apart: they may be versions.
+WHOLE_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})\.0+|-?[0-9]\.[0-9]{6,18}e\+(?:0[0-9]|1[0-4])")
+
+
+def plain_label(label: object) -> str:
+    """Return the text by which labels are compared."""
+    text = str(label)
+    is_whole = "." in text and WHOLE_DECIMAL.fullmatch(text) and float(text).is_integer()
+    return str(int(float(text))) if is_whole else text
 
 
 class Coded(NamedTuple):
@@ -26,9 +37,9 @@ def encode(column: LabelArray | Sequence[Any]) -> Coded:
         return _encode_integers(column)
     cells = column.tolist() if isinstance(column, np.ndarray) else column
     distinct, codes = _number(cells)
-    if set(map(type, distinct)) == {str}:
+    if set(map(type, distinct)) == {str} and "." not in "".join(distinct):
         return Coded(np.array(distinct, dtype=object), codes)
-    texts, text_codes = _number(list(map(str, distinct)))
+    texts, text_codes = _number(list(map(plain_label, distinct)))
     first_spellings = [distinct[code] for code in np.unique(text_codes, return_index=True)[1].tolist()]
     # An integer past 64 bits could not be stored, and its text is the same label.
     labels = [
@@ -83,7 +94,10 @@ class LabelIndex:
             positions = self._likely_positions(integers)
             return np.where(self.labels[positions] == integers, positions, -1)
         cells = wanted.tolist() if isinstance(wanted, np.ndarray) else wanted
-        return np.fromiter(map(self._by_text.get, map(str, cells), repeat(-1)), np.int64, len(cells))
+        positions = np.fromiter(map(self._by_text.get, map(str, cells), repeat(-1)), np.int64, len(cells))
+        for index in np.flatnonzero(positions < 0).tolist():
+            positions[index] = self._by_plain_text.get(plain_label(cells[index]), -1)
+        return positions
 
     def _likely_positions(self, integers: IntArray) -> IntArray:
         """Return where each integer stands if it is a label, and any position if it is not."""
@@ -111,3 +125,7 @@ class LabelIndex:
     @cached_property
     def _by_text(self) -> dict[str, int]:
         return dict(zip(map(str, self.labels.tolist()), count()))
+
+    @cached_property
+    def _by_plain_text(self) -> dict[str, int]:
+        return dict(zip(map(plain_label, self._by_text), self._by_text.values(), strict=True))

@@ -30,12 +30,25 @@ class Decisions(Record):
     )
 
 
+class TableUse(Record):
+    """How one table of the request was read."""
+
+    pointer: str = Field(description="A JSON Pointer to the table in the request.")
+    columns: dict[str, str] = Field(description="For each of the task's columns, the header that served.")
+    ignored_columns: list[str] = Field(description="The headers of the columns that played no part.")
+
+
 class Result(Record):
     """The answer to one task.
 
     A field declared with `exclude=True` is stored with the result but not shown: the place for a
     fitted policy, or for what a later job needs to start warm.
     """
+
+    tables: list[TableUse] = Field(default=[], description="Which column of each table served as what.")
+    ignored_columns: list[str] = Field(
+        default=[], description="Columns of any table that played no part, spelled as `open_interest` is."
+    )
 
     def table(self) -> Columns:
         """Return the main table, as equal-length columns."""
@@ -50,7 +63,9 @@ class Result(Record):
         hidden = {
             name: getattr(self, name) for name, field in type(self).model_fields.items() if field.exclude
         }
-        return to_json(self.model_dump()), to_json(_Hidden(**hidden).model_dump())
+        shown = self.model_dump()
+        shown |= {name: shown.pop(name) for name in Result.model_fields}  # The answer comes first.
+        return to_json(shown), to_json(_Hidden(**hidden).model_dump())
 
     @classmethod
     def load(cls, shown: bytes, hidden: bytes) -> Self:

@@ -1,12 +1,13 @@
 """Specs: frozen, validated descriptions of a problem, which serve the library and the HTTP schema."""
 
 import secrets
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from solvers.core.errors import InputError
+from solvers.core.limits import Size
 
 # Arrays up to this size may stand for lists: a correlation matrix of 100 assets, say.
 _LARGEST_PARAMETER = 10_000
@@ -60,6 +61,9 @@ class Spec(BaseModel):
 class Request(Spec):
     """The whole input of one task."""
 
+    # The limit on the rows of a file, which is checked before the file is loaded.
+    row_limit: ClassVar[Size] = "transitions"
+
     def is_quick(self) -> bool:
         """Whether the task should end in a second or two, and so need not wait behind long ones."""
         return False
@@ -74,6 +78,13 @@ class DatasetReference(Spec):
     """An uploaded file, in place of a table."""
 
     dataset: str = Field(max_length=64, description="The `id` that `POST /v1/datasets` returned.")
+    columns: dict[str, str | None] = Field(
+        default={},
+        max_length=1000,
+        exclude_if=lambda columns: not columns,
+        description='The file\'s own header for each of the task\'s columns, as `{"state": "Wear level"}`. '
+        "Null says that no column serves under that name.",
+    )
 
 
 class JobReference(Spec):

@@ -1,70 +1,74 @@
-"""Tables: named columns, whether they came as JSON, as arrays or from a file."""
+"""Tables: named columns, whether they came as JSON, as arrays, as a data frame or from a file."""
 
 import math
-import re
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import chain, repeat
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 
-from solvers.core.arrays import FloatArray, IntArray, LabelArray
+from solvers.core import columns as raw
+from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.core.cells import DecimalMark, read_numbers
+from solvers.core.columns import Column
 from solvers.core.errors import InputError, quote
+from solvers.core.headers import column_name
 from solvers.core.labels import Coded, encode
+from solvers.core.sources import Source, listed
 from solvers.core.spec import DatasetReference
 
-if TYPE_CHECKING:
-    import polars as pl
-
-Column: TypeAlias = "list[Any] | np.ndarray[Any, Any] | pl.Series"
-
-_MOST_COLUMNS = 10_000
-# Past this, a floating-point number has lost digits.
-_EXACT_INTEGERS = 2**53
-_INTEGER = r"^(?:0|-?[1-9][0-9]{0,17})$"
 _AMBIGUOUS = "whose separator could mark decimals or thousands. Write it as 1234 or as 1.2340."
-
-
-def column_name(header: str) -> str:
-    """Spell a header the way the contract does: `Next State` is `next_state`."""
-    return re.sub(r"[\s_-]+", "_", header.strip().lower())
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns are converted when asked for, since only the reader knows that `007` is a label."""
+    """Columns are converted when asked for, since only the reader knows that `007` is a label.
+
+    Asking for a column notes it in `source`, from which a result learns what served as what.
+    """
 
     columns: Mapping[str, Column]
     # For a file: the row in which each record stands, and what its cells show of its decimal mark.
     file_rows: IntArray | None = None
     decimal_mark: DecimalMark = None
     may_use_commas: bool = False
+    # Each column's header as its author typed it, where that is not its name.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    # Shared by all the tables that are made from one.
+    source: Source = field(default_factory=Source)
 
     @classmethod
     def parse(cls, data: Any) -> "Table":
-        """Accept a list of row objects, or a mapping of equal-length columns."""
+        """Accept a list of row objects, a mapping of equal-length columns, or a data frame."""
         if isinstance(data, Table):
             return data
-        if isinstance(data, list):
-            data = _transpose(data)
-        if not isinstance(data, Mapping):
-            raise InputError('Should be a list of rows, an object of columns, or {"dataset": id}')
-        if "dataset" in data and len(data) == 1:
-            raise InputError("Should be the id that POST /v1/datasets returned", "/dataset")
-        columns = {column_name(str(name)): _column(cells, name) for name, cells in data.items()}
-        if len(columns) < len(data):
-            raise InputError("Two columns have the same name, apart from case or spaces. Rename one.")
-        if len({len(cells) for cells in columns.values()}) > 1:
-            lengths = ", ".join(
-                f"{quote(name)} has {len(cells)}" for name, cells in list(columns.items())[:8]
-            )
+        given = raw.columns_of(data)
+        if len({len(cells) for _, cells in given}) > 1:
+            lengths = ", ".join(f"{quote(column_name(name))} has {len(cells)}" for name, cells in given[:8])
             raise InputError(f"Columns should be of equal length, but {lengths}.")
-        return cls(columns)
+        table = cls.headed(given)
+        if table.source.repeated and not raw.is_frame(data):
+            raise InputError("Two columns have the same name, apart from case or spaces. Rename one.")
+        return table
+
+    @classmethod
+    def headed(cls, given: Sequence[tuple[str, Column]], **fields: Any) -> Self:
+        """Name columns after their headers. A second `Bid` becomes `Bid.1`, as it does in pandas."""
+        columns: dict[str, Column] = {}
+        headers: dict[str, str] = {}
+        repeats: dict[str, int] = {}
+        for typed, cells in given:
+            first = name = column_name(typed)
+            header = typed
+            while name in columns:
+                repeats[first] = repeats.get(first, 0) + 1
+                name, header = f"{first}.{repeats[first]}", f"{typed}.{repeats[first]}"
+            columns[name], headers[name] = cells, header
+        repeated = {headers[name] for name in repeats}
+        source = Source(repeated=repeated, numbers_file_rows="file_rows" in fields)
+        return cls(columns, headers=headers, source=source, **fields)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -72,25 +76,91 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return name in self.columns
 
-    def renamed(self, names: Mapping[str, str]) -> Self:
-        """Give columns their usual names, where no column has that name already."""
-        usual = {old: new for old, new in names.items() if new not in self}
-        return replace(self, columns={usual.get(name, name): cells for name, cells in self.columns.items()})
+    def header(self, name: str) -> str:
+        return self.headers.get(name, name)
 
-    def require(self, *names: str) -> None:
-        missing = [name for name in names if name not in self]
-        if missing:
-            found = ", ".join(map(quote, list(self.columns)[:12])) or "none"
-            raise InputError(f"The table needs the column {', '.join(map(quote, missing))}. It has: {found}.")
+    def unread(self) -> list[str]:
+        """Return the names of the columns that nothing has asked for yet."""
+        used = set(self.source.roles.values())
+        return [name for name in self.columns if self.header(name) not in used]
+
+    def unnoted(self) -> Self:
+        """Return the table for a look at its cells that does not count as reading them."""
+        return replace(self, source=Source(numbers_file_rows=self.source.numbers_file_rows))
+
+    def selected(self, names: Mapping[str, str]) -> Self:
+        """Return the table whose column `new` is this one's `names[new]`."""
+        columns = {new: self.columns[old] for new, old in names.items()}
+        return replace(self, columns=columns, headers={new: self.header(old) for new, old in names.items()})
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """Give columns their usual names, where no column has that name and the user's map does not give it.
+
+        Underscores do not count. Where two columns could have one name, the one listed first has it.
+        """
+        present = {name.replace("_", ""): name for name in self.columns}
+        usual: dict[str, str] = {}
+        for alias, new in names.items():
+            old = alias if alias in self else present.get(alias.replace("_", ""))
+            if old and not (new in self or new in self.source.map or new in usual.values()):
+                usual.setdefault(old, new)
+        return self.selected({usual.get(name, name): name for name in self.columns}) if usual else self
+
+    def mapped(self, headers: Mapping[str, str | None]) -> Self:
+        """Apply a dataset's map, which gives the header of the column to serve under each name, or none."""
+        known = {name: name for name in self.columns} | {column_name(h): n for n, h in self.headers.items()}
+        chosen: dict[str, str] = {}
+        for role, header in headers.items():
+            if header is None:
+                continue
+            if (name := known.get(column_name(header))) is None:
+                found = listed([self.header(name) for name in self.columns])
+                raise InputError(f"The file has no column {quote(header)}. It has: {found}.", "/columns")
+            chosen[column_name(role)] = name
+            if self.header(name) in self.source.repeated and f"{name}.1" in self:
+                chosen[f"{column_name(role)}.1"] = f"{name}.1"
+        self.source.is_dataset = True
+        for role in map(column_name, headers):
+            self.source.map[role] = self.header(chosen[role]) if role in chosen else None
+        names: dict[str, str] = {}
+        for name in self.columns:
+            roles = [role for role, old in chosen.items() if old == name]
+            if not roles and name in self.source.map:
+                self.source.set_aside.append(self.header(name))
+            else:
+                names |= dict.fromkeys(roles or [name], name)
+        return self.selected(names)
+
+    def take(self, rows: IntArray | BoolArray) -> Self:
+        """Return some of the rows, which errors still name as they were numbered."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        columns = {name: raw.gather(cells, rows) for name, cells in self.columns.items()}
+        return replace(
+            self, columns=columns, file_rows=rows + 1 if self.file_rows is None else self.file_rows[rows]
+        )
+
+    def require(self, *wanted: str | tuple[str, ...], remedy: str = "") -> None:
+        """Refuse the table for all the columns that it lacks. Any one name of a tuple will do."""
+        choices = [(names,) if isinstance(names, str) else names for names in wanted]
+        if missing := [names for names in choices if not any(name in self for name in names)]:
+            taken = {name for names in choices for name in names}
+            spare = [self.header(name) for name in self.unread() if name not in taken]
+            raise self.source.lacks(missing, [self.header(name) for name in self.columns], spare, remedy)
 
     def row_name(self, row: int) -> str:
         """Name a record as its author would: by the file's own row, or counting from 1."""
-        return f"row {row + 1}" if self.file_rows is None else f"row {self.file_rows[row]} of the file"
+        number = row + 1 if self.file_rows is None else self.file_rows[row]
+        return f"row {number} of the file" if self.source.numbers_file_rows else f"row {number}"
+
+    def column(self, name: str) -> Column:
+        """Return a column as it is held, and note that it served as `name`."""
+        self.require(name)
+        self.source.note(name, self.header(name))
+        return self.columns[name]
 
     def cells(self, name: str) -> LabelArray:
         """Return a column as given, in an array of objects, with None for a blank."""
-        self.require(name)
-        column = self.columns[name]
+        column = self.column(name)
         if isinstance(column, np.ndarray):
             return column.astype(object)
         cells = column if isinstance(column, list) else column.to_list()
@@ -110,11 +180,13 @@ class Table:
             )
         return np.where(is_blank, blank, numbers)
 
-    def read_numbers(self, name: str) -> tuple[FloatArray, dict[int, str]]:
-        """Return a column's numbers, NaN where a cell is blank or unreadable, and the faults by row."""
-        self.require(name)
-        column = self.columns[name]
-        numbers = _plain_numbers(column)
+    def read_numbers(self, name: str, ratios: bool = True) -> tuple[FloatArray, dict[int, str]]:
+        """Return a column's numbers, NaN where a cell is blank or unreadable, and the faults by row.
+
+        Without `ratios`, `1/3` is a fault: among expiries or strikes it would be a date or a spread.
+        """
+        column = self.column(name)
+        numbers = raw.plain_numbers(column)
         if numbers is not None and not np.isinf(numbers).any():
             return numbers, {}
         floats = {}
@@ -122,15 +194,14 @@ class Table:
             # A true number is kept apart, since it says nothing of the decimal mark in the text beside it.
             floats = {row: c for row, c in enumerate(column) if isinstance(c, float) and math.isfinite(c)}
             column = [None if row in floats else cell for row, cell in enumerate(column)]
-        text = _text(column)
-        numbers, is_ambiguous = read_numbers(text, self.decimal_mark, self.may_use_commas)
-        rows = np.flatnonzero(
-            ~np.isfinite(numbers) & (text.str.strip_chars() != "").fill_null(False).to_numpy()
-        )
+        text = raw.as_text(column)
+        numbers, is_ambiguous = read_numbers(text, self.decimal_mark, self.may_use_commas, ratios)
+        rows = np.flatnonzero(~np.isfinite(numbers))
         faults = {
-            int(row): f"{quote(name)} is {quote(cell)}, "
+            row: f"{quote(name)} is {quote(cell)}, "
             + (_AMBIGUOUS if is_ambiguous[row] else "which is not a finite number.")
-            for row, cell in zip(rows, text.gather(rows), strict=True)
+            for row, cell in zip(rows.tolist(), text.gather(rows), strict=True)
+            if cell and not cell.isspace()
         }
         numbers = np.where(np.isinf(numbers), np.nan, numbers)
         numbers[list(floats)] = list(floats.values())
@@ -138,17 +209,16 @@ class Table:
 
     def labels(self, name: str) -> Coded:
         """Return a column of labels, which are whole numbers or text, and never blank."""
-        self.require(name)
-        column = self.columns[name]
+        column = self.column(name)
         if not isinstance(column, list | np.ndarray):
-            if column.has_nulls() or not _fits_numpy(column):
-                text = _text(column)
+            if not raw.fits_numpy(column):
+                text = raw.as_text(column)
                 for row in text.fill_null("").eq("").arg_true().head(1):
                     raise self._bad_label(name, row, None)
-                return _encode_text(text)
+                return raw.encode_text(text)
             column = column.to_numpy()
         if isinstance(column, np.ndarray):
-            if column.dtype.kind == "f" and _are_whole(column):
+            if column.dtype.kind == "f" and raw.are_whole(column):
                 column = column.astype(np.int64)
             if column.dtype.kind in "iu":
                 return encode(column)
@@ -167,10 +237,10 @@ class Table:
     def _label(self, name: str, row: int, cell: Any) -> int | str:
         if isinstance(cell, str) and cell:
             return str(cell)
-        is_whole = isinstance(cell, float) and abs(cell) < _EXACT_INTEGERS and cell % 1 == 0
+        is_whole = isinstance(cell, float) and abs(cell) < raw.EXACT_INTEGERS and cell % 1 == 0
         if is_whole or (isinstance(cell, int | np.integer) and not isinstance(cell, bool)):
             return int(cell)
-        if self.file_rows is not None and cell is not None:
+        if self.source.numbers_file_rows and cell is not None:
             return str(cell)  # A workbook's 2.5 is the label that its CSV would give.
         raise self._bad_label(name, row, cell)
 
@@ -179,70 +249,9 @@ class Table:
         return InputError(f"In {self.row_name(row)}, {quote(name)} is {shown}. Give text or a whole number.")
 
 
-def _transpose(rows: list[Any]) -> dict[str, list[Any]]:
-    if not all(map(isinstance, rows, repeat(dict))):
-        index = next(index for index, row in enumerate(rows) if not isinstance(row, dict))
-        raise InputError("Should be an object with one member for each column", f"/{index}")
-    cell_count = sum(map(len, rows))
-    if rows and cell_count == len(rows) * len(rows[0]):
-        with suppress(KeyError):  # Most often, every row has the names of the first.
-            return {name: [row[name] for row in rows] for name in rows[0]}
-    names = dict.fromkeys(chain.from_iterable(rows))
-    if len(names) > _MOST_COLUMNS or len(names) * len(rows) > 20 * cell_count:
-        raise InputError("The rows should share their column names, but most have names of their own.")
-    return {name: [row.get(name) for row in rows] for name in names}
-
-
-def _column(cells: Any, name: object) -> Column:
-    if isinstance(cells, list | tuple | range):
-        # As an array, a column of numbers is quick to check, to encode and to store.
-        if cells and not isinstance(cells[0], str) and (types := set(map(type, cells))) <= {int, float}:
-            with suppress(OverflowError):
-                return np.fromiter(cells, np.float64 if float in types else np.int64, len(cells))
-        return list(cells)
-    if hasattr(cells, "__array__") and np.ndim(cells) == 1:
-        return np.asarray(cells)
-    raise InputError(f"The column {quote(name)} should be a list.")
-
-
-def _plain_numbers(column: Column) -> FloatArray | None:
-    if isinstance(column, list):
-        if set(map(type, column)) <= {int, float, type(None)}:
-            with suppress(OverflowError):
-                return np.array(column, dtype=np.float64)
-        return None
-    if isinstance(column, np.ndarray):
-        return column.astype(np.float64, copy=False) if column.dtype.kind in "iuf" else None
-    return column.cast(float).to_numpy() if column.dtype.is_numeric() else None
-
-
-def _are_whole(numbers: FloatArray) -> bool:
-    return bool((np.abs(numbers) < _EXACT_INTEGERS).all() and (numbers == np.rint(numbers)).all())
-
-
-def _fits_numpy(column: "pl.Series") -> bool:
-    import polars as pl
-
-    return column.dtype.is_numeric() and column.dtype not in (pl.Decimal, pl.Int128, pl.UInt128)
-
-
-def _text(column: Column) -> "pl.Series":
-    import polars as pl
-
-    if isinstance(column, pl.Series):
-        with suppress(pl.exceptions.PolarsError):  # Polars cannot spell durations, or bytes that are no text.
-            return column.cast(pl.String)
-    return pl.Series([None if cell is None else str(cell) for cell in column], dtype=pl.String)
-
-
-def _encode_text(text: "pl.Series") -> Coded:
-    import polars as pl
-
-    distinct = text.unique(maintain_order=True)
-    codes = text.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int32)
-    if distinct.str.contains(_INTEGER).all():
-        return Coded(distinct.cast(pl.Int64).to_numpy(), codes)
-    return Coded(distinct.to_numpy(), codes)
+def is_table(value: object) -> bool:
+    """Whether a field that may also be a list or an object was given as a table of some other kind."""
+    return isinstance(value, Table | DatasetReference) or raw.is_frame(value)
 
 
 def _table_schema(source: Any, handler: Any) -> core_schema.CoreSchema:

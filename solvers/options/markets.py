@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from solvers.core.arrays import FloatArray, user_numbers
 from solvers.core.errors import InputError
-from solvers.core.spec import DatasetReference, Spec
-from solvers.core.tables import Table, TableField
+from solvers.core.spec import Spec
+from solvers.core.tables import TableField, is_table
 from solvers.options.contracts import LARGEST_PRICE, LEAST_PRICE, MOST_ASSETS, MOST_DATES
 from solvers.options.dates import Time
 
@@ -174,7 +174,7 @@ class Binomial(Spec):
 
 def _path_form(values: Any) -> str:
     is_rows = isinstance(values, list) and bool(values) and isinstance(values[0], dict)
-    return "as_table" if is_rows or isinstance(values, dict | Table | DatasetReference) else "as_array"
+    return "as_table" if is_rows or isinstance(values, dict) or is_table(values) else "as_array"
 
 
 class Paths(Spec):

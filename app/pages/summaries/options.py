@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from app.pages.summaries.bounds import bracket
-from app.pages.summary import Summary, SummaryTable, ceiling, counted, estimate_text, listed, number, spoken
+from app.pages.summary import Summary, SummaryTable, ceiling, counted, estimate_text, number, spoken
 from solvers.core.estimates import Estimate
 from solvers.options.chains.result import ChainPrices
 from solvers.options.pricing import OptionPrice
@@ -74,8 +74,6 @@ def chain(result: ChainPrices, request: Any) -> Summary:
         is_faulty = rows.error.astype(bool)
         tables.append(SummaryTable.of("Errors", {"id": rows.id[is_faulty], "error": rows.error[is_faulty]}))
         warnings.append(f"{counted(result.error_count, 'row')} met an error, which affects no other row.")
-    if result.ignored_columns:
-        warnings.append(f"These columns played no part: {listed(result.ignored_columns)}.")
     return Summary(
         answer=f"{answer}, {implied:,} with an implied volatility." if implied else f"{answer}.",
         warnings=warnings,

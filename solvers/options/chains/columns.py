@@ -144,7 +144,7 @@ class ColumnReader:
             raise InputError(f"In {self.table.row_name(int(row))}, {self.faults.messages[row]}")
 
     def _distinct(self, name: str) -> tuple[list[object], IntArray]:
-        column = self.table.columns[name]
+        column = self.table.column(name)
         if isinstance(column, np.ndarray):
             cells = (column.astype("datetime64[D]") if column.dtype.kind == "M" else column).tolist()
         else:

@@ -7,7 +7,7 @@ from solvers.core.errors import located
 from solvers.core.tables import Table, loaded
 from solvers.options.chains.columns import LONGEST_EXPIRY, RATES, VOLATILITIES, ColumnReader, Faults
 from solvers.options.chains.curves import read_curve
-from solvers.options.chains.request import COLUMNS, ChainRequest, with_usual_names
+from solvers.options.chains.request import ChainRequest, with_usual_names
 from solvers.options.chains.schedules import Schedules, read_schedules
 from solvers.options.chains.sheet import Sheet
 from solvers.options.contracts import LARGEST_PRICE, LEAST_PRICE, Call, Put
@@ -41,7 +41,6 @@ def read_sheet(request: ChainRequest) -> Sheet:
     if is_escrowed:
         options = options._replace(escrows=values, escrow_durations=durations)
         reader.faults.add(~(values < options.spots), "Its escrowed dividends are worth more than the spot.")
-    ignored = [name for name in table.columns if name not in COLUMNS]
     return Sheet(
         ids=_ids(table),
         underlyings=_underlyings(reader),
@@ -51,7 +50,6 @@ def read_sheet(request: ChainRequest) -> Sheet:
         schedules=schedules,
         is_escrowed=is_escrowed,
         dividend_values=values,
-        ignored_columns=ignored,
         faults=reader.faults,
         mark_faults=mark_faults,
     )
@@ -134,7 +132,7 @@ def _ids(table: Table) -> LabelArray:
     """Return the ids as given, or else number the rows from 1."""
     if "id" not in table:
         return np.arange(1, len(table) + 1)
-    column = table.columns["id"]
+    column = table.column("id")
     if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
         return column
     ids = table.cells("id")

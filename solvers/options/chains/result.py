@@ -77,7 +77,6 @@ class ChainPrices(Result):
 
     rows: ChainColumns = Field(description="One for each row of the request.")
     error_count: int = Field(description="How many rows have an `error`.")
-    ignored_columns: list[str] = Field(description="Columns of the request that played no part.")
 
     def table(self) -> Columns:
         return dict(self.rows)
@@ -91,7 +90,7 @@ class ChainPrices(Result):
 
         plain = {name: cells.tolist() if cells.dtype == object else cells for name, cells in self.rows}
         rows = orjson.Fragment(pl.DataFrame(plain, nan_to_null=True).write_json())
-        summary = self.model_dump(exclude={"rows"})
+        summary = {"error_count": self.error_count} | self.model_dump(exclude={"rows"})
         return to_json({"rows": rows} | summary), to_json({"has_text_ids": int not in id_types} | summary)
 
     @classmethod

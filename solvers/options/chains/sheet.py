@@ -34,7 +34,6 @@ class Sheet:
     is_escrowed: bool
     # The present value of each row's dividends, under either model.
     dividend_values: FloatArray
-    ignored_columns: list[str]
     faults: Faults
     # Kept apart, since a bad mark does not stop a row with a volatility from being priced.
     mark_faults: Faults

@@ -49,7 +49,7 @@ def chain(request: ChainRequest, parent: ChainPrices | None) -> ChainPrices:
         error=sheet.faults.messages,
     )
     error_count = count - int(sheet.faults.is_clear.sum())
-    return ChainPrices(rows=columns, error_count=error_count, ignored_columns=sheet.ignored_columns)
+    return ChainPrices(rows=columns, error_count=error_count)
 
 
 def _batches(sheet: Sheet) -> list[IntArray]:

@@ -57,6 +57,18 @@ def test_a_table_is_uploaded_from_beside_the_request(snell, tmp_path, table):
     assert json.loads(run.stdout)["result"]["values"] == pytest.approx(MACHINE_VALUES, abs=1e-6)
 
 
+def test_a_refusal_gives_the_map_by_which_a_file_is_read(snell, tmp_path):
+    header = "Wear level,Decision,Next wear level,Chance,Cost ($),Crew"
+    (tmp_path / "own.txt").write_text("\n".join([header, *(f"{row},a" for row in MACHINE_CSV.split()[1:])]))
+    refusal = snell("run", "-", request=solving(discounted({"dataset": "own.txt"}))).stderr
+    columns = json.loads(refusal.partition('"columns": ')[2])
+    request = solving(discounted({"dataset": "own.txt", "columns": columns}))
+    run = snell("run", "-", "--report", "out.html", request=request)
+    for words in ("23.1707 to 28.0488", "'Next wear level' as next_state", "played no part: 'Crew'"):
+        assert words in run.stdout
+        assert words.replace("'", "&#39;") in (tmp_path / "out.html").read_text()
+
+
 def test_a_what_if_patches_an_earlier_job(snell):
     parent = json.loads(snell("run", "-", "--json", request=solving(annuity(1))).stdout)["id"]
     run = snell("run", "-", "--derive", parent, "--json", request={"criterion": {"discount": 0.75}})

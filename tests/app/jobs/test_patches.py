@@ -7,6 +7,8 @@ from app.jobs.patches import merge
 from app.kinds import KINDS
 from solvers.core.spec import Spec
 
+MAPPED = {"dataset": "d", "columns": {"state": "A"}}
+
 
 class Small(Spec):
     type: Literal["x"]
@@ -34,6 +36,17 @@ class Whole(Spec):
         ("part", {"state": [1]}, {"dataset": "d"}, {"dataset": "d"}),
         ("part", {"job": "j"}, {"state": [1]}, {"state": [1]}),
         ("part", {"job": "j"}, {}, {"job": "j"}),
+        ("part", MAPPED, {"dataset": "e"}, MAPPED | {"dataset": "e"}),
+        (
+            "part",
+            MAPPED,
+            {"columns": {"cost": "B"}},
+            {"dataset": "d", "columns": {"state": "A", "cost": "B"}},
+        ),
+        ("part", MAPPED, {"columns": None}, {"dataset": "d"}),
+        ("part", MAPPED, {"dataset": "e", "columns": {}}, {"dataset": "e", "columns": {}}),
+        ("part", MAPPED, {"state": [1]}, {"state": [1]}),
+        ("part", {"state": [1]}, MAPPED, MAPPED),
     ],
 )
 def test_merge(name, target, patch, merged):

@@ -158,7 +158,6 @@ def test_a_workbook_reads_as_the_csv():
     [
         ("Vol (%),Rate (% p.a.),Expiry (years)\n25,0.5,2", {"vol": 0.25, "rate": 0.005, "expiry": 2}),
         ("Strike (USD),Expiry (days),Yield (%)\n40,30,0", {"strike": 40, "expiry_(days)": 30, "yield": 0}),
-        ("Strike,Yield [%]\n40,0.02", {"strike": 40, "yield_(%)": 0.02}),
         ("Spot (GBP),Strike (GBp)\n1,90", {"spot_(gbp)": 1, "strike_(gbp)": 90}),
         ("Price,Price (%)\n3,7", {"price": 3, "price_(%)": 7}),
         ("Reward [USD/week],Dividend ($/month)\n5,7", {"reward": 5, "dividend_($/month)": 7}),
@@ -174,6 +173,17 @@ def test_only_a_unit_that_leaves_no_doubt_is_applied(content, columns):
     for format, file in files.items():
         table = TableFile(file, format).read()
         assert {name: table.numbers(name)[0] for name in table.columns} == columns
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "name", "words"),
+    [("Yield [%]", "0.02", "yield", "percentages or fractions"), ("Note,Note", "1,2", "note", "Two columns")],
+)
+def test_a_doubtful_column_spoils_only_a_task_that_reads_it(header, cells, name, words):
+    table = TableFile(f"Strike,{header}\n40,{cells}".encode(), "csv").read()
+    assert table.numbers("strike") == 40
+    with pytest.raises(InputError, match=words):
+        table.numbers(name)
 
 
 def formatted(rows, merged=(), **formats):

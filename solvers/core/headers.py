@@ -1,0 +1,66 @@
+"""Column names: how a header is spelled as one, and which header was likely meant for a missing one."""
+
+import re
+from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
+
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:e[-+]?\d+)?%?", re.IGNORECASE)
+# Words that hint at a column. They only ever suggest a map, and never decide one.
+_HINTS = {
+    "state": "from current start source origin s s0 obs observation level condition",
+    "action": "decision choice control move act a policy",
+    "next_state": "next to new after end target destination successor s1 s2 sp",
+    "probability": "p pr prob proba chance likelihood share",
+    "reward": "r profit revenue payoff gain return utility income",
+    "cost": "c costs expense loss penalty spend",
+    "time": "t date period step day term",
+    "type": "kind side right flag cp",
+    "spot": "underlying stock index s forward",
+    "strike": "k exercise",
+    "expiry": "exp expires maturity days t",
+    "volatility": "iv implied impl",
+    "price": "premium last close quote",
+    "amount": "dividend dividends div",
+}
+_LEAST_LIKENESS = 0.75
+
+
+def column_name(header: str) -> str:
+    """Spell a header the way the contract does: `Next State` and `nextState` are `next_state`."""
+    return re.sub(r"[\s_-]+", "_", _CAMEL_CASE.sub("_", header.strip()).lower())
+
+
+def is_number(header: str) -> bool:
+    return bool(_NUMBER.fullmatch(header))
+
+
+def likely_headers(wanted: Sequence[Sequence[str]], headers: Sequence[str]) -> Mapping[str, str]:
+    """Pair each wanted column, given by the names that would do, with the header most like it, if any is."""
+    pairs = [
+        (_likeness(name, header), index, name, header)
+        for index, names in enumerate(wanted)
+        for name in names
+        for header in headers
+    ]
+    found: dict[int, tuple[str, str]] = {}
+    for likeness, index, name, header in sorted(pairs, key=lambda pair: -pair[0]):
+        if likeness and index not in found and all(header != taken for _, taken in found.values()):
+            found[index] = name, header
+    unmatched = [index for index in range(len(wanted)) if index not in found]
+    spare = [header for header in headers if all(header != taken for _, taken in found.values())]
+    if len(spare) == len(unmatched):  # Most tables come in the usual order.
+        found |= {index: (wanted[index][0], header) for index, header in zip(unmatched, spare, strict=True)}
+    return dict(found[index] for index in sorted(found))
+
+
+def _likeness(name: str, header: str) -> float:
+    """Count the header's words that point to the name. Of equals, the one with fewer others is likelier."""
+    words = re.findall(r"[^\W_]+", column_name(header[:80]))
+    own, hints = name.split("_"), _HINTS.get(name, "").split()
+    score = sum(
+        (word in hints)
+        + 1.5 * any(SequenceMatcher(None, word, part).ratio() >= _LEAST_LIKENESS for part in own) / len(own)
+        for word in words
+    )
+    return score and score - 0.01 * len(words)
