@@ -2,6 +2,9 @@
 
 With every constraint, Φr stays on the optimistic side of the optimum. Few constraints bind, so the program
 starts from those of a few states, and gains those of the states that a full backup finds violated.
+
+A few smooth functions cannot follow a wall or a detour. Refinement goes on from Φr, with one more function
+for each cluster, until the error is within the tolerance.
 """
 
 from dataclasses import replace
@@ -16,11 +19,13 @@ from solvers.core.errors import InputError
 from solvers.core.limits import check_size
 from solvers.core.spec import Spec
 from solvers.mdp.approximation.clustering import Clustering, attributes_of
+from solvers.mdp.approximation.partition import Partition
 from solvers.mdp.approximation.points import distinct_rows, in_widths, normalized
 from solvers.mdp.approximation.reduction import with_idle_ends, with_model
+from solvers.mdp.approximation.refinement import Reduced, Refiner
 from solvers.mdp.criteria import Total
 from solvers.mdp.exact.loops import Untangled
-from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.exact.methods import Auto
 from solvers.mdp.exact.total import safe_pairs
 from solvers.mdp.problem import Problem
 from solvers.regression.bases import PolynomialBasis
@@ -85,6 +90,10 @@ class ApproximateLp(Spec):
         default=False,
         description="Keep only the constraints of representatives, unless that leaves the program unbounded.",
     )
+    refine: bool = Field(
+        default=True,
+        description="If the program's values miss the tolerance, refine them as `aggregation` does.",
+    )
 
     @property
     def needs_clusters(self) -> bool:
@@ -103,9 +112,29 @@ def _check_basis(state_count: int, function_count: int, pointer: str) -> None:
 
 
 def solve_approximate_lp(
+    problem: Problem, method: ApproximateLp, partition: Partition, tolerance: float
+) -> tuple[Reduced, int]:
+    """Return the answer, and the number of independent functions."""
+    representatives = partition.representatives(problem.model.attributes)
+    with progress.portion(0, 0.5 if method.refine else 1):
+        values, residuals, basis_size = _program_values(problem, method, representatives)
+    if not method.refine:
+        found = replace(problem.certify(values)[0], iterations=len(residuals) + 1, history=residuals)
+        return Reduced(found, partition, representatives), basis_size
+    if not method.needs_clusters:
+        partition = Partition.of(np.zeros_like(partition.clusters))
+    refiner = Refiner(problem, Auto(), tolerance)
+    with progress.portion(0.5, 1):
+        reduced = refiner.refined(refiner.separated(partition), values)
+    found, history = reduced.optimum, residuals + reduced.optimum.history
+    found = replace(found, iterations=len(residuals) + found.iterations, history=history)
+    return replace(reduced, optimum=found), basis_size
+
+
+def _program_values(
     problem: Problem, method: ApproximateLp, representatives: IntArray
-) -> tuple[Optimum, int]:
-    """Return the values with their proof, and the number of independent functions."""
+) -> tuple[FloatArray, list[float], int]:
+    """Return Φr, the largest violation after each program, and the rank of Φ."""
     model = problem.model
     functions = method.basis.functions(attributes_of(model), representatives, method.reduced)
     finite, is_finite = _finite_part(with_idle_ends(problem))
@@ -129,9 +158,7 @@ def solve_approximate_lp(
         # The worst violations crowd together, so take some of every degree.
         violated = violated[np.argsort(-excess[violated], kind="stable")]
         is_constrained[violated[:: -(-len(violated) // max(batch, is_constrained.sum() // 4))]] = True
-    found, _ = problem.certify(np.where(is_finite, values, np.nan))
-    found = replace(found, iterations=len(residuals) + 1, method=method.type, history=residuals)
-    return found, basis.shape[1]
+    return np.where(is_finite, values, np.nan), residuals, basis.shape[1]
 
 
 def _orthonormal(functions: FloatArray, is_terminal: BoolArray) -> FloatArray:

@@ -21,10 +21,12 @@ class Approximation(Solution):
     )
     reduction_rate: float = Field(description="1 − clusters / states.")
     refinement: list[int] | None = Field(
-        default=None, description="Under `aggregation`, the number of clusters in each round, before merging."
+        default=None,
+        description="Under `aggregation` or `refine`, the number of clusters in each round, before merging.",
     )
     basis_size: int | None = Field(
-        default=None, description="Under `approximate_lp`, the number of independent functions."
+        default=None,
+        description="Under `approximate_lp`, the number of independent functions; null after a repair.",
     )
     repaired: bool = Field(description="Whether the clusters were carried over from the parent job.")
     accuracy: float | None = Field(

@@ -16,10 +16,11 @@ from solvers.core.errors import InputError
 from solvers.core.limits import check_size
 from solvers.core.spec import Seed
 from solvers.core.task import Task
-from solvers.mdp.approximation.aggregation import Aggregation, Reduced, aggregate
+from solvers.mdp.approximation.aggregation import Aggregation, aggregate
 from solvers.mdp.approximation.clustering import cluster
 from solvers.mdp.approximation.linear_program import ApproximateLp, solve_approximate_lp
 from solvers.mdp.approximation.partition import Partition
+from solvers.mdp.approximation.refinement import Reduced
 from solvers.mdp.approximation.result import Approximation
 from solvers.mdp.criteria import Average, FiniteHorizon
 from solvers.mdp.exact.optimum import Optimum
@@ -82,7 +83,7 @@ class MdpApproximateRequest(ProblemRequest):
         match patch, body:
             case {"method": {"refine": _}}, _:
                 return body
-            case {"model": dict(changes)}, {"method": {"type": "aggregation"} as method}:
+            case {"model": dict(changes)}, {"method": {"type": "aggregation" | "approximate_lp"} as method}:
                 if changes.keys() & _EVENT_FIELDS:
                     return body | {"method": method | {"refine": True}}
         return body
@@ -99,8 +100,10 @@ def approximate(request: MdpApproximateRequest, parent: Approximation | None) ->
     if isinstance(request.criterion, FiniteHorizon):
         check_size("result_values", (request.criterion.horizon + 1) * model.state_count, "/criterion/horizon")
     # Only refinement ends at the same values from any clusters, as the request posted afresh must.
-    if parent and key == parent.clustering_key and isinstance(method, Aggregation) and method.refine:
+    if parent and key == parent.clustering_key and not isinstance(method, ForwardAdp) and method.refine:
         carried = parent.partition_for(model)
+    if carried and isinstance(method, ApproximateLp):
+        method = Aggregation()  # The parent's clusters and values are a better first round than a program.
     start = parent.start_for(problem) if parent else None
     solving_end = 0.7 if request.compare else 1.0
     with progress.portion(0, 0.3):
@@ -117,8 +120,9 @@ def approximate(request: MdpApproximateRequest, parent: Approximation | None) ->
         fields["time_ratio_without_clustering"] = solving_seconds / exact_seconds
     return Approximation.of(
         problem,
-        reduced.optimum,
+        replace(reduced.optimum, method=request.method.type),
         request.tolerance,
+        refinement=reduced.cluster_counts,
         cluster_count=reduced.partition.count,
         clusters=reduced.partition.clusters,
         representatives=model.states[reduced.representatives],
@@ -151,12 +155,10 @@ def _solve(
 ) -> tuple[Reduced, dict[str, Any]]:
     """Return the answer, and the fields of the result that belong to this method."""
     if isinstance(method, Aggregation):
-        reduced, counts = aggregate(problem, method, partition, request.tolerance, start)
-        return reduced, {"refinement": counts}
+        return aggregate(problem, method, partition, request.tolerance, start), {}
     if isinstance(method, ApproximateLp):
-        representatives = partition.representatives(problem.model.attributes)
-        optimum, basis_size = solve_approximate_lp(problem, method, representatives)
-        return Reduced(optimum, partition, representatives), {"basis_size": basis_size}
+        reduced, basis_size = solve_approximate_lp(problem, method, partition, request.tolerance)
+        return reduced, {"basis_size": basis_size}
     optimum = forward_adp(problem, method, seed=request.seed, tolerance=request.tolerance, start=start)
     return Reduced(optimum, partition, partition.clusters), {}
 

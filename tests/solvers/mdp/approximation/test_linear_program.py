@@ -21,6 +21,7 @@ def program(basis, **fields):
         "type": "approximate_lp",
         "basis": basis,
         "clustering": {"type": "kmeans", "clusters": 5},
+        "refine": False,
     } | fields
 
 
@@ -38,13 +39,43 @@ def test_the_bound_holds_and_full_programs_stay_below_the_cost(
     assert reduced or (result.values <= exact.values + 1e-5).all()
 
 
+@pytest.mark.parametrize("method", [{"basis": BASES[0]}, {"basis": BASES[1], "reduced": True}])
+@pytest.mark.parametrize(("criterion", "uncertainty", "redraw"), SETTINGS)
+def test_refinement_meets_the_tolerance(criterion, uncertainty, redraw, method):
+    model = random_table(7, size=40)
+    problem = {"model": model, "criterion": criterion, "uncertainty": uncertainty}
+    problem["scenarios"] = redraw and scenarios_for(model, redraw)
+    result = approximate(**problem, method={"type": "approximate_lp"} | method, seed=1)
+    assert (result.converged, result.method) == (True, "approximate_lp")
+    assert result.values == pytest.approx(solve(**problem).values, abs=2e-6)
+
+
+@pytest.mark.parametrize(("slip", "uncertainty"), [(0, None), (0.2, {"type": "l1", "radius": 0.1})])
+def test_a_detour_is_repaired_on_line(slip, uncertainty):
+    city = {"type": "grid", "rows": 12, "columns": 12, "exits": [[0, 0], [11, 11]], "slip": slip}
+    method = {
+        "type": "approximate_lp",
+        "clustering": {"type": "support_vector", "gamma": 50},
+        "reduced": True,
+    }
+    request = {"criterion": DISCOUNTED, "uncertainty": uncertainty, "method": method, "compare": True}
+    parent, detour = approximate(model=city, **request), city | {"blocked": [[0, 2], [1, 1]]}
+    fresh, repaired = (approximate(model=detour, **request, parent=earlier) for earlier in (None, parent))
+    assert (fresh.repaired, repaired.repaired) == (False, True)
+    for result in (fresh, repaired):
+        assert (result.accuracy, result.converged, result.method) == (1, True, "approximate_lp")
+        assert slip or max(result.refinement) < len(result.states)
+    body, patch = {"method": method | {"refine": False}}, {"model": {"blocked": [[0, 2]]}}
+    assert approximate.request_type.amended(body, patch)["method"]["refine"]
+
+
 def test_generated_constraints_reach_the_optimum_of_the_whole_program():
     spec = random_table(2, size=150, ends=False)
     model = TableModel.parse(spec).build()
     basis = np.column_stack([np.ones(150), model.attributes])
     gaps = basis[model.pair_states] - 0.9 * model.matrix() @ basis
     whole = linprog(-basis.mean(axis=0), A_ub=gaps, b_ub=-model.rewards, bounds=(None, None))
-    method = {"type": "approximate_lp", "basis": {"type": "polynomial", "degree": 1}}
+    method = {"type": "approximate_lp", "basis": {"type": "polynomial", "degree": 1}, "refine": False}
     result = approximate(model=spec, criterion=DISCOUNTED, method=method)
     assert result.values.mean() == pytest.approx(-whole.fun)
     assert (result.basis_size, result.cluster_count, result.iterations > 2) == (3, 150, True)

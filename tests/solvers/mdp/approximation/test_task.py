@@ -34,6 +34,7 @@ def test_a_stored_request_gives_the_same_proven_answer(method):
     [
         *METHODS[::2],
         {"type": "aggregation"},
+        {"type": "approximate_lp", "refine": False},
         {"type": "approximate_lp", "clustering": {"type": "kmeans"}},
         {"type": "forward_adp"},
         {"type": "forward_adp", "steps": 300},
@@ -46,7 +47,7 @@ def test_a_parent_does_not_change_the_answer(method):
     parent, detour = approximate(model=city, **request), city | {"blocked": [[0, 2], [1, 1]]}
     derived, fresh = approximate(model=detour, **request, parent=parent), approximate(model=detour, **request)
     assert derived.values == pytest.approx(fresh.values, abs=2e-6)
-    assert derived.repaired == (method == {"type": "aggregation"})
+    assert derived.repaired == (method["type"] != "forward_adp" and method.get("refine", True))
 
 
 def test_only_small_models_are_quick():
