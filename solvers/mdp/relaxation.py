@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from solvers.core import progress
 from solvers.core.errors import InputError
-from solvers.core.estimates import Bounds, Estimate, quantile
+from solvers.core.estimates import Bounds, Estimate, check_order, quantile
 from solvers.core.labels import Label
 from solvers.core.limits import check_size
 from solvers.core.spec import Confidence, Request, Seed
@@ -20,6 +20,7 @@ from solvers.mdp.models.specs import Model, build_model, transition_count
 from solvers.mdp.policies import PolicyField, read_policy
 from solvers.mdp.problem import Problem
 from solvers.mdp.results import Objective, in_user_sign
+from solvers.mdp.surprises import Surprises
 
 _PILOT_PATHS, _FEWEST_PATHS, _MOST_PATHS = 2000, 50, 2_000_000
 # Work is counted in outcomes that the paths could read.
@@ -67,7 +68,7 @@ class MdpBoundsRequest(Request):
 
 
 class MdpBounds(Bounds):
-    """The policy's own value is exact; the dual bound is sampled."""
+    """The policy's own value is exact; the dual bound is sampled, and is never short of the optimum."""
 
     objective: Objective = Field(description="Whether the bounds are on a reward or on a cost.")
     optimal_value: float = Field(
@@ -86,19 +87,18 @@ def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
     with progress.portion(0, 0.1):
         own, optimum = problem.evaluate(read_policy(problem, request.policy)), problem.solve()
     value, best = float(own.values[0, start]), float(optimum.values[0, start])
-    foresight = Foresight.of(
-        problem, criterion, start, own.values if request.penalty == "policy_value" else None
-    )
-    paths = request.paths or _size_run(request, foresight, value)
+    own_value, rounding = Estimate(value=value, std_error=0.0), own.error_bound + optimum.error_bound
+    check_order(own_value, Estimate(value=best, std_error=0.0), rounding=rounding)
+    charges, loss = own.values if request.penalty == "policy_value" else None, max(best - value, 0.0)
+    foresight = Foresight.of(Surprises.of(problem, start, optimum, charges))
+    paths = request.paths or _size_run(request, foresight, value, loss)
     check_size("path_dates", paths * criterion.horizon, "/paths")
     with progress.portion(0.1, 1):
-        gap = Estimate.of(
-            foresight.sample(paths, [request.seed, 1]) - (value if request.penalty == "none" else 0)
-        )
-    sides = [Estimate(value=value, std_error=0.0), Estimate(value=value + gap.value, std_error=gap.std_error)]
-    # A sample can miss a rare state in which the policy errs, so the interval is stretched to the optimum.
+        gain = foresight.gain(paths, [request.seed, 1])
+    gap = Estimate(value=loss + gain.value, std_error=gain.std_error)
+    sides = [own_value, Estimate(value=value + gap.value, std_error=gap.std_error)]
     reach = quantile(request.confidence, paths) * gap.std_error
-    ends = [value - own.error_bound, max(value + gap.value + reach, best + optimum.error_bound)]
+    ends = [value - own.error_bound, value + gap.value + reach + rounding]
     if model.sign < 0:
         sides, ends = [-side for side in reversed(sides)], [-end for end in reversed(ends)]
     return MdpBounds(
@@ -114,12 +114,12 @@ def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
     )
 
 
-def _size_run(request: MdpBoundsRequest, foresight: Foresight, value: float) -> int:
+def _size_run(request: MdpBoundsRequest, foresight: Foresight, value: float, loss: float) -> int:
     """The pilot's paths are not reused, so that the size of the sample does not depend on the sample."""
     pilot_count = int(np.clip(_USUAL_WORK / 10 / foresight.work, _FEWEST_PATHS, _PILOT_PATHS))
     with progress.portion(0.1, 0.1):
-        pilot = Estimate.of(foresight.sample(pilot_count, [request.seed, 0]))
-    gap = pilot.value - (value if request.penalty == "none" else 0)
+        pilot = foresight.gain(pilot_count, [request.seed, 0])
+    gap = loss + pilot.value
     wanted, work = _RELATIVE_ERROR * max(abs(value), abs(value + gap)), _USUAL_WORK
     if request.target_width is not None and request.target_width > gap - 3 * pilot.std_error:
         room = max(request.target_width - gap - pilot.std_error, pilot.std_error / 10)
