@@ -47,10 +47,15 @@ class Learned(PolicyResult):
         description="The states that the log enters but never leaves, which count as terminal."
     )
     learning_curve: LearningCurve = Field(description="How learning progressed.")
+    converged: bool | None = Field(
+        default=None,
+        description="Whether every value is proven to be within `tolerance` of the optimum: for a log, that "
+        "of its own frequencies.",
+    )
     policy_values: FloatTable | None = Field(
         default=None,
         description="Given a model, what `policy` is really worth, laid out like `values`. Under `total`, "
-        "null where it pays for ever.",
+        "null where it pays for ever, or never ends from a state that could.",
     )
     error_bound: float | None = Field(
         default=None, description="Given a model, no entry of `values` is further than this from the optimum."

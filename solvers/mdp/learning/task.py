@@ -40,6 +40,7 @@ _ACTIONS_PER_STEP = 50
 # Under `total`, a default run allows for episodes this long. It is long enough to average the noise away.
 _LEAST_TOTAL_HORIZON = 30
 _CURVE_POINTS = 20
+_RELATIVE_TOLERANCE = 0.01
 # The curve's policies are evaluated up to this many transitions, over all periods.
 _MOST_GRADED_TRANSITIONS = 200_000
 _QUICK_STEPS = 30_000_000
@@ -68,6 +69,12 @@ class LearnRequest(Request):
     )
     exploration: Exploration = Field(
         default=AutoExploration(), description="How actions are chosen while learning."
+    )
+    tolerance: float | None = Field(
+        default=None,
+        gt=0,
+        description="How close to the optimum every value must be for `converged`, in reward or cost. By "
+        "default 1% of the largest optimal value. It does not change the run.",
     )
     seed: Seed
 
@@ -129,7 +136,7 @@ def learn(request: LearnRequest, parent: Learned | None) -> Learned:
         ],
         assumed_terminal=model.states[model.is_terminal & is_log],
         learning_curve=curve,
-        **({} if is_log else _grades(problem, values, pairs)),
+        **_grades(request, problem, values, pairs),
     )
 
 
@@ -222,12 +229,20 @@ def _as_reported(by_period: Any, criterion: Criterion) -> Any:
     return by_period if isinstance(criterion, FiniteHorizon) else by_period[0]
 
 
-def _grades(problem: Problem, values: FloatArray, pairs: IntArray) -> dict[str, Any]:
-    graded = grade(problem, pairs)
-    distance = float(np.nanmax(np.abs(values - graded.optimal_values), initial=0))
+def _grades(request: LearnRequest, problem: Problem, values: FloatArray, pairs: IntArray) -> dict[str, Any]:
+    """A log's own frequencies show whether learning has converged, but not what the policy is worth."""
+    graded = None if request.model is None else grade(problem, pairs)
+    optimum = graded.optimum if graded else problem.solve()
+    distance = float(np.nanmax(np.abs(values - optimum.values), initial=0))
+    size = np.nanmax(np.abs(optimum.values), initial=0) or np.abs(problem.model.rewards).max(initial=0) or 1.0
+    bound = (distance + optimum.error_bound) * (1 + 2 * EPSILON)
+    converged = bool(bound <= (request.tolerance or _RELATIVE_TOLERANCE * size))
+    if graded is None:
+        return {"converged": converged}
     return {
+        "converged": converged,
         "policy_values": in_user_sign(problem.model, graded.values),
-        "error_bound": (distance + graded.optimum.error_bound) * (1 + 2 * EPSILON),
+        "error_bound": bound,
         "loss": graded.loss,
         "accuracy": graded.accuracy,
     }

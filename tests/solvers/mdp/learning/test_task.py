@@ -44,9 +44,20 @@ def test_the_defaults_learn_the_optimum_and_grade_it_truly(amount, criterion, of
     learned, exact = mdp.learn(**problem, seed=0), mdp.solve(**problem, tolerance=1e-8)
     assert np.abs(learned.values - exact.values).max() <= learned.error_bound + 1e-8
     assert learned.error_bound < 0.005 * max(np.abs(exact.values).max(), 1)
+    assert learned.converged
     assert learned.policy_values == pytest.approx(exact.values, abs=0.02)
     best = learned.q.max(axis=-1) if amount == "rewards" else learned.q.min(axis=-1)
     assert np.array_equal(best, learned.values[: len(best)])
+
+
+def test_a_run_that_misses_a_reward_has_not_converged():
+    log = {"state": ["a", "a", "b"], "action": ["stay", "move", "stay"], "reward": [1, 0, 2]}
+    for source in ({"model": TWO_STATES}, {"experience": log | {"next_state": ["a", "b", "b"]}}):
+        request = source | {"criterion": discounted(0.9), "start": "a", "seed": 0}
+        greedy = request | {"exploration": {"type": "greedy"}, "initial_q": -100}
+        assert mdp.learn(**request).converged
+        assert not mdp.learn(**greedy, steps=20).converged
+        assert mdp.learn(**greedy, steps=20, tolerance=200).converged
 
 
 @pytest.mark.parametrize("kind", ["uniform", "epsilon_greedy", "visit_count", "boltzmann"])
