@@ -10,7 +10,6 @@ from solvers.core import progress
 from solvers.core.arrays import Floats, FloatTable, Labels, LabelTable
 from solvers.core.labels import Label
 from solvers.core.task import Task
-from solvers.mdp.exact.distribution import long_run_distribution
 from solvers.mdp.grading import SHARPER, compared
 from solvers.mdp.models.lookup import find_state
 from solvers.mdp.policies import PolicyField, read_policy
@@ -19,6 +18,12 @@ from solvers.mdp.results import in_user_sign
 from solvers.mdp.robust.comparison import Robustness
 from solvers.mdp.solution import Solution
 from solvers.mdp.warm_start import helpful_start
+
+_UNPROVEN = (
+    "The policy takes so long to pass between some of its states that iteration cannot prove how they share "
+    "the time, and the model is too large to find that by state reduction. Use fewer states, or a `start` "
+    "from which fewer are reached."
+)
 
 
 class MdpEvaluateRequest(ProblemRequest):
@@ -48,10 +53,17 @@ class Evaluation(Solution):
     differing_states: Labels = Field(
         description="The states in which it takes an action that is not optimal."
     )
-    long_run_distribution: Floats = Field(
+    long_run_distribution: Floats | None = Field(
         description="The share of time that the policy spends in each state in the long run, under the "
-        "stated probabilities. A policy that varies with time is held at its first step."
+        "stated probabilities. A policy that varies with time is held at its first step. Null if it cannot "
+        "be proven."
     )
+    long_run_error_bound: float | None = Field(
+        default=None,
+        description="No share in `long_run_distribution`, nor any sum of them, is further than this from the "
+        "exact one.",
+    )
+    long_run_reason: str | None = Field(default=None, description="Why `long_run_distribution` is null.")
 
     def columns(self) -> dict[str, Any]:
         gain = None if self.optimal_gain is None else np.full(len(self.states), self.optimal_gain)
@@ -76,9 +88,10 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
         warm = helpful_start(problem, earlier.start_for(problem) if earlier else None, tolerance)
         optimum = problem.solve(SHARPER * tolerance, start=warm)
         marks = compared(problem, policy, problem.evaluate(policy, tolerance), optimum)
-    with progress.portion(0.8, 1):
+    with progress.portion(0.8, 0.9):
         robustness = problem.uncertainty and Robustness.of(problem, policy, marks.own, tolerance)
-    own, staging = marks.own, problem.following(policy)
+    with progress.portion(0.9, 1):
+        own, long_run = marks.own, problem.long_run(policy, start)
     return Evaluation.of(
         problem,
         replace(own, error_bound=max(own.error_bound, optimum.error_bound)),
@@ -91,7 +104,7 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
         accuracy=marks.accuracy,
         reach=marks.reach,
         differing_states=model.states[~marks.is_optimal.reshape(-1, model.state_count).all(axis=0)],
-        long_run_distribution=staging.shares_by_state(
-            long_run_distribution(staging.model, staging.spread(start))
-        ),
+        long_run_distribution=long_run and long_run.shares,
+        long_run_error_bound=long_run and long_run.error_bound,
+        long_run_reason=None if long_run else _UNPROVEN,
     )

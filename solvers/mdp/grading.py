@@ -8,7 +8,7 @@ from solvers.core.arrays import BoolArray, FloatArray
 from solvers.core.errors import InputError
 from solvers.mdp.criteria import Average, FiniteHorizon, Total
 from solvers.mdp.exact.average import keeps_gain
-from solvers.mdp.exact.graphs import ending_policy
+from solvers.mdp.exact.graphs import ending_policy, is_recurrent, may_reach
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.problem import Policy, Problem, Randomised
 
@@ -17,6 +17,8 @@ SHARPER = 1e-3
 _RELATIVE_TIE = 1e-12
 # Relative values are known less closely than the gain that they give.
 _AVERAGE_SLACK = 1e3
+# An optimal policy may seem to lose its own error, and both ends of the optimum's.
+_LOSS_SLACK = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +57,37 @@ def grade(problem: Problem, policy: Policy, tolerance: float = 1e-6) -> Grade:
 def compared(problem: Problem, policy: Policy, own: Optimum, optimum: Optimum) -> Grade:
     best, got = (np.asarray(found.values if found.gain is None else found.gain) for found in (optimum, own))
     with np.errstate(over="ignore"):
-        loss = float(np.where(np.isnan(best), 0.0, np.abs(best - got)).max())
+        losses = np.where(np.isnan(best), 0.0, np.abs(best - got))
+    loss = float(losses.max())
     staging = problem.following(policy)
-    ends = staging.lower(np.where(ending_policy(staging.model)[0], 0.0, 1.0)) == 0
+    ends = ~staging.lower_marks(~ending_policy(staging.model)[0])
     is_optimal = _is_optimal(problem, policy, optimum)
+    if not isinstance(problem.criterion, FiniteHorizon):
+        is_losing = ~(losses <= _LOSS_SLACK * (own.error_bound + optimum.error_bound))
+        is_optimal &= ~_false_ties(problem, policy, optimum, is_losing, ~is_optimal)
     return Grade(own, optimum, loss if np.isfinite(loss) else None, is_optimal, float(ends.mean()))
+
+
+def _false_ties(
+    problem: Problem, policy: Policy, optimum: Optimum, is_losing: BoolArray, is_poor: BoolArray
+) -> BoolArray:
+    """Return the states whose action ties with the best for one step, but loses when it is kept up.
+
+    Waiting for free does, and so does a loss too small to see in a step. Where no poor action lies ahead to
+    explain a loss, it is laid to those that differ from the optimum's: first in the policy's loops.
+    """
+    if isinstance(policy, Randomised):
+        differs = np.append(policy.shares, 1.0)[optimum.pairs] < 1
+    else:
+        differs = (problem.completed(policy) != optimum.pairs) & (optimum.pairs >= 0)
+    is_suspect, is_false = is_losing & differs & ~is_poor, np.zeros_like(is_poor)
+    if not is_suspect.any():
+        return is_false
+    staging = problem.following(policy)
+    for is_eligible in (is_recurrent(staging.model), True):
+        is_explained = may_reach(staging.model, staging.lift_marks(is_poor | is_false))
+        is_false |= is_suspect & staging.lower_marks(is_eligible & ~is_explained)
+    return is_false
 
 
 def _is_optimal(problem: Problem, policy: Policy, optimum: Optimum) -> BoolArray:

@@ -8,15 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.limits import check_size
 from solvers.mdp.bellman import Bellman, Step
 from solvers.mdp.criteria import Average, Criterion, Discounted, FiniteHorizon, Total, discount_of
 from solvers.mdp.exact import total
 from solvers.mdp.exact.average import solve_average
 from solvers.mdp.exact.discounted import solve_discounted
+from solvers.mdp.exact.distribution import LongRun, long_run_distribution
 from solvers.mdp.exact.gains import gain_bounds
-from solvers.mdp.exact.graphs import risks
+from solvers.mdp.exact.graphs import ending_policy, is_recurrent, may_reach, risks
 from solvers.mdp.exact.horizon import backward_induction, follow_plan
 from solvers.mdp.exact.linear_program import solve_program
 from solvers.mdp.exact.methods import Auto, Method
@@ -86,7 +87,16 @@ class Problem:
         else:
             staging = self.following(policy)
             found = self._solve(staging, tolerance, _AUTO, None)
+        if isinstance(self.criterion, Total):
+            found = replace(found, values=np.where(self._may_wait(staging), np.nan, found.values))
         return replace(self._lowered(staging, found), pairs=pairs, runners_up=None, margins=None)
+
+    def long_run(self, policy: Policy, start: FloatArray) -> LongRun | None:
+        """Return the share of time that a policy spends in each state, or None if it cannot be proven."""
+        staging = self.following(policy)
+        if (found := long_run_distribution(staging.model, staging.spread(start))) is None:
+            return None
+        return LongRun(staging.shares_by_state(found.shares), staging.steps * found.error_bound)
 
     def following(self, policy: Policy) -> Unstaged:
         """Return the model that has only the policy's pairs: those of time 0, if they vary."""
@@ -199,6 +209,14 @@ class Problem:
             return solve_discounted(self.bellman_of(staging), method, tolerance, start)
         solver = total.solve_total if isinstance(criterion, Total) else solve_average
         return solver(staging.model, method, tolerance, start)
+
+    def _may_wait(self, following: Unstaged) -> BoolArray:
+        """Return where a policy may come to loop for ever through a state that could be sure of ending."""
+        is_looping = is_recurrent(following.model)
+        if not is_looping.any():
+            return is_looping
+        could_end = following.lift_marks(ending_policy(self.model)[0])
+        return may_reach(following.model, is_looping & could_end)
 
     def _lowered(self, staging: Unstaged, found: Optimum) -> Optimum:
         """Restate the staged model's values and gain as the problem's."""

@@ -42,8 +42,8 @@ class Solution(PolicyResult):
     """Values and a policy, with a proven bound on the values' error."""
 
     error_bound: float = Field(
-        description="No value (under `average`, no gain) is further than this from the exact one, "
-        "rounding included."
+        description="No value is further than this from the exact one, rounding included. Under `average` "
+        "it holds for `gain`, both as the optimum and as what `policy` earns."
     )
     converged: bool = Field(description="Whether `error_bound` is within the tolerance. It holds either way.")
     iterations: int = Field(description="How many times every state was backed up.")
@@ -65,7 +65,8 @@ class Solution(PolicyResult):
     occupancy: Floats | None = Field(
         default=None,
         description="From `linear_program`, its dual: the (discounted) number of times that each state "
-        "takes its action, starting from `state_weights`. Under `average`, the share of time.",
+        "takes its action, starting from `state_weights`. Under `average`, the share of time, or null if "
+        "that cannot be proven.",
     )
     scenarios: list[ScenarioSolution] | None = Field(
         default=None,

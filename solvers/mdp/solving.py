@@ -11,7 +11,7 @@ from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located
 from solvers.core.task import Task
 from solvers.mdp.criteria import Average
-from solvers.mdp.exact.distribution import expected_visits, long_run_distribution
+from solvers.mdp.exact.distribution import expected_visits
 from solvers.mdp.exact.methods import Auto, LinearProgram, Method, check_fit
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.by_state import read_state_numbers
@@ -66,12 +66,13 @@ def _state_weights(model: FiniteMdp, method: LinearProgram) -> FloatArray:
     return weights
 
 
-def _occupancy(problem: Problem, optimum: Optimum, weights: FloatArray) -> FloatArray:
+def _occupancy(problem: Problem, optimum: Optimum, weights: FloatArray) -> FloatArray | None:
     """An optimal policy's visits are an optimal dual solution, and agree with the policy that is shown."""
+    if isinstance(problem.criterion, Average):
+        long_run = problem.long_run(optimum.pairs, weights)
+        return None if long_run is None else long_run.shares
     staging, bellman = problem.following(optimum.pairs), problem.bellman
     chain, weights = staging.model, staging.spread(weights * ~np.isnan(problem.scenario_mean(optimum.values)))
-    if isinstance(problem.criterion, Average):
-        return staging.shares_by_state(long_run_distribution(chain, weights))
     if problem.uncertainty is not None:
         values = staging.lift(optimum.values, bellman.discount)
         _, rows = problem.bellman_of(staging).reply(values, np.arange(chain.pair_count))

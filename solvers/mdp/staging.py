@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.mdp.models.finite import FiniteMdp, offsets
 from solvers.mdp.robust.scenarios import ScenarioRewards
 
@@ -53,6 +53,14 @@ class Unstaged:
 
     def lower_pairs(self, pairs: IntArray) -> IntArray:
         return pairs
+
+    def lift_marks(self, is_marked: BoolArray) -> BoolArray:
+        """Mark the nodes of the marked states, and the hubs that lead to any."""
+        return self.lift(is_marked.astype(np.float64), 1.0) > 0
+
+    def lower_marks(self, is_marked: BoolArray) -> BoolArray:
+        """Mark the states that have a marked node."""
+        return self.lower(is_marked.astype(np.float64)) > 0
 
     def following(self, pairs: IntArray) -> Self:
         """Keep only one pair of each state."""

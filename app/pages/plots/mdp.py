@@ -47,8 +47,8 @@ def evaluation(result: Evaluation, request: Any) -> Iterator[Chart]:
     if result.gain is None:
         loss = np.abs(at_start(result.values) - at_start(result.optimal_values))
         yield model.amounts("Loss against the best policy", result.objective, loss)
-    if result.reach < 1:  # Or else all of it is spent in terminal states.
-        shares = result.long_run_distribution
+    shares = result.long_run_distribution
+    if shares is not None and result.reach < 1:  # Or else all of it is spent in terminal states.
         yield model.amounts("Where the policy spends its time", "long-run share", shares)
 
 

@@ -36,9 +36,14 @@ def evaluation(result: Evaluation, request: Any) -> Summary:
             f"Its action is optimal in {percent(result.accuracy)} of the states, "
             f"and not in {listed(result.differing_states)}."
         )
+    warnings = _shortfalls(result, request) + _stranded(result.reach, request)
+    if result.long_run_error_bound is not None:
+        remarks.append(f"The long-run shares are proven to be within {ceiling(result.long_run_error_bound)}.")
+    if result.long_run_reason:
+        warnings.append(f"There are no long-run shares. {result.long_run_reason}")
     return Summary(
         answer=answer,
-        warnings=_shortfalls(result, request) + _stranded(result.reach, request),
+        warnings=warnings,
         certificate=remarks + _setting(result, request),
         tables=[_by_state(result)],
     )
@@ -83,6 +88,11 @@ def learning(result: Learned, request: Any) -> Summary:
             f"Every learned value is proven to be within {ceiling(result.error_bound)} of the best."
         )
     remarks.append(f"In {counted(result.steps, 'step')} it reached {result.states_visited:,} of {states}.")
+    if result.converged is False:
+        warnings.append(
+            "Learning has not converged: some value is further from the optimum than the tolerance. "
+            "Take more `steps`, or explore more."
+        )
     if result.untried_count:
         warnings.append(f"Never tried: {counted(result.untried_count, 'pair')} of a state and an action.")
     if len(result.assumed_terminal):

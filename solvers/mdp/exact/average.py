@@ -3,9 +3,13 @@
 Every policy ends up in an end component. If the model has one, all states share its gain. In general each
 component is solved alone, and a state's gain is the total of a second problem: to pick the component to
 settle in, for its gain. A third picks the best way there, which gives the relative values.
+
+The third may use any action that keeps the gain, as far as rounding can tell. But a loss too small to see in
+one step adds up over very many. So the gain of the way is proven too, and actions that lose it are withdrawn.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +27,17 @@ from solvers.mdp.models.finite import FiniteMdp
 
 # Gains that differ by less than this share of the rewards are not worth a journey.
 _RELATIVE_TIE = 1e-13
+# After so many ways that lose gain, only the one that is already proven is left.
+_MOST_WAYS = 4
+# A way may lose this share of the tolerance.
+_SHORTFALL_SHARE = 1e-3
+
+
+class _Gains(NamedTuple):
+    by_state: FloatArray
+    error: float
+    # Pairs that are proven to earn them, with -1 where a state settles. None if every way earns the same.
+    pairs: IntArray | None
 
 
 def solve_average(model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
@@ -47,19 +62,36 @@ def _by_components(
     start: FloatArray | None,
 ) -> Optimum:
     staying = _levelled(solve_components(model, components, stays, method, tolerance / 8), tolerance / 8)
-    gains, error, keeps = _best_gains(model, components >= 0, staying.gains)
-    bound = error + float(staying.errors.max())
+    gains, error, proven = _best_gains(model, components >= 0, staying.gains)
+    keeps = (
+        np.ones(model.pair_count, dtype=bool) if proven is None else keeps_gain(model, gains, error, proven)
+    )
 
     tie = 4 * error + min(_RELATIVE_TIE * float(np.abs(model.rewards).max(initial=0)), tolerance / 4)
     is_settled = (components >= 0) & (staying.gains + staying.errors >= gains - tie)
     is_settled = np.isin(components, components[is_settled])
     relative = replace(model, rewards=model.rewards - gains[model.pair_states])
     settled = np.flatnonzero(is_settled)
-    ways = Rewired.with_endings(
-        relative, keeps & ~is_settled[model.pair_states], settled, staying.values[settled]
-    )
-    way = _best_way(ways.model, method, tolerance, None if start is None else np.append(start, 0.0))
-    values, pairs = way.values[:-1], np.where(is_settled, staying.pairs, ways.original(way.pairs[:-1]))
+    # The proven pairs lose no more than this, on the way or by settling where a tie allows.
+    shortfall = error + float((gains - staying.gains)[settled].max(initial=0))
+    for attempt in range(1, _MOST_WAYS + 2):
+        ways = Rewired.with_endings(
+            relative, keeps & ~is_settled[model.pair_states], settled, staying.values[settled]
+        )
+        way = _best_way(ways.model, method, tolerance, None if start is None else np.append(start, 0.0))
+        values, pairs = way.values[:-1], ways.original(way.pairs[:-1])
+        if proven is None or not (is_unproven := ~is_settled & (pairs != proven)).any():
+            break
+        shortfalls = gains - _least_gains(model, pairs, settled, staying.gains)
+        is_losing = ~(shortfalls <= max(shortfall, _SHORTFALL_SHARE * tolerance))
+        if not is_losing.any():
+            shortfall = max(shortfall, float(shortfalls.max()))
+            break
+        if attempt < _MOST_WAYS and (is_losing & is_unproven).any():
+            keeps[pairs[is_losing & is_unproven]] = False
+        else:
+            keeps = np.arange(model.pair_count) == proven[model.pair_states]
+    pairs, bound = np.where(is_settled, staying.pairs, pairs), shortfall + float(staying.errors.max())
 
     keeps[pairs[pairs >= 0]] = True
     runners_up, margins = alternatives(model, values, pairs, keeps)
@@ -89,18 +121,30 @@ def _levelled(staying: Staying, most: float) -> Staying:
     return staying._replace(gains=levelled, errors=staying.errors + np.abs(levelled - staying.gains))
 
 
-def _best_gains(
-    model: FiniteMdp, is_inside: BoolArray, own: FloatArray
-) -> tuple[FloatArray, float, BoolArray]:
-    """From the components' `own` gains, return each state's, their error, and the pairs that keep them."""
+def _best_gains(model: FiniteMdp, is_inside: BoolArray, own: FloatArray) -> _Gains:
+    """Find each state's gain from the components' `own`."""
     everything, ends = np.ones(model.pair_count, dtype=bool), own[is_inside | model.is_terminal]
     if ends.min() == ends.max():
-        return np.full(model.state_count, ends[0]), 0.0, everything
+        return _Gains(np.full(model.state_count, ends[0]), 0.0, None)
     free, inside = replace(model, rewards=np.zeros(model.pair_count)), np.flatnonzero(is_inside)
     choice = Rewired.with_endings(free, everything, inside, own[inside])
     chosen = solve_total(choice.model, Auto(), 0.0, None)
-    gains, error = chosen.values[:-1], chosen.error_bound
-    return gains, error, keeps_gain(model, gains, error, choice.original(chosen.pairs))
+    return _Gains(chosen.values[:-1], chosen.error_bound, choice.original(chosen.pairs[:-1]))
+
+
+def _least_gains(model: FiniteMdp, pairs: IntArray, settled: IntArray, own: FloatArray) -> FloatArray:
+    """Return what following `pairs` to a settled state is proven to earn, which may be −∞."""
+    free, is_taken = (
+        replace(model, rewards=np.zeros(model.pair_count)),
+        np.zeros(model.pair_count, dtype=bool),
+    )
+    is_taken[pairs[pairs >= 0]] = True
+    chain = Rewired.with_endings(free, is_taken, settled, own[settled]).model
+    try:
+        earned = solve_total(chain, Auto(), 0.0, None)
+    except InputError:
+        return np.full(model.state_count, -np.inf)
+    return np.where(ending_policy(chain)[0], earned.values - earned.error_bound, -np.inf)[:-1]
 
 
 def _best_way(ways: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:

@@ -1,6 +1,7 @@
 """The best long-run reward per step, where it is the same from every state.
 
-For any V, with d = TV − V, the gain lies between min d and max d.
+For any V, with d = TV − V, the gain lies between min d and max d. A policy earns at least the least of its
+own residuals.
 
 Policy iteration can meet a policy that takes exponentially long to leave some states, as a queue does that
 drifts the wrong way. Floating point cannot hold its relative values. Iteration then starts again from the
@@ -53,10 +54,11 @@ def solve_one_gain(model: FiniteMdp, method: Method, tolerance: float, start: Fl
         again = iterate(bellman, method, goal, values, pairs, ranks=True, widest=widest)
         best = min(run, again, key=lambda found: gain_bounds(found.step)[1])
         run = replace(best, history=run.history + guide.history + again.history)
-    gain, bound = gain_bounds(run.step)
-    return replace(
-        run.optimum(run.step.values - run.step.values[model.is_terminal.argmax()], bound), gain=gain
-    )
+    step = run.step
+    # A state may hold an action that falls short of the best by a rounding.
+    own_residuals = bellman.pair_values(step.values, step.pairs) - step.values
+    gain, bound = gain_bounds(replace(step, low=float(np.fmin.reduce(own_residuals, initial=step.low))))
+    return replace(run.optimum(step.values - step.values[model.is_terminal.argmax()], bound), gain=gain)
 
 
 class Staying(NamedTuple):

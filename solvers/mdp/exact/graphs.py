@@ -97,10 +97,21 @@ def closed_classes(model: FiniteMdp, pairs: IntArray) -> IntArray:
     return end_components(chain, np.ones(chain.pair_count, dtype=bool))[0]
 
 
+def is_recurrent(chain: FiniteMdp) -> BoolArray:
+    """Return, for a model with one pair a state, the states that it keeps passing through."""
+    return end_components(chain, np.ones(chain.pair_count, dtype=bool))[0] >= 0
+
+
 def leading_to(model: FiniteMdp, pairs: IntArray, is_goal: BoolArray) -> IntArray:
     """Change a policy wherever it is not sure to reach a goal."""
     _, routes = ending_policy(model, ending_policy(model.with_pairs(pairs[pairs >= 0]), is_goal)[0])
     return np.where(routes >= 0, routes, pairs)
+
+
+def may_reach(model: FiniteMdp, is_goal: BoolArray) -> BoolArray:
+    """Return, by state, whether some path leads from it to a goal."""
+    arrivals = Arrivals.of(model)
+    return arrivals.search(np.flatnonzero(is_goal), arrivals.moves)[1] >= 0
 
 
 def risks(model: FiniteMdp, is_bad: BoolArray) -> BoolArray:

@@ -48,10 +48,9 @@ def test_any_policy_under_every_criterion(seed, chances):
     assert result.accuracy < 1 or result.loss < 1e-6
     assert result.long_run_distribution == pytest.approx(small.limit(shares)[1], abs=1e-9)
 
-    result, totals = (
-        evaluate(**request, criterion={"type": "total"}),
-        small.total(shares, np.ones(small.count, bool)),
-    )
+    result = evaluate(**request, criterion={"type": "total"})
+    totals = small.total(shares, may_rest=~small.best(small.ends))
+    assert (result.accuracy == 1) == (result.loss is not None and result.loss < 1e-6)
     assert np.nan_to_num(result.values, nan=-np.inf) == pytest.approx(totals, abs=1e-6)
     assert (result.loss is None) == (np.isinf(totals) & ~np.isnan(result.optimal_values)).any()
 
@@ -59,6 +58,32 @@ def test_any_policy_under_every_criterion(seed, chances):
     assert evaluate(**request, criterion=HORIZON).values[0] == pytest.approx(
         rewards + moves @ (rewards + moves @ rewards)
     )
+
+
+@pytest.mark.parametrize("amount", ["cost", "reward"])
+@pytest.mark.parametrize("scenarios", [False, True])
+def test_waiting_for_ever_is_no_way_to_end(amount, scenarios):
+    rows = [("hall", way, "door", 1, 1) for way in ("left", "right")]
+    rows += [("door", "wait", "door", 1, 0), ("door", "leave", "out", 1, 13), ("yard", "leave", "out", 1, 2)]
+    request = {"model": table(rows, amount, terminal_states=["out"]), "criterion": {"type": "total"}}
+    if scenarios:
+        prices = {"state": ["yard"] * 2, "action": ["leave"] * 2, "scenario": [0, 1], amount: [1, 3]}
+        request["scenarios"] = {"table": prices}
+    result = evaluate(**request, policy={"hall": "right", "door": "wait"})
+    assert result.optimal_values == pytest.approx([14, 13, 2, 0])
+    assert result.values == pytest.approx([np.nan, np.nan, 2, 0], nan_ok=True)
+    assert (result.loss, result.differing_states.tolist()) == (None, ["door"])
+    assert result.accuracy < 1
+    dithering = {"state": ["hall", "door", "door"], "action": ["right", "wait", "leave"]}
+    result = evaluate(**request, policy=dithering | {"probability": [1, 0.5, 0.5]})
+    assert (result.loss, result.accuracy) == (pytest.approx(0, abs=1e-6), 1)
+
+
+def test_a_loss_too_small_to_see_in_one_step_counts_against_accuracy():
+    rows = [(0, "leave", 1, 1, 1000), (0, "linger", 0, 1 - 1e-10, 0), (0, "linger", 1, 1e-10, 999)]
+    model = table(rows, "reward", terminal_states=[1])
+    result = evaluate(model=model, criterion={"type": "total"}, policy={"0": "linger"})
+    assert (result.loss, result.differing_states.tolist()) == (pytest.approx(1, abs=result.error_bound), [0])
 
 
 @pytest.mark.parametrize("criterion", [discounted(), {"type": "total"}, {"type": "average"}, HORIZON])
