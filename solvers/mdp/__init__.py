@@ -26,6 +26,7 @@ from solvers.mdp.models.table import TableModel
 from solvers.mdp.relaxation import MdpBounds, bounds
 from solvers.mdp.robust.scenarios import Scenarios
 from solvers.mdp.robust.sets import BudgetUncertainty, IntervalUncertainty, L1Uncertainty
+from solvers.mdp.rules import FormulaRule
 from solvers.mdp.solution import Solution
 from solvers.mdp.solving import solve
 
@@ -43,6 +44,7 @@ __all__ = [
     "FiniteHorizon",
     "FiniteMdp",
     "FormulaModel",
+    "FormulaRule",
     "ForwardAdp",
     "GivenClustering",
     "GridModel",

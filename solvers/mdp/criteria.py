@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located, quote
@@ -17,6 +17,16 @@ class Discounted(Spec):
 
     type: Literal["discounted"] = "discounted"
     discount: float = Field(ge=0, lt=1, description="What a reward one step later is worth now, per unit.")
+
+    @field_validator("discount", mode="before")
+    @classmethod
+    def _refuse_no_discount(cls, discount: object) -> object:
+        if isinstance(discount, int | float) and discount == 1:
+            raise InputError(
+                "Should be less than 1. With no discount, use the criterion `total` if the process ends, "
+                "`average` if it goes on, or `finite_horizon`."
+            )
+        return discount
 
 
 class FiniteHorizon(Spec):

@@ -8,14 +8,14 @@ from pydantic import Field
 
 from solvers.core import progress
 from solvers.core.arrays import Floats, FloatTable, Labels, LabelTable
-from solvers.core.labels import Label
 from solvers.core.task import Task
 from solvers.mdp.grading import SHARPER, compared
-from solvers.mdp.models.lookup import find_state
+from solvers.mdp.models.lookup import State, find_state
 from solvers.mdp.policies import PolicyField, read_policy
 from solvers.mdp.request import ProblemRequest
 from solvers.mdp.results import in_user_sign
 from solvers.mdp.robust.comparison import Robustness
+from solvers.mdp.rules import RepairedShare
 from solvers.mdp.solution import Solution
 from solvers.mdp.warm_start import helpful_start
 
@@ -28,9 +28,10 @@ _UNPROVEN = (
 
 class MdpEvaluateRequest(ProblemRequest):
     policy: PolicyField
-    start: Label | None = Field(
+    start: State | None = Field(
         default=None,
-        description="The state from which `long_run_distribution` starts. By default, any with equal chance.",
+        description="The state from which `long_run_distribution` starts: a label, or a formula model's "
+        "variables by name. By default, any with equal chance.",
     )
 
 
@@ -53,6 +54,7 @@ class Evaluation(Solution):
     differing_states: Labels = Field(
         description="The states in which it takes an action that is not optimal."
     )
+    repaired_share: RepairedShare
     long_run_distribution: Floats | None = Field(
         description="The share of time that the policy spends in each state in the long run, under the "
         "stated probabilities. A policy that varies with time is held at its first step. Null if it cannot "
@@ -79,7 +81,7 @@ class Evaluation(Solution):
 def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluation:
     """Find what a given policy is worth, beside the optimum: what it loses, and in which states."""
     problem, tolerance = request.problem(), request.tolerance
-    model, policy = problem.model, read_policy(problem, request.policy)
+    model, (policy, repaired_share) = problem.model, read_policy(problem, request.policy, request.model)
     start = np.ones(model.state_count)
     if request.start is not None:
         start = 1.0 * (np.arange(model.state_count) == find_state(model, request.start, "/start"))
@@ -87,7 +89,7 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
         earlier = parent and parent.model_copy(update={"values": parent.optimal_values, "scenarios": None})
         warm = helpful_start(problem, earlier.start_for(problem) if earlier else None, tolerance)
         optimum = problem.solve(SHARPER * tolerance, start=warm)
-        marks = compared(problem, policy, problem.evaluate(policy, tolerance), optimum)
+        marks = compared(problem, policy, problem.evaluate(policy, tolerance), optimum, tolerance)
     with progress.portion(0.8, 0.9):
         robustness = problem.uncertainty and Robustness.of(problem, policy, marks.own, tolerance)
     with progress.portion(0.9, 1):
@@ -103,6 +105,7 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
         loss=marks.loss,
         accuracy=marks.accuracy,
         reach=marks.reach,
+        repaired_share=repaired_share,
         differing_states=model.states[~marks.is_optimal.reshape(-1, model.state_count).all(axis=0)],
         long_run_distribution=long_run and long_run.shares,
         long_run_error_bound=long_run and long_run.error_bound,

@@ -17,8 +17,6 @@ SHARPER = 1e-3
 _RELATIVE_TIE = 1e-12
 # Relative values are known less closely than the gain that they give.
 _AVERAGE_SLACK = 1e3
-# An optimal policy may seem to lose its own error, and both ends of the optimum's.
-_LOSS_SLACK = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +49,10 @@ def grade(problem: Problem, policy: Policy, tolerance: float = 1e-6) -> Grade:
         if not isinstance(problem.criterion, Total):
             raise
         own = Optimum(np.full_like(optimum.values, np.nan), problem.completed(policy), np.inf)
-    return compared(problem, policy, own, optimum)
+    return compared(problem, policy, own, optimum, tolerance)
 
 
-def compared(problem: Problem, policy: Policy, own: Optimum, optimum: Optimum) -> Grade:
+def compared(problem: Problem, policy: Policy, own: Optimum, optimum: Optimum, tolerance: float) -> Grade:
     best, got = (np.asarray(found.values if found.gain is None else found.gain) for found in (optimum, own))
     with np.errstate(over="ignore"):
         losses = np.where(np.isnan(best), 0.0, np.abs(best - got))
@@ -63,7 +61,7 @@ def compared(problem: Problem, policy: Policy, own: Optimum, optimum: Optimum) -
     ends = ~staging.lower_marks(~ending_policy(staging.model)[0])
     is_optimal = _is_optimal(problem, policy, optimum)
     if not isinstance(problem.criterion, FiniteHorizon):
-        is_losing = ~(losses <= _LOSS_SLACK * (own.error_bound + optimum.error_bound))
+        is_losing = ~(losses <= tolerance + own.error_bound + optimum.error_bound)
         is_optimal &= ~_false_ties(problem, policy, optimum, is_losing, ~is_optimal)
     return Grade(own, optimum, loss if np.isfinite(loss) else None, is_optimal, float(ends.mean()))
 

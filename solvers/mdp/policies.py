@@ -1,6 +1,5 @@
 """Reads a policy from a user's table, or from an earlier result."""
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,11 +13,14 @@ from solvers.core.limits import check_size
 from solvers.core.spec import JobReference
 from solvers.core.tables import Table, TableField, loaded
 from solvers.mdp.criteria import FiniteHorizon, Total
-from solvers.mdp.models.finite import SUM_TOLERANCE
+from solvers.mdp.models.finite import SUM_TOLERANCE, FiniteMdp
 from solvers.mdp.models.lookup import no_such_pair, read_pairs, read_states
-from solvers.mdp.models.outcomes import read_shares
+from solvers.mdp.models.outcomes import is_blank, read_shares
+from solvers.mdp.models.unread import refuse_pooling
+from solvers.mdp.models.variables import Variables
 from solvers.mdp.problem import Policy, Problem, Randomised
 from solvers.mdp.results import PolicyResult
+from solvers.mdp.rules import FormulaRule
 from solvers.mdp.solution import Solution
 
 
@@ -27,7 +29,11 @@ def _form(policy: Any) -> str:
         return "earlier_result"
     if isinstance(policy, JobReference) or (isinstance(policy, dict) and list(policy) == ["job"]):
         return "earlier_job"
-    is_object = isinstance(policy, dict) and list(policy) != ["dataset"]
+    if isinstance(policy, FormulaRule) or (
+        isinstance(policy, dict) and isinstance(policy.get("formulas"), dict)
+    ):
+        return "rule"
+    is_object = isinstance(policy, dict) and policy.keys() not in ({"dataset"}, {"dataset", "columns"})
     is_by_label = is_object and all(isinstance(action, str | int | None) for action in policy.values())
     return "by_label" if is_by_label else "written_out"
 
@@ -35,37 +41,41 @@ def _form(policy: Any) -> str:
 PolicyField = Annotated[
     Annotated[TableField, Tag("written_out")]
     | Annotated[dict[str, Label | None], Tag("by_label")]
+    | Annotated[FormulaRule, Tag("rule")]
     | Annotated[JobReference, Tag("earlier_job")]
     | Annotated[SkipJsonSchema[InstanceOf[PolicyResult]], Tag("earlier_result")],
     Discriminator(_form),
     Field(
         description='`{"job": id}`, an object of actions by state, or a table with `state`, `action` and '
         "either an optional `probability` or, for a finite horizon, an optional `time` from 0. "
-        "A state with only one action needs no row."
+        "A state with only one action needs no row. For a formula model, also `formulas`, or a table with a "
+        "column for each variable."
     ),
 ]
 
 
-def read_policy(problem: Problem, given: PolicyField) -> Policy:
+def read_policy(problem: Problem, given: PolicyField, spec: object) -> tuple[Policy, float | None]:
+    """Return the policy and, for formulas in the model's `spec`, the share of actions that were moved."""
     with located("/policy"):
+        if isinstance(given, FormulaRule):
+            return given.pairs(problem, spec)
         if isinstance(given, JobReference):
             raise InputError("Only the service holds jobs. In the library, pass the earlier result.")
         if isinstance(given, PolicyResult):
-            return _complete(problem, _from_result(problem, given))
+            return _complete(problem, _from_result(problem, given)), None
         if isinstance(given, dict):
             given = Table({"state": list(given), "action": list(given.values())})
-        return _from_table(problem, _decisions(loaded(given)))
+        return _from_table(problem, _decisions(problem.model, loaded(given))), None
 
 
-def _decisions(table: Table) -> Table:
+def _decisions(model: FiniteMdp, table: Table) -> Table:
     """Drop the rows that name no action, as a result's own table has for terminal states."""
+    for name, labels in (("state", model.states), ("action", model.actions)):
+        if variables := Variables.of(labels):
+            table = variables.labelled(table, name)
     table.require("state", "action")
-    is_kept = np.array([cell is not None and cell != "" for cell in table.cells("action")], dtype=bool)
-    if is_kept.all():
-        return table
-    rows = np.arange(1, len(table) + 1) if table.file_rows is None else table.file_rows
-    columns = {name: table.cells(name)[is_kept].tolist() for name in table.columns}
-    return replace(table, columns=columns, file_rows=rows[is_kept])
+    is_kept = ~is_blank(table, "action")
+    return table if is_kept.all() else table.take(is_kept)
 
 
 def _from_table(problem: Problem, table: Table) -> Policy:
@@ -80,6 +90,9 @@ def _from_table(problem: Problem, table: Table) -> Policy:
     slots = (times * model.state_count + states)[is_used]
     sums = np.bincount(slots, shares[is_used], minlength=time_count * model.state_count)
     for slot in slots[np.abs(sums[slots] - 1) > SUM_TOLERANCE][:1]:
+        if "probability" in table:
+            read = table.columns.keys() - table.unread()
+            refuse_pooling(table, read, np.flatnonzero(is_used), slots, shares[is_used])
         state = quote(model.states[slot % model.state_count])
         raise InputError(
             f"The probabilities of the actions of state {state} sum to {sums[slot]:.10g}, not 1. "

@@ -9,17 +9,17 @@ from pydantic import Field, model_validator
 from solvers.core import progress
 from solvers.core.errors import InputError
 from solvers.core.estimates import Bounds, Estimate, check_order, quantile
-from solvers.core.labels import Label
 from solvers.core.limits import check_size
 from solvers.core.spec import Confidence, Request, Seed
 from solvers.core.task import Task
 from solvers.mdp.criteria import Criterion, FiniteHorizon
 from solvers.mdp.foresight import Foresight
-from solvers.mdp.models.lookup import find_state
+from solvers.mdp.models.lookup import State, find_state
 from solvers.mdp.models.specs import Model, build_model, transition_count
 from solvers.mdp.policies import PolicyField, read_policy
 from solvers.mdp.problem import Problem
 from solvers.mdp.results import Objective, in_user_sign
+from solvers.mdp.rules import RepairedShare
 from solvers.mdp.surprises import Surprises
 
 _PILOT_PATHS, _FEWEST_PATHS, _MOST_PATHS = 2000, 50, 2_000_000
@@ -33,7 +33,7 @@ class MdpBoundsRequest(Request):
     model: Model = Field(description="The states, actions, probabilities and rewards or costs.")
     criterion: Criterion = Field(description="A `finite_horizon`.")
     policy: PolicyField
-    start: Label = Field(description="The state at time 0.")
+    start: State = Field(description="The state at time 0: a label, or a formula model's variables by name.")
     penalty: Literal["policy_value", "none"] = Field(
         default="policy_value",
         description="The charge for foresight: from the policy's own value, or none (perfect foresight).",
@@ -75,6 +75,7 @@ class MdpBounds(Bounds):
         description="The optimum from `start`, by backward induction, for comparison."
     )
     paths: int = Field(description="How many paths the dual bound averages.")
+    repaired_share: RepairedShare
 
 
 @Task
@@ -85,7 +86,8 @@ def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
     check_size("result_values", criterion.horizon * model.pair_count, "/criterion/horizon")
     problem, start = Problem(model, criterion), find_state(model, request.start, "/start")
     with progress.portion(0, 0.1):
-        own, optimum = problem.evaluate(read_policy(problem, request.policy)), problem.solve()
+        policy, repaired_share = read_policy(problem, request.policy, request.model)
+        own, optimum = problem.evaluate(policy), problem.solve()
     value, best = float(own.values[0, start]), float(optimum.values[0, start])
     own_value, rounding = Estimate(value=value, std_error=0.0), own.error_bound + optimum.error_bound
     check_order(own_value, Estimate(value=best, std_error=0.0), rounding=rounding)
@@ -111,6 +113,7 @@ def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
         objective=model.objective,
         optimal_value=in_user_sign(model, best),
         paths=paths,
+        repaired_share=repaired_share,
     )
 
 

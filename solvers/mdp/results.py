@@ -1,6 +1,6 @@
 """What every result that holds a policy for a finite model shares."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -8,10 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from solvers.core.arrays import FloatArray, FloatTable, IntArray, LabelArray, Labels, LabelTable
-from solvers.core.errors import InputError, quote
-from solvers.core.labels import LabelIndex
+from solvers.core.errors import InputError, located, quote
+from solvers.core.headers import column_name
+from solvers.core.labels import LabelIndex, encode
 from solvers.core.result import Columns, Decisions, Result
 from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.variables import Variables, as_label
 
 Objective = Literal["reward", "cost"]
 
@@ -38,11 +40,33 @@ class PolicyResult(Result):
 
     def table(self) -> Columns:
         columns = {"state": self.states} | {name: c for name, c in self.columns().items() if c is not None}
+        columns |= self._variable_columns(columns)
         if self.values.ndim == 1:
             return columns
         times, size = self.values.shape
         by_time = {name: _for_each_time(column, times).ravel() for name, column in columns.items()}
         return {"time": np.repeat(np.arange(times), size)} | by_time
+
+    def _variable_columns(self, present: Iterable[str]) -> dict[str, Any]:
+        """Return a formula model's state variables and actions, under names that no other column has."""
+        columns: dict[str, Any] = {}
+        if Variables.of(self.states) is None:
+            return columns
+        # A policy's table gives these a meaning.
+        taken = {"time", "probability", *map(column_name, present)}
+        labels, codes = encode(self.policy.ravel())
+        parts = ("state", self.states, slice(None)), ("action", labels, codes.reshape(self.policy.shape))
+        for kind, distinct, places in parts:
+            if variables := next(filter(None, map(Variables.of, distinct[:, None])), None):
+                for name, numbers in zip(variables.entries, variables.values(distinct).T, strict=True):
+                    while column_name(name) in taken:
+                        name = f"{kind}_{name}"
+                    taken.add(column_name(name))
+                    whole, is_blank = np.nan_to_num(numbers).astype(np.int64), np.isnan(numbers)
+                    columns[name] = (np.where(is_blank, np.array(None), whole) if is_blank.any() else whole)[
+                        places
+                    ]
+        return columns
 
     def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
         return self._decide(self.policy, self.values, self._positions(states), time)
@@ -54,8 +78,9 @@ class PolicyResult(Result):
     def _positions(self, states: Sequence[Any]) -> IntArray:
         labels = states.tolist() if isinstance(states, np.ndarray) else list(states)
         for position, label in enumerate(labels):
-            if isinstance(label, bool) or not isinstance(label, int | str | np.integer):
-                raise InputError("Should be a state's label: text or a whole number", f"/states/{position}")
+            if type(label) not in (int, str):
+                with located(f"/states/{position}"):
+                    labels[position] = as_label(label, self.states)
         are_integers = all(not isinstance(label, str) and abs(label) < 2**63 for label in labels)
         positions = self.state_index.find(np.array(labels, dtype=np.int64) if are_integers else labels)
         for unknown in np.flatnonzero(positions < 0)[:1]:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from solvers.core.arrays import FloatArray, Floats, FloatTable, Ints, Labels, LabelTable
 from solvers.core.errors import InputError, quote
-from solvers.core.labels import Label
+from solvers.core.labels import Label, plain_label
 from solvers.core.result import Decisions, Record
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.problem import Problem
@@ -144,10 +144,11 @@ class Solution(PolicyResult):
 
     def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
         """With scenarios, a state may be given as `{"state": label, "scenario": name}`."""
-        if not self.scenarios or not any(isinstance(state, dict) for state in states):
+        asks = (isinstance(state, dict) and state.keys() & {"state", "scenario"} for state in states)
+        if not self.scenarios or not any(asks):
             return super().act(states, time)
-        by_name = {str(scenario.name): scenario for scenario in self.scenarios}
-        names = [str(state.get("scenario")) if isinstance(state, dict) else "" for state in states]
+        by_name = {plain_label(scenario.name): scenario for scenario in self.scenarios}
+        names = [plain_label(state.get("scenario")) if isinstance(state, dict) else "" for state in states]
         for position, name in enumerate(names):
             if name not in by_name:
                 known = ", ".join(map(quote, list(by_name)[:8]))
@@ -157,7 +158,7 @@ class Solution(PolicyResult):
         positions = self._positions([state.get("state") for state in states])
         actions, values = np.full(len(states), None), np.empty(len(states))
         for name in set(names):
-            asks = np.array(names) == name
-            decisions = self._decide(by_name[name].policy, by_name[name].values, positions[asks], time)
-            actions[asks], values[asks] = decisions.actions, decisions.values
+            is_in = np.array(names) == name
+            decisions = self._decide(by_name[name].policy, by_name[name].values, positions[is_in], time)
+            actions[is_in], values[is_in] = decisions.actions, decisions.values
         return Decisions(actions=actions, values=values)

@@ -37,6 +37,7 @@ def evaluation(result: Evaluation, request: Any) -> Summary:
             f"and not in {listed(result.differing_states)}."
         )
     warnings = _shortfalls(result, request) + _stranded(result.reach, request)
+    warnings += _moved(result.repaired_share)
     if result.long_run_error_bound is not None:
         remarks.append(f"The long-run shares are proven to be within {ceiling(result.long_run_error_bound)}.")
     if result.long_run_reason:
@@ -52,6 +53,7 @@ def evaluation(result: Evaluation, request: Any) -> Summary:
 def bounds(result: MdpBounds, request: Any) -> Summary:
     summary = policy_bracket(result, result.objective, request["penalty"])
     summary.certificate.append(f"For comparison, backward induction gives {number(result.optimal_value)}.")
+    summary.warnings.extend(_moved(result.repaired_share))
     return summary
 
 
@@ -144,6 +146,11 @@ def _shortfalls(result: Solution, request: Any) -> list[str]:
     if len(result.unreachable):
         warnings.append(f"No end is reached from {listed(result.unreachable)}: they have no finite value.")
     return warnings
+
+
+def _moved(share: float | None) -> list[str]:
+    words = "of its decisions the rule asks for an action that is not on offer, and takes the nearest."
+    return [f"In {percent(share)} {words}"] if share else []
 
 
 def _stranded(reach: float | None, request: Any) -> list[str]:

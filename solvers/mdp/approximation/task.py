@@ -15,9 +15,10 @@ from solvers.core.arrays import FloatArray, to_json
 from solvers.core.errors import InputError
 from solvers.core.limits import check_size
 from solvers.core.spec import Seed
+from solvers.core.tables import is_table
 from solvers.core.task import Task
 from solvers.mdp.approximation.aggregation import Aggregation, aggregate
-from solvers.mdp.approximation.clustering import cluster
+from solvers.mdp.approximation.clustering import GivenClustering, cluster
 from solvers.mdp.approximation.linear_program import ApproximateLp, solve_approximate_lp
 from solvers.mdp.approximation.partition import Partition
 from solvers.mdp.approximation.refinement import Reduced
@@ -102,6 +103,8 @@ def approximate(request: MdpApproximateRequest, parent: Approximation | None) ->
     # Only refinement ends at the same values from any clusters, as the request posted afresh must.
     if parent and key == parent.clustering_key and not isinstance(method, ForwardAdp) and method.refine:
         carried = parent.partition_for(model)
+        if carried and isinstance(given := method.clustering, GivenClustering) and is_table(given.clusters):
+            _partition(request, model)  # The table is still checked, and its columns are reported.
     if carried and isinstance(method, ApproximateLp):
         method = Aggregation()  # The parent's clusters and values are a better first round than a program.
     start = parent.start_for(problem) if parent else None

@@ -11,10 +11,9 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError, quote
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline
-from solvers.core.labels import Label
 from solvers.mdp.criteria import Average, Criterion, Discounted, FiniteHorizon, discount_of
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.models.lookup import find_state
+from solvers.mdp.models.lookup import State, find_state
 
 # The uniform numbers that each step may use.
 FOR_START, FOR_ACTION, FOR_OUTCOME = range(3)
@@ -27,7 +26,7 @@ _LONGEST_GUESSED_HORIZON = 100
 _LARGEST_VALUE = 1e290
 
 Start = Annotated[
-    Label | None,
+    State | None,
     Field(description="The state in which each episode begins. By default, a random one."),
 ]
 EpisodeLength = Annotated[
@@ -80,7 +79,7 @@ class Simulator(NamedTuple):
         )
 
 
-def find_start(model: FiniteMdp, start: Label | None, pointer: str) -> IntArray | None:
+def find_start(model: FiniteMdp, start: State | None, pointer: str) -> IntArray | None:
     """Return the one state that `start` names, if any."""
     if model.is_terminal.all():
         raise InputError("Every state is terminal, so there is nothing to learn.", "/model")
@@ -88,7 +87,7 @@ def find_start(model: FiniteMdp, start: Label | None, pointer: str) -> IntArray 
         return None
     state = find_state(model, start, pointer)
     if model.is_terminal[state]:
-        raise InputError(f"The state {quote(start)} is terminal. Start from another.", pointer)
+        raise InputError(f"The state {quote(model.states[state])} is terminal. Start from another.", pointer)
     return np.array([state])
 
 

@@ -19,7 +19,7 @@ from solvers.mdp.learning import episodes, q_learning
 from solvers.mdp.learning.duration import quickest_end, steps_to_earn
 from solvers.mdp.learning.ending import prefer_ending
 from solvers.mdp.learning.episodes import EpisodeLength, Simulator, Start, Steps
-from solvers.mdp.learning.experience import check_log, replay_model
+from solvers.mdp.learning.experience import checked_log, replay_model
 from solvers.mdp.learning.exploration import AutoExploration, Exploration
 from solvers.mdp.learning.q_learning import QTable, TailMean
 from solvers.mdp.learning.results import MOST_UNTRIED, Learned, LearningCurve, UntriedPair
@@ -84,7 +84,7 @@ class LearnRequest(Request):
             raise InputError("Give either a `model` to simulate or a log of `experience`, but not both.")
         if isinstance(self.experience, Table):
             with located("/experience"):
-                check_log(self.experience)
+                checked_log(self.experience)
         episodes.refuse_average(self.criterion)
         check_size("steps", self.steps or 0, "/steps")
         return self

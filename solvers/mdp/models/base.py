@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from solvers.core.arrays import BoolArray, LabelArray
+from solvers.core.arrays import BoolArray
 from solvers.core.errors import InputError, located, quote
-from solvers.core.labels import Label, LabelIndex, encode
+from solvers.core.labels import Label, LabelIndex, plain_label
 from solvers.core.spec import DatasetReference, Spec
-from solvers.core.tables import Table, TableField, loaded
+from solvers.core.tables import TableField, loaded
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.models.lookup import read_states
-from solvers.mdp.models.outcomes import Outcomes, read_rewards, read_shares, transition_table
+from solvers.mdp.models.overrides import overridden
 
 _QUICKLY_BUILT = 20_000
 
@@ -32,7 +31,9 @@ class ModelSpec(Spec):
         default=[], description="Actions to remove. Each state must keep at least one."
     )
     overrides: TableField | None = Field(
-        default=None, description="Transition rows that replace all the rows of their state and action."
+        default=None,
+        description="Transition rows that replace all the rows of their state and action. A row with no next "
+        "state changes only the pair's reward or cost.",
     )
 
     def unedited(self) -> FiniteMdp:
@@ -55,7 +56,7 @@ class ModelSpec(Spec):
         model = self.unedited()
         if self.overrides is not None:
             with located("/overrides"):
-                model = _overridden(model, loaded(self.overrides), self.rescales())
+                model = overridden(model, loaded(self.overrides), self.rescales())
         if not self.blocked_states and not self.blocked_actions:
             return model
         is_blocked = np.zeros(model.state_count, dtype=bool)
@@ -69,55 +70,6 @@ class ModelSpec(Spec):
             model = _without_actions(model, self.blocked_actions, is_blocked)
         with located("/blocked_states"):
             return without_states(model, is_blocked)
-
-
-def _overridden(model: FiniteMdp, table: Table, normalize: bool) -> FiniteMdp:
-    if not len(table):
-        return model
-    table = transition_table(table)
-    owners, successors = read_states(model, table), read_states(model, table, "next_state")
-    for row in np.flatnonzero((owners >= 0) & model.is_terminal[owners])[:1]:
-        state = quote(model.states[owners[row]])
-        raise InputError(f"In {table.row_name(row)}, the state {state} is terminal, so it takes no action.")
-    named, codes = table.labels("action")
-    actions, merged = encode([*model.actions.tolist(), *named.tolist()])
-    _refuse_respelling(model.actions, actions[len(model.actions) :])
-    new = Outcomes(
-        owners,
-        merged[len(model.actions) :][codes],
-        np.where(successors < 0, owners, successors),
-        read_shares(table, "probability"),
-        read_rewards(table, model.sign),
-        read_shares(table, "deviation", 0.0) if "deviation" in table else np.zeros(len(table)),
-    ).take(owners >= 0)
-    old = Outcomes.of(model)
-    old_keys, new_keys = (rows.states.astype(np.int64) * len(actions) + rows.actions for rows in (old, new))
-    if old.deviations is None:
-        old = old._replace(deviations=np.zeros(len(old.states)))
-    joined = old.take(~np.isin(old_keys, new_keys)).followed_by(new)
-    if model.deviations is None and "deviation" not in table:
-        joined = joined._replace(deviations=None)
-    # In order of action, so that a replaced pair keeps its place when ties are broken.
-    edited = joined.take(np.argsort(joined.actions, kind="stable")).assemble(
-        model.states, actions, model.sign, normalize
-    )
-    return replace(
-        edited,
-        attribute_source=model.attribute_source,
-        horizon_values=model.horizon_values,
-        blocked_states=model.blocked_states,
-    )
-
-
-def _refuse_respelling(known: LabelArray, added: LabelArray) -> None:
-    """`repair` for `Repair` would add an action beside the old one, and the what-if would change nothing."""
-    spellings = {str(label).strip().casefold(): label for label in known.tolist()}
-    for label in added.tolist():
-        if (meant := spellings.get(str(label).strip().casefold())) is not None:
-            raise InputError(
-                f"The model has no action {quote(label)}, but has {quote(meant)}. Spell it that way to "
-                "replace its rows, or give a new action another name."
-            )
 
 
 def _without_actions(model: FiniteMdp, blocked: list[BlockedAction], is_leaving: BoolArray) -> FiniteMdp:
@@ -135,7 +87,8 @@ def _without_actions(model: FiniteMdp, blocked: list[BlockedAction], is_leaving:
         raise InputError(
             f"The state {quote(model.states[state])} is left with no action. Free one, or block the state."
         )
-    return replace(edited, blocked_pairs=frozenset((str(pair.state), str(pair.action)) for pair in blocked))
+    named = frozenset((plain_label(pair.state), plain_label(pair.action)) for pair in blocked)
+    return replace(edited, blocked_pairs=named)
 
 
 def without_states(model: FiniteMdp, is_blocked: BoolArray) -> FiniteMdp:

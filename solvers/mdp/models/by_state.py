@@ -8,8 +8,7 @@ from pydantic import Discriminator, Tag
 from solvers.core.arrays import FloatArray, IntArray, user_numbers
 from solvers.core.errors import InputError, quote
 from solvers.core.labels import Label, encode
-from solvers.core.spec import Spec
-from solvers.core.tables import Table, TableField, loaded
+from solvers.core.tables import Table, TableField, is_table, loaded
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import read_states
 
@@ -20,7 +19,7 @@ def _form(given: Any) -> str:
         has_columns = any(hasattr(cell, "__len__") and not isinstance(cell, str) for cell in given.values())
         return "table" if has_columns or isinstance(given.get("dataset"), str) else "by_label"
     is_rows = isinstance(given, list) and given and isinstance(given[0], dict)
-    return "table" if is_rows or isinstance(given, Table | Spec) else "in_order"
+    return "table" if is_rows or is_table(given) else "in_order"
 
 
 StateNumbers = Annotated[
@@ -43,8 +42,6 @@ def read_state_numbers(model: FiniteMdp, given: StateNumbers, column: str) -> Fl
         _check_count(model, len(given), "numbers")
         return given.copy()
     table, rows = _rows_by_state(model, given, column)
-    if column == "value":
-        table = table.renamed({model.objective: column})
     return np.append(table.numbers(column), 0.0)[rows]
 
 
@@ -71,7 +68,8 @@ def _rows_by_state(
     """Return the entries as a table, and each state's row in it, or -1."""
     if isinstance(given, dict):
         given = Table({"state": list(given), column: list(given.values())})
-    table = loaded(given)
+    table = loaded(given).renamed({model.objective: column} if column == "value" else {})
+    table.require("state", column)
     states = read_states(model, table)
     listed = np.flatnonzero(states >= 0)
     for state in np.flatnonzero(np.bincount(states[listed]) > 1)[:1]:

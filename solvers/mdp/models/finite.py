@@ -86,6 +86,7 @@ class FiniteMdp:
 
         States are numbered by the matrix's columns. `deviations` holds a number for each stored entry
         of the matrix in CSR order, and `attributes` a row for each state. Arrays are not copied.
+        A reward of −∞, or a cost of ∞, leaves its pair out.
         """
         if (rewards is None) == (costs is None):
             raise InputError("Give either rewards or costs.")
@@ -103,7 +104,9 @@ class FiniteMdp:
         labels, codes = encode(_indices(actions, pair_count, 2**63, "/actions"))
         ends = _indices(terminal_states, len(terminal_states), state_count, "/terminal_states")
         sign = 1.0 if costs is None else -1.0
-        amounts = _numbers(*((rewards, "/rewards") if costs is None else (costs, "/costs")), pair_count)
+        given, pointer = (np.asarray(rewards), "/rewards") if costs is None else (np.asarray(costs), "/costs")
+        is_barred = given == -sign * np.inf
+        amounts = _numbers(np.where(is_barred, 0, given) if np.any(is_barred) else given, pointer, pair_count)
         features = None if attributes is None else _numbers(attributes, "/attributes", state_count, 2)
         model = cls(
             states=np.arange(state_count),
@@ -120,13 +123,13 @@ class FiniteMdp:
             is_sorted=bool(matrix.has_canonical_format),
         )
         keys = owners * len(labels) + codes
-        if len(ends) or (keys[1:] <= keys[:-1]).any():
+        if len(ends) or is_barred.any() or (keys[1:] <= keys[:-1]).any():
             distinct, first_rows, counts = np.unique(keys, return_index=True, return_counts=True)
             if len(distinct) < pair_count:
                 row = first_rows[counts.argmax()]
                 raise InputError(f"State {owners[row]} has two rows for the action {labels[codes[row]]}.")
             order = np.argsort(owners, kind="stable")
-            order = order[~np.isin(owners[order], ends)]
+            order = order[~np.isin(owners[order], ends) & ~is_barred[order]]
             model = model.with_pairs(order, offsets(np.bincount(owners[order], minlength=state_count)))
         model.require_actions(np.isin(model.states, ends))
         return model.checked()
@@ -214,6 +217,16 @@ class FiniteMdp:
             deviations=None if self.deviations is None else self.deviations[outcomes],
         )
 
+    def paying(self, outcome_rewards: FloatArray) -> Self:
+        """Give each outcome its own reward."""
+        starts = self.first_outcome[:-1]
+        is_repeated = outcome_rewards[1:] == outcome_rewards[:-1]
+        is_repeated[starts[1:] - 1] = True
+        if is_repeated.all():
+            return replace(self, rewards=outcome_rewards[starts], outcome_rewards=None)
+        means = np.add.reduceat(self.probabilities * outcome_rewards, starts)
+        return replace(self, rewards=means, outcome_rewards=outcome_rewards)
+
     def require_actions(self, may_end: BoolArray) -> None:
         for state in np.flatnonzero(self.is_terminal & ~may_end)[:1]:
             raise InputError(
@@ -248,9 +261,12 @@ class FiniteMdp:
             raise InputError(f"A deviation of {self.pair_name(pair)} is negative.")
         if defects.max() <= EPSILON * self.longest_row / 2:
             return self
-        scales = np.repeat(sums, counts)
-        deviations = None if self.deviations is None else self.deviations / scales
-        return replace(self, probabilities=self.probabilities / scales, deviations=deviations)
+        probabilities, deviations = self.probabilities / np.repeat(sums, counts), self.deviations
+        if deviations is not None:
+            # A deviation is in units of probability already. Mending a rounding must not leave it too large.
+            is_rounded = deviations <= probabilities * (1 + 2 * SUM_TOLERANCE)
+            deviations = np.where(is_rounded, np.minimum(deviations, probabilities), deviations)
+        return replace(self, probabilities=probabilities, deviations=deviations)
 
 
 def _indices(given: ArrayLike, count: int, limit: int, pointer: str) -> IntArray:

@@ -5,15 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solvers.core.arrays import FloatArray, IntArray, LabelArray
+from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError, quote
 from solvers.core.labels import encode
 from solvers.core.tables import Table
 from solvers.core.threads import blocks, parallel_map
 from solvers.mdp.models.finite import FiniteMdp, offsets
 
-# What CRAAM calls these columns.
-_OTHER_NAMES = {"idstatefrom": "state", "idaction": "action", "idstateto": "next_state"}
 _BLOCK = 2**17
 
 
@@ -37,8 +35,21 @@ class Outcomes(NamedTuple):
     def take(self, rows: np.ndarray) -> "Outcomes":
         return Outcomes._make(None if column is None else column[rows] for column in self)
 
+    def live_states(self) -> IntArray:
+        """Return the states that can be left, or in which anything is paid."""
+        goes_on = ((self.successors != self.states) | (self.rewards != 0)) & (self.probabilities > 0)
+        return np.unique(self.states[goes_on])
+
     def followed_by(self, other: "Outcomes") -> "Outcomes":
-        return Outcomes._make(np.r_[first, second] for first, second in zip(self, other, strict=True))
+        """Where only one of the two has deviations, those of the other are 0."""
+        joined = Outcomes._make([*map(np.append, self[:-1], other[:-1]), None])
+        if self.deviations is None and other.deviations is None:
+            return joined
+        parts = [
+            np.zeros(len(each.states)) if each.deviations is None else each.deviations
+            for each in (self, other)
+        ]
+        return joined._replace(deviations=np.concatenate(parts))
 
     def assemble(
         self, states: LabelArray, actions: LabelArray, sign: float, normalize: bool = False
@@ -62,13 +73,9 @@ class Outcomes(NamedTuple):
             sign=sign,
             deviations=deviations,
         ).checked(normalize)
-        starts_pair = np.zeros(len(rewards), dtype=bool)
-        starts_pair[first_outcome[:-1]] = True
-        is_sorted = bool(((model.successors[1:] > model.successors[:-1]) | starts_pair[1:]).all())
-        if ((rewards[1:] == rewards[:-1]) | starts_pair[1:]).all():
-            return replace(model, is_sorted=is_sorted)
-        means = np.add.reduceat(model.probabilities * rewards, first_outcome[:-1])
-        return replace(model, rewards=means, outcome_rewards=rewards, is_sorted=is_sorted)
+        rises = model.successors[1:] > model.successors[:-1]
+        rises[first_outcome[1:-1] - 1] = True
+        return replace(model.paying(rewards), is_sorted=bool(rises.all()))
 
 
 def _group(keys: IntArray, action_count: int) -> tuple[IntArray, IntArray | None, IntArray]:
@@ -107,22 +114,13 @@ def _arranged(column: Any, order: IntArray | None) -> Any:
     return arranged
 
 
-def transition_table(table: Table) -> Table:
-    """Give the columns their usual names, and check that those of a transition are there."""
-    if not len(table):
-        raise InputError("The table has no rows. Give one for each outcome of a state and an action.")
-    table = table.renamed(_OTHER_NAMES)
-    table.require("state", "action", "next_state", "probability")
-    reward_sign(table)
-    return table
-
-
 def reward_sign(table: Table) -> float:
     """Return 1 for a table of rewards, and -1 for one of costs."""
-    if ("reward" in table) == ("cost" in table):
+    table.require(("reward", "cost"))
+    if "reward" in table and "cost" in table:
         raise InputError(
-            "The table needs exactly one of the columns 'reward' (to maximise) and 'cost' (to minimise). "
-            f"It has: {', '.join(map(quote, list(table.columns)[:12]))}."
+            "The table needs exactly one of the columns 'reward' (to maximise) and 'cost' (to minimise), but "
+            "has both. Net them in one column, or leave one out."
         )
     return 1.0 if "reward" in table else -1.0
 
@@ -139,5 +137,12 @@ def read_shares(table: Table, name: str, blank: float | None = None) -> FloatArr
     numbers = table.numbers(name, blank)
     if numbers.min(initial=0) < 0:
         row = int(np.argmax(numbers < 0))
-        raise InputError(f"In {table.row_name(row)}, '{name}' is {numbers[row]:g}. It cannot be negative.")
+        raise InputError(
+            f"In {table.row_name(row)}, {quote(name)} is {numbers[row]:g}. It cannot be negative."
+        )
     return numbers
+
+
+def is_blank(table: Table, name: str) -> BoolArray:
+    """Return which cells are empty, or NaN as a data frame has them."""
+    return np.array([cell is None or cell == "" or cell != cell for cell in table.cells(name)], dtype=bool)

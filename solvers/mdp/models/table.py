@@ -1,4 +1,4 @@
-"""A model given as a table, with a row for each outcome."""
+"""A model given as a table."""
 
 import math
 from dataclasses import replace
@@ -15,7 +15,14 @@ from solvers.core.tables import Table, TableField, loaded
 from solvers.mdp.models.base import ModelSpec
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import read_states
-from solvers.mdp.models.outcomes import Outcomes, read_rewards, read_shares, reward_sign, transition_table
+from solvers.mdp.models.outcomes import read_rewards, reward_sign
+from solvers.mdp.models.transitions import (
+    Transitions,
+    has_state_columns,
+    is_by_outcome,
+    require_columns,
+    with_usual_names,
+)
 
 
 class TableModel(ModelSpec):
@@ -24,7 +31,8 @@ class TableModel(ModelSpec):
     type: Literal["table"] = "table"
     transitions: TableField = Field(
         description="Columns `state`, `action`, `next_state`, `probability`, and `reward` (maximised) or "
-        "`cost` (minimised) per step. An optional `deviation` says how far each probability may be off."
+        "`cost` (minimised) per step. An optional `deviation` says how far each probability may be off. In "
+        "place of `next_state` and `probability`, each next state may have a column of its own."
     )
     terminal_states: list[Label] = Field(
         default=[], description="States where the process ends. They are worth 0 and take no action."
@@ -42,13 +50,15 @@ class TableModel(ModelSpec):
         if isinstance(self.transitions, Table):
             check_size("transitions", len(self.transitions), "/transitions")
             with located("/transitions"):
-                transition_table(self.transitions)
+                self._checked(self.transitions)
         if self.is_quickly_built():
             self._built = self.build()
         return self
 
     def transition_count(self) -> float:
-        return len(self.transitions) if isinstance(self.transitions, Table) else math.inf
+        if not isinstance(table := self.transitions, Table):
+            return math.inf
+        return len(table) * (1 if is_by_outcome(with_usual_names(table)) else len(table.columns))
 
     def rescales(self) -> bool:
         return self.normalize
@@ -58,7 +68,7 @@ class TableModel(ModelSpec):
 
     def unedited(self) -> FiniteMdp:
         with located("/transitions"):
-            model = self._read(transition_table(loaded(self.transitions)))
+            model = self._read(self._checked(loaded(self.transitions)))
         if self.attributes is None:
             return model
         with located("/attributes"):
@@ -71,24 +81,33 @@ class TableModel(ModelSpec):
         if self.terminal_states:
             states, owners, acting_count = _terminal_last(states, owners, encode(self.terminal_states).labels)
         actions, action_codes = table.labels("action")
-        next_labels, next_codes = table.labels("next_state")
-        outcomes = Outcomes(
-            owners,
-            action_codes,
-            LabelIndex(states).find(next_labels).astype(np.int32)[next_codes],
-            read_shares(table, "probability"),
-            read_rewards(table),
-            read_shares(table, "deviation", 0.0) if "deviation" in table else None,
+        listed = Transitions.read(table, states, owners < acting_count)
+        next_labels, next_codes = listed.next_states
+        outcomes = listed.outcomes(
+            owners, action_codes, LabelIndex(states).find(next_labels), read_rewards(table)
         )
-        is_acting = owners < acting_count
+        is_acting = outcomes.states < acting_count
         for row in np.flatnonzero((outcomes.successors < 0) & is_acting)[:1]:
             raise InputError(
                 f"In {table.row_name(row)}, the next state {quote(next_labels[next_codes[row]])} has no "
                 "action. Add its rows, or list it in `terminal_states`."
             )
-        if not is_acting.all():
-            outcomes = outcomes.take(is_acting)
-        return outcomes.assemble(states, actions, reward_sign(table), self.normalize)
+        if self.normalize:
+            listed.refuse_pooling(outcomes, is_acting)
+        try:
+            acting = outcomes if is_acting.all() else outcomes.take(is_acting)
+            model = acting.assemble(states, actions, reward_sign(table), self.normalize)
+        except InputError:
+            listed.refuse_pooling(outcomes, is_acting)
+            raise
+        listed.check_endings(model, outcomes, is_acting)
+        return model
+
+    def _checked(self, table: Table) -> Table:
+        table = with_usual_names(table)
+        require_columns(table, has_state_columns(table, self.terminal_states))
+        reward_sign(table)
+        return table
 
 
 def _terminal_last(

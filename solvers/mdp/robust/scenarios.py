@@ -8,12 +8,14 @@ from pydantic import Field
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError, located, quote
+from solvers.core.labels import plain_label
 from solvers.core.limits import check_size
 from solvers.core.spec import Spec
 from solvers.core.tables import TableField, loaded
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import no_such_pair, read_pairs, read_states
 from solvers.mdp.models.outcomes import read_rewards
+from solvers.mdp.models.unread import refuse_varying
 
 Redraw = Literal["every_step", "on_move"]
 
@@ -46,15 +48,17 @@ class Scenarios(Spec):
             table = loaded(self.table)
             if not len(table):
                 raise InputError("The table has no rows. Add some, or leave `scenarios` out.")
+            table.require("state", "action", "scenario", ("reward", "cost"))
+            refuse_varying(
+                table, "probability", "varies, but scenarios are equally likely. Repeat the likelier ones."
+            )
             names, scenarios = table.labels("scenario")
             check_size("transitions", len(names) * len(model.successors))
             amounts, states = read_rewards(table, model.sign), read_states(model, table)
-            pairs = read_pairs(model, table, states)
+            pairs, (actions, codes) = read_pairs(model, table, states), table.labels("action")
             for row in np.flatnonzero((pairs < 0) & (states >= 0) & ~model.is_terminal[states]):
-                if (
-                    str(model.states[states[row]]),
-                    str(table.cells("action")[row]),
-                ) not in model.blocked_pairs:
+                named = plain_label(model.states[states[row]]), plain_label(actions[codes[row]])
+                if named not in model.blocked_pairs:
                     raise no_such_pair(model, table, int(row), int(states[row]))
             slots = (scenarios.astype(np.int64) * model.pair_count + pairs)[pairs >= 0]
             for slot in np.flatnonzero(np.bincount(slots) > 1)[:1]:
