@@ -4,9 +4,11 @@ import csv
 import re
 import subprocess
 import sys
+from io import BytesIO
 from pathlib import Path
 
 import pytest
+from openpyxl import load_workbook
 
 from app.catalog import examples
 
@@ -20,6 +22,10 @@ def test_a_request_succeeds_with_its_table_and_report(server, name):
 
     header, *rows = csv.reader(server.client.get(f"{address}/result.csv").raise_for_status().iter_lines())
     assert rows and {len(row) for row in rows} == {len(header)}
+
+    book = load_workbook(BytesIO(server.client.get(f"{address}/result.xlsx").raise_for_status().content))
+    assert book.sheetnames[:3] == ["Result", "Certificate", "Request"]
+    assert list(next(book["Result"].values)) == header and book["Result"].max_row == 1 + len(rows)
 
     summary = server.client.get(f"{address}/summary").raise_for_status().json()
     assert summary["certificate"] and not re.search(r"\b(nan|None|inf)\b", str(summary))

@@ -62,7 +62,8 @@ def parse(body: bytes, settings: Settings) -> Any:
         pointer = next(_not_finite(json.loads(body), ""))
     except (ValueError, StopIteration, RecursionError):
         raise fault from None
-    raise InputError("Should be a finite number", pointer.encode(errors="replace").decode()[:300])
+    detail = "Should be a finite number. For an unavailable action or an empty cell, write null."
+    raise InputError(detail, pointer.encode(errors="replace").decode()[:300])
 
 
 async def _gunzip(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -74,6 +74,12 @@ def media(media_type: str, schema: dict[str, Any] | None = None) -> dict[str, An
 
 
 EVENTS = media("text/event-stream", {"type": "object", "properties": {"data": {"type": "string"}}})
+# Generators of clients know only the second type.
+_FILE = {"schema": {"type": "string", "format": "binary"}}
+WORKBOOK: dict[str, Any] = {
+    "response_class": Response,
+    "responses": {200: {"content": {XLSX: _FILE, ANY_FILE: _FILE}}},
+}
 ANY_JOB = {"responses": {"200": {"description": "The job.", **_json("Job")}}}
 _PATCHES = {
     "discount": {

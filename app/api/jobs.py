@@ -1,9 +1,11 @@
 """The routes that read, use and end jobs."""
 
 import math
-from collections.abc import AsyncIterator
-from contextlib import suppress
-from typing import Annotated
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, suppress
+from itertools import chain, islice
+from typing import IO, Annotated
 
 from anyio import to_thread
 from fastapi import APIRouter, Query, Request, Response
@@ -14,20 +16,41 @@ from app.api.parameters import Cursor, Id, PageSize, Prefer, Wait, seconds_to_wa
 from app.api.views import ActRequest, JobPage, JobSummary, job_json, json_response
 from app.jobs.service import Service
 from app.kinds import KINDS
+from app.pages.workbook import write_job
 from app.problems import ServiceError
+from app.settings import MEGABYTE
 from app.store.jobs import Job, Status
-from app.tables.export import to_csv
+from app.tables.export import csv_parts
+from app.tables.files import XLSX
 from solvers.core.arrays import to_json
 from solvers.core.errors import InputError
 
 _TICKS_BETWEEN_KEEP_ALIVES = 40
+# Stands for a long result, which is sent part by part. No JSON holds this byte.
+_RESULT_MARK = b"\0"
 
 
 async def answer(service: Service, job: Job, status: int = 200, location: str | None = None) -> Response:
     """Respond with a job and, if it has one, its result."""
-    has_result = job.status == "succeeded"
-    result = await to_thread.run_sync(service.jobs.document, job.id, "result") if has_result else None
-    return json_response(job_json(job, result), status, location)
+    if job.status != "succeeded":
+        return json_response(job_json(job), status, location)
+    parts = service.jobs.parts(job.id, "result")
+    first = await to_thread.run_sync(list, islice(parts, 2))
+    if len(first) == 1:
+        return json_response(job_json(job, first[0]), status, location)
+    before, after = to_json(job_json(job, _RESULT_MARK)).split(_RESULT_MARK)
+    headers = {"Location": location} if location else None
+    return StreamingResponse(chain([before, *first], parts, [after]), status, headers, "application/json")
+
+
+def _attachment(job: Job, suffix: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{job.kind}-{job.id}.{suffix}"'}
+
+
+def _drained(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        yield from iter(lambda: file.read(MEGABYTE), b"")
 
 
 def router(service: Service) -> APIRouter:
@@ -72,8 +95,18 @@ def router(service: Service) -> APIRouter:
     @routes.get("/{id}/result.csv", summary="Get the result's main table", **description.media("text/csv"))
     def get_job_csv(id: Id) -> Response:
         job = service.jobs.get(id)
-        headers = {"Content-Disposition": f'attachment; filename="{job.kind}-{job.id}.csv"'}
-        return Response(to_csv(service.result(job).table()), headers=headers, media_type="text/csv")
+        parts = csv_parts(service.result(job).table())
+        return StreamingResponse(chain([next(parts)], parts), 200, _attachment(job, "csv"), "text/csv")
+
+    @routes.get("/{id}/result.xlsx", summary="Get the result as a workbook", **description.WORKBOOK)
+    def get_job_workbook(id: Id) -> Response:
+        """The result's main table, its certificate and the request, on sheets of their own."""
+        job = service.jobs.get(id)
+        with ExitStack() as on_failure:
+            file = on_failure.enter_context(tempfile.TemporaryFile(dir=service.scratch))
+            write_job(service, job, file)
+            on_failure.pop_all()
+        return StreamingResponse(_drained(file), 200, _attachment(job, "xlsx"), XLSX)
 
     @routes.post("/{id}/act", summary="Ask the stored policy what to do", openapi_extra=description.ACT)
     async def act(id: Id, request: Request) -> Response:

@@ -1,6 +1,8 @@
 """The `snell` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import io
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +26,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the service's JSON, 
 @cli.callback()
 def main() -> None:
     """Solve Markov decision processes and price early-exercise options, with certified answers."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label that the terminal cannot encode is spelled out.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @cli.command()
@@ -57,6 +61,10 @@ def run(
     ] = None,
     as_json: AsJson = False,
     csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the result's table here.")] = None,
+    xlsx: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="Save the result, its certificate and the request here."),
+    ] = None,
     report: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the HTML report here.")] = None,
     time_limit: Annotated[float | None, typer.Option(help="Seconds after which the job fails.")] = None,
     url: Url = LOCAL_URL,
@@ -74,20 +82,33 @@ def run(
     if route and derive:
         raise typer.BadParameter("A what-if keeps its job's task. Leave out --route.")
     if csv and csv.suffix.lower() in (".xlsx", ".xls"):
-        raise typer.BadParameter(f"--csv saves CSV, not a workbook. Name it {csv.with_suffix('.csv')}.")
+        raise typer.BadParameter(
+            f"--csv saves CSV, not a workbook. Use --xlsx, or name it {csv.with_suffix('.csv')}."
+        )
     route, request, folder = read_patch(file, derive) if derive else read_request(file, route)
+    given = {"result.csv": csv, "result.xlsx": xlsx, "report": report}
+    outputs = {part: path for part, path in given.items() if path}
+
+    def upload(path: Path, sheet: str | None) -> str:
+        if path.exists() and any(output.exists() and output.samefile(path) for output in outputs.values()):
+            raise typer.BadParameter(f"{path} is a table of the request. Save the result under another name.")
+        return client.upload(path, sheet)
+
     with Client(url, key) as client:
-        job = run_to_end(client, route, with_datasets(request, folder, client.upload), time_limit)
+        job = run_to_end(client, route, with_datasets(request, folder, upload), time_limit)
         address = f"/v1/jobs/{job['id']}"
-        if as_json:
-            typer.echo(client.get(address).content)
-        check_success(job)
-        if not as_json:
-            display.show_summary(client.get(f"{address}/summary").json(), client.link(f"{address}/report"))
-        if csv:
-            client.save(f"{address}/result.csv", csv)
-        if report:
-            client.save(f"{address}/report", report)
+        try:
+            if as_json:
+                client.copy(address, sys.stdout.buffer)
+                typer.echo(b"")
+            check_success(job)
+            if not as_json:
+                display.show_summary(
+                    client.get(f"{address}/summary").json(), client.link(f"{address}/report")
+                )
+        finally:  # The files are saved whatever becomes of the terminal.
+            for part, path in outputs.items() if job["status"] == "succeeded" else ():
+                client.save(f"{address}/{part}", path)
 
 
 @cli.command()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import IO, Any, NoReturn, Self
 
 import httpx
 
@@ -51,6 +51,10 @@ class Client:
 
     def save(self, path: str, destination: Path) -> None:
         with self._open("GET", path, {}) as response, _opened(destination, "wb") as file:
+            file.writelines(response.iter_bytes())
+
+    def copy(self, path: str, file: IO[bytes]) -> None:
+        with self._open("GET", path, {}) as response:
             file.writelines(response.iter_bytes())
 
     def events(self, id: str) -> Iterator[Any]:

@@ -115,7 +115,7 @@ def _with_file_contents(order: Order) -> Order:
     for id, file in order.datasets.items():
         with file.open() as source:
             datasets[id] = replace(file, content=source.read())
-    return replace(order, datasets=datasets)
+    return replace(order, datasets=datasets, spool=None)
 
 
 @cache

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from app.allocator import keep_freed_memory
 from app.jobs.orders import Failed, Order, Solved, StoredResult
@@ -50,7 +51,7 @@ def execute(order: Order) -> Solved | Failed:
             request = resolve(task.request_type.parse(order.request_data()), fetch)
             result = task.run(request, load_result(order.parent) if order.parent else None)
         del request  # Its tables may be large, and the result's JSON needs the room.
-        return Solved(StoredResult(order.kind, *result.dump()), versions())
+        return _stored(result, order.spool)
     except InputError as error:
         return Failed(Problem.of_input(error))
     except MemoryError:
@@ -60,6 +61,18 @@ def execute(order: Order) -> Solved | Failed:
     except Exception:
         detail = "The solver failed unexpectedly. The service's log has the details, under this job's id."
         return Failed(Problem.of(500, detail), traceback.format_exc())
+
+
+def _stored(result: Result, spool: Path | None) -> Solved | Failed:
+    parts, hidden = result.dump_in_parts()
+    if isinstance(parts, list) or spool is None:
+        return Solved(b"".join(parts), hidden, versions())
+    try:
+        with spool.open("wb") as file:
+            file.writelines(parts)
+    except OSError as error:
+        return Failed(Problem.of(507, f"The result could not be written to disk: {error.strerror}."))
+    return Solved(spool, hidden, versions())
 
 
 def serve(pipe: Connection, running_jobs: Callable[[], int]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import orjson
@@ -30,13 +31,16 @@ class Order:
     sizes: dict[Size, int]
     seconds: float
     memory_mb: float
+    # Where to put a result that is too long to hold, if the worker shares the service's disk.
+    spool: Path | None = None
 
     def request_data(self) -> Any:
         return orjson.loads(self.request) if isinstance(self.request, bytes) else self.request
 
 
 class Solved(NamedTuple):
-    result: StoredResult
+    shown: bytes | Path
+    hidden: bytes
     versions: dict[str, str]
 
 

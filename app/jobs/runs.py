@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import structlog
 from sqlalchemy.exc import DBAPIError
 
 from app.jobs.orders import Crashed, Failed, Order, Outcome, Runner, Solved, StoredResult
+from app.kinds import KINDS
 from app.problems import Problem, ServiceError
 from app.settings import Settings
 from app.store.database import DISK_FULL, is_disk_full
@@ -51,7 +53,7 @@ class Performer:
         try:
             with ExitStack() as cleanup:
                 outcome = runner.run(self._order(run, cleanup), run.note, run.stop.is_set)
-            self._record(run.job, outcome)
+                self._record(run.job, outcome)
         except ServiceError as error:  # The job was deleted while it was being read.
             self._record(run.job, Failed(error.problem))
         except (OSError, DBAPIError) as error:
@@ -70,9 +72,11 @@ class Performer:
             id: stored_result(self.jobs, id, self.jobs.get(id).kind) for id in job.inputs.get("jobs", [])
         }
         parent = None
-        if job.parent:
+        if job.parent and KINDS[job.kind].task.result_type.serves_as_parent:
             with suppress(ServiceError):  # A parent without a result means a cold start.
                 parent = stored_result(self.jobs, job.parent, job.kind)
+        spool = self.scratch / f"result-{job.owner}"
+        cleanup.callback(spool.unlink, missing_ok=True)
         return Order(
             kind=job.kind,
             request=run.request or self.jobs.document(job.id, "request"),
@@ -82,12 +86,15 @@ class Performer:
             sizes=self.settings.sizes,
             seconds=min(job.time_limit or self.settings.max_seconds, self.settings.max_seconds),
             memory_mb=self.settings.max_memory_mb,
+            spool=spool,
         )
 
     def _record(self, job: Job, outcome: Outcome) -> None:
         match outcome:
-            case Solved(result, versions):
-                if ended := self.queue.succeed(job, result.shown, result.hidden, versions):
+            case Solved(shown, hidden, versions):
+                with shown.open("rb") if isinstance(shown, Path) else BytesIO(shown) as result:
+                    ended = self.queue.succeed(job, result, BytesIO(hidden), versions)
+                if ended:
                     self.on_end(ended)
             case Failed(problem, traceback):
                 if traceback:

@@ -20,10 +20,10 @@ from app.jobs import submission
 from app.jobs.dispatcher import TICK_SECONDS, Dispatcher, Lane
 from app.jobs.endings import Endings
 from app.jobs.excerpts import load_excerpt
-from app.jobs.execution import load_result
 from app.jobs.metrics import Metrics
-from app.jobs.runs import Performer, stored_result
+from app.jobs.runs import Performer
 from app.jobs.worker import Load, Worker
+from app.kinds import KINDS
 from app.problems import ServiceError, StartError
 from app.settings import Settings
 from app.store.database import Database
@@ -48,9 +48,7 @@ class Service:
         self._queue = Queue(self.database, settings.lease_seconds)
         self._endings = Endings()
         self._sweep_due = 0.0
-        self._load = lru_cache(_LOADED_RESULTS)(
-            lambda id, kind: load_result(stored_result(self.jobs, id, kind))
-        )
+        self._load = lru_cache(_LOADED_RESULTS)(self._read_result)
         with suppress(OperationalError):  # On a full disk these can wait: leases run out by themselves.
             self._queue.recover(expired_by=time.time() if self.database.is_shared else math.inf)
             self.database.remove_leftovers()
@@ -113,6 +111,10 @@ class Service:
         self.dispatcher.close(self.settings.drain_seconds)
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.database.close()
+
+    def _read_result(self, id: str, kind: str) -> Result:
+        result_type: type[Result] = KINDS[kind].task.result_type
+        return result_type.load_in_parts(self.jobs.parts(id, "result"), self.jobs.document(id, "hidden"))
 
     def _on_end(self, job: Job) -> None:
         self._endings.announce(job)

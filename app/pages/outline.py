@@ -27,7 +27,7 @@ def _entries(path: str, value: Any) -> Iterator[Entry]:
         return
     if not isinstance(value, dict):
         yield path, printable(value if isinstance(value, str) else _abridged(value), _LONGEST_TEXT)
-    elif _is_table(value):
+    elif is_table(value):
         yield path, SummaryTable.of(path, value)
     elif all(member is None for member in value.values()):
         yield path, "{}"  # Its name alone may declare something, such as an action without limits.
@@ -38,7 +38,7 @@ def _entries(path: str, value: Any) -> Iterator[Entry]:
             yield path, f"… {len(value) - _MOST_MEMBERS:,} more"
 
 
-def _is_table(members: dict[str, Any]) -> bool:
+def is_table(members: dict[str, Any]) -> bool:
     columns = members.values()
     is_flat = all(
         isinstance(cells, list) and cells and not isinstance(cells[0], list | dict) for cells in columns

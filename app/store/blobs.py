@@ -6,6 +6,7 @@ remove a large one may a transaction `give_way`, and only while the blob's part 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import count
 from typing import IO
 
@@ -34,10 +35,11 @@ def write(
             give_way(connection)
 
 
-def read(connection: Connection, owner: str, name: str) -> Iterator[bytes]:
-    """Yield a blob's parts, or raise `KeyError` if it has been deleted."""
+def read(connect: Callable[[], AbstractContextManager[Connection]], owner: str, name: str) -> Iterator[bytes]:
+    """Yield a blob's parts, or raise `KeyError` if it has been deleted. A slow reader holds no connection."""
     for part in count():
-        data = connection.scalar(_READ, {"owner": owner, "name": name, "part": part})
+        with connect() as connection:
+            data = connection.scalar(_READ, {"owner": owner, "name": name, "part": part})
         if data is None:
             raise KeyError(owner)
         yield data

@@ -54,7 +54,7 @@ class DatasetStore(Records[Dataset]):
 
     def copy(self, id: str, file: Path) -> None:
         with file.open("wb") as target:
-            self.read(id, "file", target.write)
+            target.writelines(self.parts(id, "file"))
 
     def delete_older(self, than: float) -> bool:
         return self.sweep(datasets.c.created_at < than)

@@ -83,9 +83,9 @@ class JobStore(Records[Job]):
         return Job._make(row) if row else None
 
     def document(self, id: str, name: Document) -> bytes:
-        parts: list[bytes] = []
-        self.read(id, name, parts.append)
-        return b"".join(parts)
+        whole = BytesIO()  # It grows in place, where joining the parts would hold them twice.
+        whole.writelines(self.parts(id, name))
+        return whole.getvalue()
 
     def count(self, status: Status) -> int:
         with self._database.reading() as connection:

@@ -7,8 +7,7 @@ and each job ends once. A change returns the job as it then stands, or None if i
 
 import time
 from collections.abc import Mapping
-from io import BytesIO
-from typing import Any
+from typing import IO, Any
 
 from sqlalchemy import Executable, bindparam, or_, select, update
 
@@ -54,7 +53,7 @@ class Queue:
         lease_until = time.time() + self._lease_seconds
         return self._change(job, {"fraction": fraction, "stage": stage, "lease_until": lease_until})
 
-    def succeed(self, job: Job, result: bytes, hidden: bytes, versions: dict[str, str]) -> Job | None:
+    def succeed(self, job: Job, result: IO[bytes], hidden: IO[bytes], versions: dict[str, str]) -> Job | None:
         succeeded = _ended("succeeded") | {"fraction": 1, "versions": versions}
         return self._change(job, succeeded, result=result, hidden=hidden)
 
@@ -81,16 +80,16 @@ class Queue:
             connection.execute(update(jobs).where(abandoned, spent), failed)
             connection.execute(update(jobs).where(abandoned, ~spent), _REQUEUED)
 
-    def _change(self, job: Job, values: Mapping[str, Any], **documents: bytes) -> Job | None:
+    def _change(self, job: Job, values: Mapping[str, Any], **documents: IO[bytes]) -> Job | None:
         return self._run(_CHANGE_OWN, {"job": job.id, "run": job.owner, **values}, **documents)
 
-    def _run(self, statement: Executable, values: Mapping[str, Any], **documents: bytes) -> Job | None:
+    def _run(self, statement: Executable, values: Mapping[str, Any], **documents: IO[bytes]) -> Job | None:
         with self._database.writing() as connection:
             row = connection.execute(statement, values).first()
             if row is None:
                 return None
             for name, content in documents.items():
-                blobs.write(connection, row.id, name, BytesIO(content))
+                blobs.write(connection, row.id, name, content)
         return Job._make(row)
 
 

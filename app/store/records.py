@@ -2,8 +2,8 @@
 
 import re
 import secrets
-from collections.abc import Callable
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Callable, Iterator
+from typing import ClassVar, Generic, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, select
 
@@ -53,14 +53,12 @@ class Records(Generic[Record]):
             rows = connection.execute(query.order_by(number.desc()).limit(limit + 1)).all()
         return [self._record(*row) for row in rows[:limit]], rows[limit - 1].number if rows[limit:] else None
 
-    def read(self, id: str, name: str, into: Callable[[bytes], Any]) -> None:
-        """Pass one of a record's blobs to `into`, part by part."""
-        with self._database.reading() as connection:
-            try:
-                for part in blobs.read(connection, id, name):
-                    into(part)
-            except KeyError:
-                raise self._missing(id) from None
+    def parts(self, id: str, name: str) -> Iterator[bytes]:
+        """Yield one of a record's blobs, part by part."""
+        try:
+            yield from blobs.read(self._database.reading, id, name)
+        except KeyError:
+            raise self._missing(id) from None
 
     def delete(self, id: str) -> None:
         self.get(id)

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import IO
 
 from solvers.core.errors import InputError
-from solvers.core.limits import Size, check_size
+from solvers.core.limits import Size
 from solvers.core.tables import Table
+from solvers.core.units import split_unit, with_plain_names
 
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 PARQUET = "application/vnd.apache.parquet"
@@ -69,42 +70,22 @@ class TableFile:
             raise InputError("The workbook is damaged or cut short. Save and send it again.") from None
 
     def read(self, columns: Mapping[str, str | None] | None = None, limit: Size = "transitions") -> Table:
-        """Parse the file. This belongs in a worker, where memory and time are limited."""
+        """Parse the file and apply its map. This belongs in a worker, where memory and time are limited."""
         from app.tables.footnotes import without_footnotes
-        from app.tables.units import with_plain_names
 
-        return with_plain_names(without_footnotes(self._read_as_typed())).mapped(columns or {})
+        mapped = {split_unit(header)[0] for header in (columns or {}).values() if header}
+        return with_plain_names(without_footnotes(self._read_as_typed(limit, mapped))).mapped(columns or {})
 
-    def _read_as_typed(self) -> Table:
+    def _read_as_typed(self, limit: Size, mapped: set[str]) -> Table:
         if self.format == "parquet":
-            return self._read_parquet()
+            from app.tables.parquet import read_parquet
+
+            return read_parquet(self.content, limit)
         with self.open() as file:
             if self.format == "xlsx":
                 from app.tables.workbooks import read_workbook
 
-                return read_workbook(file, self.sheet)
+                return read_workbook(file, self.sheet, limit, mapped)
             from app.tables.delimited import read_delimited
 
-            return read_delimited(file.read(), self.charset)
-
-    def _read_parquet(self) -> Table:
-        import polars as pl
-
-        from app.tables.headers import name_columns
-
-        def compact(index: int) -> pl.Series:
-            """Read one column at a time, since its compact form may be a quarter of its first."""
-            column = pl.nth(index).cast(pl.Categorical) if types[index] == pl.String else pl.nth(index)
-            cells = scan.select(column).collect(engine="streaming").to_series()
-            return (cells.shrink_dtype() if cells.dtype.is_integer() else cells).rechunk()
-
-        try:
-            scan = pl.scan_parquet(self.content, glob=False)
-            check_size("transitions", scan.select(pl.len()).collect().item())
-            schema = scan.collect_schema()
-            names, types = name_columns(schema.names()), schema.dtypes()
-            return Table.headed(
-                [(name, compact(index)) for index, name in names.items() if not types[index].is_nested()]
-            )
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-            raise InputError("The Parquet file is damaged or cut short. Write and send it again.") from None
+            return read_delimited(file, self.charset, limit, mapped)

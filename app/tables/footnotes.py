@@ -2,31 +2,30 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from app.tables.headers import filled
 from solvers.core.tables import Table
 
+# As in `Downloaded from … as of …`, which no one would take for a label.
+_SENTENCE_WORDS = 5
+
 
 def without_footnotes(table: Table) -> Table:
-    """Drop the last rows if an empty row sets them apart and each is a lone cell of words."""
+    """Drop the last rows if each is a lone cell of words, from an empty row or a whole sentence on."""
     rows = table.file_rows
     if rows is None or len(table.columns) < 2:
         return table
-    end = len(table)
-    while end > 1 and _is_note(table, end - 1):
-        end -= 1
-    # A lone cell that touches the table may be a record with cells missing, which deserves its error.
-    gaps = np.flatnonzero(np.diff(rows[end - 1 :]) > 1)
-    if not len(gaps):
-        return table
-    end += int(gaps[0])
-    return replace(
-        table, columns={name: cells[:end] for name, cells in table.columns.items()}, file_rows=rows[:end]
-    )
+    first = len(table)
+    while first > 1 and _lone_words(table, first - 1) > 1:
+        first -= 1
+    # A few words that touch the table may be a record with cells missing, which deserves its error.
+    for end in range(first, len(table)):
+        if rows[end] - rows[end - 1] > 1 or _lone_words(table, end) >= _SENTENCE_WORDS:
+            columns = {name: cells[:end] for name, cells in table.columns.items()}
+            return replace(table, columns=columns, file_rows=rows[:end])
+    return table
 
 
-def _is_note(table: Table, row: int) -> bool:
+def _lone_words(table: Table, row: int) -> int:
+    """Count the words in a row's first cell, if that is its only one."""
     first, *others = (cells[row] for cells in table.columns.values())
-    words = [word for word in str(first).split() if any(map(str.isalpha, word))]
-    return len(words) > 1 and not filled(others)
+    return 0 if filled(others) else sum(any(map(str.isalpha, word)) for word in str(first).split())

@@ -1,97 +1,151 @@
-"""Reads a table from an xlsx workbook."""
+"""Reads a table from an xlsx workbook, with calamine."""
 
 import datetime
-import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection
+from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain, islice
 from typing import IO, Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile, ZipFile
+from zlib import error as ZlibError  # noqa: N812
 
 import numpy as np
-import openpyxl
-from openpyxl.cell.read_only import EMPTY_CELL
-from openpyxl.utils import range_boundaries
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
-from app.tables.headers import TOP_ROWS, filled, find_header, name_columns, split_unit, usual_names
+from app.tables.headers import TOP_ROWS, USUAL_NAMES, filled, find_header, known_names, name_columns
+from app.tables.markup import Cell, SheetMarkup
+from solvers.core.columns import EXACT_INTEGERS, Column, are_whole
 from solvers.core.errors import InputError, quote
+from solvers.core.limits import Size, check_size, exceeds
 from solvers.core.tables import Table
+from solvers.core.units import split_unit
 
-_MERGED = re.compile(rb'mergeCell ref="([A-Z]+[0-9]+:[A-Z]+[0-9]+)"')
-# In a number format, a % that is quoted or escaped is mere text, and scales nothing.
-_FORMAT_TEXT = re.compile(r'"[^"]*"|\\.')
+_DAMAGE = (CalamineError, BadZipFile, ZlibError, ParseError, LookupError, StopIteration, EOFError)
+# Calamine holds the whole rectangle around a sheet's cells, at 32 bytes a place.
+_MOST_EMPTY_PLACES = 30_000_000
 
 
-def read_workbook(file: IO[bytes], sheet: str | None) -> Table:
+def read_workbook(file: IO[bytes], sheet: str | None, limit: Size, mapped: Collection[str]) -> Table:
     """Read the named sheet, or else the first visible one with a table, passing over a cover's notes."""
-    unfamiliar = []
     try:
-        sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-        chosen = [s for s in sheets if (s.title == sheet if sheet else s.sheet_state == "visible")]
-        for worksheet in chosen:
-            worksheet.reset_dimensions()  # Some programs state them wrongly.
-            rows = _rows(worksheet)
-            first_rows = list(islice(rows, TOP_ROWS))
-            top = [[cell.value for cell in row] for row in first_rows]
-            if sum(filled(row) > 0 for row in top) > 1 and usual_names(top[find_header(top)]):
-                return _table(top, chain(first_rows, rows))
-            if sum(filled(row) > 1 for row in top) > 1:
-                unfamiliar.append((top, chain(first_rows, rows)))
-        if unfamiliar:
-            return _table(*unfamiliar[0])
-    except (InputError, MemoryError):
-        raise
-    except Exception:  # openpyxl has no error type of its own for a damaged part.
+        book = CalamineWorkbook.from_filelike(file)
+        sheets = [found for found in book.sheets_metadata if found.typ == SheetTypeEnum.WorkSheet]
+        chosen = [s for s in sheets if (s.name == sheet if sheet else s.visible == SheetVisibleEnum.Visible)]
+        unfamiliar = None
+        with ZipFile(file) as archive:
+            for candidate in chosen:
+                grid = _Grid.of(book, candidate.name, SheetMarkup(archive, candidate.name), limit)
+                top = grid.rows[:TOP_ROWS]
+                counts = [filled(row) for row in top if filled(row)]
+                is_long = len(counts) > 1 or (counts and any(grid.markup.uncalculated()))
+                if is_long and known_names(top[find_header(top, mapped)], mapped or USUAL_NAMES):
+                    return grid.table(mapped)
+                if sum(count > 1 for count in counts) > 1:
+                    unfamiliar = unfamiliar or grid
+            if unfamiliar:
+                return unfamiliar.table(mapped)
+    except _DAMAGE:
         raise InputError("The file cannot be read as an xlsx workbook. Save and send it again.") from None
-    titles = ", ".join(quote(worksheet.title) for worksheet in sheets[:12])
+    titles = ", ".join(quote(found.name) for found in sheets[:12])
     place = f"a sheet called {quote(sheet)}" if sheet else "any sheet"
     raise InputError(f"The workbook has no table on {place}. Its sheets are {titles}.")
 
 
-def _rows(worksheet: Any) -> Iterator[list[Any]]:
-    """Yield each row's cells. A merged cell stands in each row that it spans, unless that is empty."""
-    # Only openpyxl's full mode lists merged cells, and that holds an object for each cell of the workbook.
-    with worksheet._get_source() as source:
-        merged = [range_boundaries(reference.decode()) for reference in _MERGED.findall(source.read())]
-    last_rows = {(top, left): bottom for left, top, _, bottom in merged if top != bottom}
-    spanning: dict[int, tuple[Any, Any]] = {}
-    for number, cells in enumerate(worksheet.iter_rows(), 1):
-        row = list(cells)
-        if last_rows and any(cell.value is not None for cell in cells):
-            spanning = {column: span for column, span in spanning.items() if number <= span[1]}
-            for column, (cell, _) in spanning.items():
-                row += [EMPTY_CELL] * (column - len(row))
-                row[column - 1] = cell
-            for column, cell in enumerate(cells, 1):
-                if (number, column) in last_rows:
-                    spanning[column] = cell, last_rows[number, column]
-        yield row
+@dataclass(frozen=True)
+class _Grid:
+    """A sheet's values from A1 on, with None for an empty cell."""
+
+    title: str
+    rows: list[list[Any]]
+    markup: SheetMarkup
+
+    @classmethod
+    def of(cls, book: CalamineWorkbook, title: str, markup: SheetMarkup, limit: Size) -> "_Grid":
+        last = markup.last_cell()
+        if exceeds(limit, last.row - TOP_ROWS) and exceeds(limit, (count := markup.filled_rows()) - TOP_ROWS):
+            check_size(limit, count - 1)
+        places = (last.row + 1) * (last.column + 1)
+        if places > _MOST_EMPTY_PLACES and places - markup.value_count() > _MOST_EMPTY_PLACES:
+            raise InputError(
+                f"The sheet {quote(title)} reaches as far as {last}, but is mostly empty. "
+                "Delete the stray cells far from its table."
+            )
+        sheet = book.get_sheet_by_name(title, load_merged_cells=False)
+        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
+        # A merged cell stands in each row that it spans, unless that is empty.
+        for first, end in markup.merged():
+            for row in rows[first.row + 1 : end.row + 1]:
+                if first.column < len(row) and row.count(None) < len(row):
+                    row[first.column] = rows[first.row][first.column]
+        return cls(title, rows, markup)
+
+    def table(self, mapped: Collection[str]) -> Table:
+        header_row = find_header(self.rows[:TOP_ROWS], mapped)
+        names = name_columns(list(map(_value, self.rows[header_row])))
+        records, percent_rows = self.rows[header_row + 1 :], self.markup.percent_rows()
+        columns, percentages = [], set()
+        is_filled = np.zeros(len(records), dtype=bool)
+        for index, header in names.items():
+            cells, shown = [row[index] for row in records], percent_rows.get(index)
+            if shown and split_unit(header)[1] == "%":
+                cells = [_as_percent(c) if row in shown else c for row, c in enumerate(cells, header_row + 1)]
+            elif shown and all(
+                r in shown and type(c) is float for r, c in enumerate(cells, header_row + 1) if c
+            ):
+                percentages.add(header)
+            column = _column(cells)
+            if not is_filled.all():
+                is_filled |= True if isinstance(column, np.ndarray) else [c is not None for c in column]
+            columns.append((header, column))
+        table = Table.headed(columns, file_rows=np.arange(len(records)) + header_row + 2)
+        table.source.percentages = percentages
+        table.source.refusals = self._refusals(
+            dict(zip(names, table.headers.values(), strict=True)), header_row
+        )
+        for refusal in () if is_filled.any() else table.source.refusals.values():
+            raise InputError(refusal)
+        return table if is_filled.all() else table.take(is_filled)
+
+    def _refusals(self, headers: dict[int, str], header_row: int) -> dict[str, str]:
+        """Name the first formula of each column that has no value."""
+        refusals: dict[str, str] = {}
+        for first, last in self.markup.uncalculated():
+            if first.row <= header_row <= last.row:
+                raise InputError(self._never_calculated(first))
+            for index in range(first.column, last.column + 1) if last.row > header_row else ():
+                if index in headers and headers[index] not in refusals:
+                    refusals[headers[index]] = self._never_calculated(first)
+        return refusals
+
+    def _never_calculated(self, cell: Cell) -> str:
+        return (
+            f"The formula in cell {cell} of the sheet {quote(self.title)} was never calculated. Open the "
+            "workbook in Excel and save it, or write values in place of formulas."
+        )
 
 
-def _table(top: list[list[Any]], rows: Iterator[list[Any]]) -> Table:
-    header_row = find_header(top)
-    names = name_columns(top[header_row])
-    percentages = {index for index, name in names.items() if split_unit(name)[1] == "%"}
-    records = {}
-    for number, row in enumerate(islice(rows, header_row + 1, None), header_row + 2):
-        cells = ((index, row[index] if index < len(row) else EMPTY_CELL) for index in names)
-        record = [_as_shown(cell) if index in percentages else _value(cell.value) for index, cell in cells]
-        if any(cell is not None for cell in record):
-            records[number] = record
-    columns = [(name, [record[i] for record in records.values()]) for i, name in enumerate(names.values())]
-    return Table.headed(columns, file_rows=np.array(list(records), dtype=np.int64))
+def _column(cells: list[Any]) -> Column:
+    kinds = set(map(type, cells))
+    if kinds == {float} and are_whole(numbers := np.array(cells)):
+        return numbers.astype(np.int64)
+    if kinds <= {float, type(None)}:
+        return cells
+    if kinds & {bool, CellError}:  # As a key, True would be 1.0.
+        return list(map(_value, cells))
+    return list(map({cell: _value(cell) for cell in set(cells)}.__getitem__, cells))
 
 
-def _as_shown(cell: Any) -> Any:
+def _as_percent(cell: Any) -> Any:
     """Give the 0.7 that a cell shows as 70% its sign, or a % in the header would scale it once more."""
-    if type(cell.value) in (int, float) and "%" in _FORMAT_TEXT.sub("", cell.number_format):
-        return f"{Decimal(repr(cell.value)).scaleb(2):.20f}%"
-    return _value(cell.value)
+    return f"{Decimal(repr(cell)).scaleb(2):.20f}%" if type(cell) is float else cell
 
 
-def _value(value: Any) -> Any:
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        value = value.date()
-    if value is None or type(value) in (int, float):
-        return value
-    return unicodedata.normalize("NFC", str(value)).strip() or None
+def _value(cell: Any) -> Any:
+    if cell is None or type(cell) is float:
+        return int(cell) if cell is not None and cell.is_integer() and abs(cell) < EXACT_INTEGERS else cell
+    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+        cell = cell.date()
+    return (
+        unicodedata.normalize("NFC", str(cell.value if isinstance(cell, CellError) else cell)).strip() or None
+    )

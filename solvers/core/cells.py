@@ -16,7 +16,8 @@ _RATIO = r"^([+-]?[0-9]+)/([0-9]+)$"
 
 
 def _grouped(separator: str) -> str:
-    return rf"[1-9]\d{{0,2}}(?:[{separator}]\d{{3}})+"
+    """Match digits in groups of three, or in India's groups: `12,34,567`."""
+    return rf"(?:[1-9]\d{{0,2}}(?:[{separator}]\d{{3}})+|[1-9]\d?(?:[{separator}]\d\d)+[{separator}]\d{{3}})"
 
 
 def _bare(text: "pl.Series") -> "pl.Series":

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from solvers.core.arrays import FloatArray
+from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError, quote
-from solvers.core.labels import WHOLE_DECIMAL, Coded, encode, plain_label
+from solvers.core.labels import WHOLE_DECIMAL, Coded, encode, number_cells, plain_label
 
 if TYPE_CHECKING:
     import polars as pl
@@ -118,17 +118,40 @@ def as_text(column: Column) -> "pl.Series":
         if column.dtype.is_float() or column.dtype == pl.Decimal:
             text = (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
             return text.str.replace(r"\.0*$|(\.\d*?)0+$", "${1}")
-        with suppress(pl.exceptions.PolarsError):  # Polars cannot spell durations, or bytes that are no text.
-            return column.cast(pl.String)
+        # Polars cannot spell durations, bytes that are no text, or times in a zone such as +05:30.
+        if not str(getattr(column.dtype, "time_zone", "")).startswith(("+", "-")):
+            with suppress(pl.exceptions.PolarsError):
+                return column.cast(pl.String)
     return pl.Series([None if cell is None else str(cell) for cell in column], dtype=pl.String)
 
 
-def encode_text(text: "pl.Series") -> Coded:
-    """Code text that has no blanks. If every label is a whole number, however spelled, they are integers."""
+def distinct_cells(column: Column) -> tuple[list[object], IntArray]:
+    """Return the distinct cells, as numbers, text or None, and each row's index among them."""
+    if isinstance(column, list | np.ndarray):
+        if isinstance(column, np.ndarray):
+            column = (column.astype("datetime64[s]") if column.dtype.kind == "M" else column).tolist()
+        if not set(map(type, column)) <= {str, int, float, type(None)}:
+            column = [cell if type(cell) in (int, float, type(None)) else str(cell) for cell in column]
+        return number_cells(column)
+    distinct, codes = _number_text(column)
+    return [cell or None for cell in distinct.to_list()], codes
+
+
+def _number_text(column: "pl.Series") -> tuple["pl.Series", IntArray]:
     import polars as pl
 
+    if column.dtype == pl.Categorical and len(column) and not column.has_nulls():
+        return as_text(column.unique(maintain_order=True)), encode(column.to_physical().to_numpy()).codes
+    text = as_text(column).fill_null("")
     distinct = text.unique(maintain_order=True)
-    codes = text.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int32)
+    return distinct, text.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int32)
+
+
+def encode_text(column: "pl.Series") -> Coded:
+    """Code cells by their text, which is empty for a blank. If all are whole numbers, they are integers."""
+    import polars as pl
+
+    distinct, codes = _number_text(column)
     is_integer = distinct.str.contains(_INTEGER)
     if is_integer.all():
         return Coded(distinct.cast(pl.Int64).to_numpy(), codes)

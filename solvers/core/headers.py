@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
+_WORD, _GAP = re.compile(r"[^\W_]+"), re.compile(r"[\s_-]+")
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:e[-+]?\d+)?%?", re.IGNORECASE)
 # Words that hint at a column. They only ever suggest a map, and never decide one.
 _HINTS = {
@@ -23,19 +24,26 @@ _HINTS = {
     "price": "premium last close quote",
     "amount": "dividend dividends div",
 }
-_LEAST_LIKENESS = 0.75
+_LEAST_LIKENESS = 0.8
 
 
 def column_name(header: str) -> str:
     """Spell a header the way the contract does: `Next State` and `nextState` are `next_state`."""
-    return re.sub(r"[\s_-]+", "_", _CAMEL_CASE.sub("_", header.strip()).lower())
+    text = header.strip()
+    return _GAP.sub("_", text if text.islower() else _CAMEL_CASE.sub("_", text).lower())
+
+
+def words_of(header: str) -> list[str]:
+    return _WORD.findall(column_name(header[:200]))
 
 
 def is_number(header: str) -> bool:
     return bool(_NUMBER.fullmatch(header))
 
 
-def likely_headers(wanted: Sequence[Sequence[str]], headers: Sequence[str]) -> Mapping[str, str]:
+def likely_headers(
+    wanted: Sequence[Sequence[str]], headers: Sequence[str], by_place: bool
+) -> Mapping[str, str]:
     """Pair each wanted column, given by the names that would do, with the header most like it, if any is."""
     pairs = [
         (_likeness(name, header), index, name, header)
@@ -49,14 +57,14 @@ def likely_headers(wanted: Sequence[Sequence[str]], headers: Sequence[str]) -> M
             found[index] = name, header
     unmatched = [index for index in range(len(wanted)) if index not in found]
     spare = [header for header in headers if all(header != taken for _, taken in found.values())]
-    if len(spare) == len(unmatched):  # Most tables come in the usual order.
+    if by_place and len(spare) == len(unmatched):  # Most tables come in the usual order.
         found |= {index: (wanted[index][0], header) for index, header in zip(unmatched, spare, strict=True)}
     return dict(found[index] for index in sorted(found))
 
 
 def _likeness(name: str, header: str) -> float:
     """Count the header's words that point to the name. Of equals, the one with fewer others is likelier."""
-    words = re.findall(r"[^\W_]+", column_name(header[:80]))
+    words = words_of(header)
     own, hints = name.split("_"), _HINTS.get(name, "").split()
     score = sum(
         (word in hints)

@@ -36,10 +36,10 @@ def encode(column: LabelArray | Sequence[Any]) -> Coded:
     if isinstance(column, np.ndarray) and _are_integers(column):
         return _encode_integers(column)
     cells = column.tolist() if isinstance(column, np.ndarray) else column
-    distinct, codes = _number(cells)
+    distinct, codes = number_cells(cells)
     if set(map(type, distinct)) == {str} and "." not in "".join(distinct):
         return Coded(np.array(distinct, dtype=object), codes)
-    texts, text_codes = _number(list(map(plain_label, distinct)))
+    texts, text_codes = number_cells(list(map(plain_label, distinct)))
     first_spellings = [distinct[code] for code in np.unique(text_codes, return_index=True)[1].tolist()]
     # An integer past 64 bits could not be stored, and its text is the same label.
     labels = [
@@ -49,7 +49,7 @@ def encode(column: LabelArray | Sequence[Any]) -> Coded:
     return Coded(as_labels(labels), text_codes[codes])
 
 
-def _number(cells: Sequence[Any]) -> tuple[list[Any], IntArray]:
+def number_cells(cells: Sequence[Any]) -> tuple[list[Any], IntArray]:
     """Return the distinct cells in order of first appearance, and each cell's index among them."""
     code_of: dict[Any, int] = defaultdict(count().__next__)
     codes = np.fromiter(map(code_of.__getitem__, cells), dtype=np.int32, count=len(cells))

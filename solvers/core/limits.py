@@ -17,6 +17,11 @@ Size = Literal["states", "transitions", "result_values", "path_dates", "lattice_
 _limits: ContextVar[Mapping[Size, int] | None] = ContextVar("limits", default=None)
 
 
+def exceeds(size: Size, amount: float) -> bool:
+    limits = _limits.get()
+    return bool(limits and amount > limits[size])
+
+
 def check_size(size: Size, amount: float, pointer: str = "") -> None:
     limits = _limits.get()
     if limits and amount > limits[size]:

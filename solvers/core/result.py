@@ -1,7 +1,7 @@
 """Results: typed answers that can be stored as JSON, shown as a table and asked for decisions."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Self, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
 import orjson
 from numpy.typing import NDArray
@@ -45,6 +45,9 @@ class Result(Record):
     fitted policy, or for what a later job needs to start warm.
     """
 
+    # Whether a derived job has any use for its parent's result.
+    serves_as_parent: ClassVar[bool] = True
+
     tables: list[TableUse] = Field(default=[], description="Which column of each table served as what.")
     ignored_columns: list[str] = Field(
         default=[], description="Columns of any table that played no part, spelled as `open_interest` is."
@@ -60,16 +63,26 @@ class Result(Record):
 
     def dump(self) -> tuple[bytes, bytes]:
         """Return the shown and the hidden fields, each as a JSON object."""
+        parts, hidden = self.dump_in_parts()
+        return b"".join(parts), hidden
+
+    def dump_in_parts(self) -> tuple[list[bytes] | Iterator[bytes], bytes]:
+        """Return the same, with the shown fields as an iterator of parts if they are too long to hold."""
         hidden = {
             name: getattr(self, name) for name, field in type(self).model_fields.items() if field.exclude
         }
         shown = self.model_dump()
         shown |= {name: shown.pop(name) for name in Result.model_fields}  # The answer comes first.
-        return to_json(shown), to_json(_Hidden(**hidden).model_dump())
+        return [to_json(shown)], to_json(_Hidden(**hidden).model_dump())
 
     @classmethod
     def load(cls, shown: bytes, hidden: bytes) -> Self:
-        return cls.model_validate(orjson.loads(shown) | orjson.loads(hidden))
+        return cls.load_in_parts([shown], hidden)
+
+    @classmethod
+    def load_in_parts(cls, shown: Iterable[bytes], hidden: bytes) -> Self:
+        """Take the shown fields' JSON cut at any places."""
+        return cls.model_validate(orjson.loads(b"".join(shown)) | orjson.loads(hidden))
 
 
 class _Hidden(BaseModel):

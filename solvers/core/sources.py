@@ -23,6 +23,8 @@ class Source:
     # Columns that cannot be trusted. They spoil only a task that reads them.
     repeated: set[str] = field(default_factory=set)
     refusals: dict[str, str] = field(default_factory=dict)
+    # Columns whose header or format says that they are percentages, and whose cells are fractions by now.
+    percentages: set[str] = field(default_factory=set)
     # The header that has served under each name.
     roles: dict[str, str] = field(default_factory=dict)
 
@@ -38,13 +40,13 @@ class Source:
     ) -> InputError:
         """Return the refusal for missing columns, with the likely map from the `spare` headers."""
         needed = ", ".join(" or ".join(map(quote, names)) for names in missing)
-        plural = "s" if len(missing) > 1 else ""
-        words = f"The table needs the column{plural} {needed}{remedy}. It has: {listed(headers)}."
+        opening = "Needs" if remedy else f"The table needs the column{'s' * (len(missing) > 1)}"
+        words = f"{opening} {needed}{remedy}. It has: {listed(headers)}."
         if self.numbers_file_rows and len(spare) == len(headers) and any(map(is_number, headers)):
             return InputError(
                 f"{words} Those look like data, so the file has no header. Add a first row of column names."
             )
-        likely = likely_headers(missing, spare[:_MOST_LISTED])
+        likely = likely_headers(missing, spare[:_MOST_LISTED], by_place=not remedy)
         if likely and self.is_dataset:
             pasted = json.dumps(self.map | dict(likely), ensure_ascii=False)
             words += f' To use its own names, check this and put it beside "dataset": "columns": {pasted}'

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from solvers.core.labels import Coded, encode
 from solvers.core.sources import Source, listed
 from solvers.core.spec import DatasetReference
 
+_SPACERS = str.maketrans("", "", "_.[]")
 _AMBIGUOUS = "whose separator could mark decimals or thousands. Write it as 1234 or as 1.2340."
 
 
@@ -49,7 +51,11 @@ class Table:
             lengths = ", ".join(f"{quote(column_name(name))} has {len(cells)}" for name, cells in given[:8])
             raise InputError(f"Columns should be of equal length, but {lengths}.")
         table = cls.headed(given)
-        if table.source.repeated and not raw.is_frame(data):
+        if raw.is_frame(data):
+            from solvers.core.units import with_plain_names
+
+            return with_plain_names(table)
+        if table.source.repeated:
             raise InputError("Two columns have the same name, apart from case or spaces. Rename one.")
         return table
 
@@ -76,6 +82,9 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return name in self.columns
 
+    def has_any(self, *names: str) -> bool:
+        return any(name in self.columns for name in names)
+
     def header(self, name: str) -> str:
         return self.headers.get(name, name)
 
@@ -93,16 +102,29 @@ class Table:
         columns = {new: self.columns[old] for new, old in names.items()}
         return replace(self, columns=columns, headers={new: self.header(old) for new, old in names.items()})
 
-    def renamed(self, names: Mapping[str, str]) -> Self:
-        """Give columns their usual names, where no column has that name and the user's map does not give it.
+    def without(self, *names: str) -> Self:
+        return self.selected({name: name for name in self.columns if name not in names})
 
-        Underscores do not count. Where two columns could have one name, the one listed first has it.
-        """
-        present = {name.replace("_", ""): name for name in self.columns}
+    def with_column(self, name: str, cells: Column, origin: str) -> Self:
+        """Add or replace a column, whose cells were worked out from those of the column `origin`."""
+        headers = {**self.headers, name: self.header(origin)}
+        return replace(self, columns={**self.columns, name: cells}, headers=headers)
+
+    def find(self, alias: str) -> str | None:
+        """Return the name of the column that is spelled so, apart from underscores, dots and brackets."""
+        return alias if alias in self else self._by_letters.get(alias.translate(_SPACERS))
+
+    @cached_property
+    def _by_letters(self) -> dict[str, str]:
+        return {name.translate(_SPACERS): name for name in self.columns}
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """Give columns their usual names, unless a column or the map has them. The first alias wins."""
         usual: dict[str, str] = {}
         for alias, new in names.items():
-            old = alias if alias in self else present.get(alias.replace("_", ""))
-            if old and not (new in self or new in self.source.map or new in usual.values()):
+            if not (new in self or new in self.source.map or new in usual.values()) and (
+                old := self.find(alias)
+            ):
                 usual.setdefault(old, new)
         return self.selected({usual.get(name, name): name for name in self.columns}) if usual else self
 
@@ -139,13 +161,18 @@ class Table:
             self, columns=columns, file_rows=rows + 1 if self.file_rows is None else self.file_rows[rows]
         )
 
-    def require(self, *wanted: str | tuple[str, ...], remedy: str = "") -> None:
-        """Refuse the table for all the columns that it lacks. Any one name of a tuple will do."""
+    def require(self, *wanted: str | tuple[str, ...], remedy: str = "", taken: Sequence[str] = ()) -> None:
+        """Refuse the table for all the columns that it lacks. Any one name of a tuple will do.
+
+        The columns that are `taken` for something else are not suggested in their place.
+        """
         choices = [(names,) if isinstance(names, str) else names for names in wanted]
         if missing := [names for names in choices if not any(name in self for name in names)]:
-            taken = {name for names in choices for name in names}
-            spare = [self.header(name) for name in self.unread() if name not in taken]
-            raise self.source.lacks(missing, [self.header(name) for name in self.columns], spare, remedy)
+            known = {*taken, *(name for names in choices for name in names)}
+            spare = [self.header(name) for name in self.unread() if name not in known]
+            raise self.source.lacks(
+                missing, list(dict.fromkeys(map(self.header, self.columns))), spare, remedy
+            )
 
     def row_name(self, row: int) -> str:
         """Name a record as its author would: by the file's own row, or counting from 1."""
@@ -212,10 +239,10 @@ class Table:
         column = self.column(name)
         if not isinstance(column, list | np.ndarray):
             if not raw.fits_numpy(column):
-                text = raw.as_text(column)
-                for row in text.fill_null("").eq("").arg_true().head(1):
-                    raise self._bad_label(name, row, None)
-                return raw.encode_text(text)
+                coded = raw.encode_text(column)
+                for code in np.flatnonzero(coded.labels == "") if coded.labels.dtype == object else ():
+                    raise self._bad_label(name, int(np.argmax(coded.codes == code)), None)
+                return coded
             column = column.to_numpy()
         if isinstance(column, np.ndarray):
             if column.dtype.kind == "f" and raw.are_whole(column):

@@ -14,6 +14,7 @@ from solvers.options.dates import Time
 
 HIGHEST_VOLATILITY = 10.0
 MOST_SCENARIOS = 20
+LARGEST_DISCOUNT_FACTOR = 2.0
 # Rounding in a matrix that was typed or estimated, which is not worth a refusal.
 _CORRELATION_SLACK = 1e-8
 
@@ -39,12 +40,29 @@ class ZeroCurve(Spec):
     times: list[Time] = Field(
         min_length=1, max_length=1000, description="Maturities in rising order: years from now, or dates."
     )
-    rates: list[Rate] = Field(description="The zero rate to each maturity, continuously compounded, a year.")
+    rates: list[Rate] | None = Field(
+        default=None, description="The zero rate to each maturity, continuously compounded, a year."
+    )
+    discount_factors: list[Annotated[float, Field(gt=0, le=LARGEST_DISCOUNT_FACTOR)]] | None = Field(
+        default=None,
+        exclude_if=lambda factors: factors is None,
+        description="In place of `rates`: what 1 paid at each maturity is worth now.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _require_one_kind(cls, data: Any) -> Any:
+        if isinstance(data, dict) and (data.get("rates") is None) == (data.get("discount_factors") is None):
+            raise InputError("Field required, or else `discount_factors`, but not both", "/rates")
+        return data
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
-        if len(self.rates) != len(self.times):
-            raise InputError(f"Should hold one rate for each of the {len(self.times)} times", "/rates")
+        for name, values in (("rates", self.rates), ("discount_factors", self.discount_factors)):
+            if values is not None and len(values) != len(self.times):
+                raise InputError(
+                    f"Should hold one {name[:-1]} for each of the {len(self.times)} times", f"/{name}"
+                )
         return self
 
 

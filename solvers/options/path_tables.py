@@ -37,6 +37,8 @@ def _from_wide(table: Table, time_count: int) -> FloatArray:
             f"The table has {len(names)} columns of prices, but there are {time_count} `times`. Give a "
             "column for each time, or the columns 'path', 'time' and one for each asset."
         )
+    for label in table.columns.keys() - names:
+        table.column(label)  # It served to name the paths.
     prices = np.column_stack([table.numbers(name) for name in names])
     if _are_prices(names, prices[:, 0]):
         raise InputError("The first row holds prices. Add a row above it that names the columns: t0, t1, …")

@@ -1,7 +1,7 @@
 """The one step that turns dates, curves, dividends and lists by asset into a `Deal`, checking as it goes."""
 
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime
 from typing import Self
 
 import numpy as np
@@ -46,7 +46,7 @@ class OptionRequest(DatedRequest):
 
 def resolve(request: OptionRequest) -> Deal:
     option, market = request.option, request.market
-    expiry = request.years(option.expiry, "/option/expiry")
+    expiry = request.expiry_years(option.expiry, "/option/expiry")
     if not 0 <= expiry <= LONGEST_TIME:
         raise InputError(f"Should be now or later, and within {LONGEST_TIME:g} years", "/option/expiry")
     with located("/option/exercise"):
@@ -86,9 +86,28 @@ def resolve(request: OptionRequest) -> Deal:
 
 
 def resolve_curve(request: DatedRequest, rate: float | ZeroCurve, pointer: str) -> Curve:
-    if isinstance(rate, ZeroCurve):
-        return Curve(_rising(request, rate.times, f"{pointer}/times"), np.array(rate.rates))
-    return Curve.flat(rate)
+    if not isinstance(rate, ZeroCurve):
+        return Curve.flat(rate)
+    times = _rising(request, rate.times, f"{pointer}/times")
+    if rate.discount_factors is None:
+        return Curve(times, np.array(rate.rates))
+    with located(f"{pointer}/discount_factors"):
+        return curve_of_discounts(times, np.array(rate.discount_factors))
+
+
+def curve_of_discounts(times: FloatArray, factors: FloatArray) -> Curve:
+    """Return the zero rates −ln(D)/t. Today's factor, which is 1, says nothing of them."""
+    is_later = times > 0
+    if not is_later.any() or (np.abs(factors[~is_later] - 1) > 1e-6).any():
+        raise InputError("Give a discount factor for a later time, and none but 1 for now.")
+    rates = -np.log(factors[is_later]) / times[is_later]
+    for time, rate in zip(times[is_later], rates, strict=True):
+        if abs(rate) > 1:
+            raise InputError(
+                f"The discount factor at {time:.4g} years means a rate of {rate:.0%}. "
+                "It is what 1 paid then is worth now, such as 0.97, and not a rate."
+            )
+    return Curve(times[is_later], rates)
 
 
 def dividends_until(expiry: float, times: FloatArray, amounts: FloatArray, is_escrowed: bool) -> Dividends:
@@ -146,8 +165,10 @@ def _among_path_times(exercise_times: FloatArray, path_times: FloatArray) -> Flo
 def _dividends(request: OptionRequest, market: BlackScholes, expiry: float) -> Dividends:
     if not market.dividends:
         return Dividends()
+    # An asset goes ex-dividend before its day's trading begins.
     times = [
-        request.years(paid.time, f"/market/dividends/{i}/time") for i, paid in enumerate(market.dividends)
+        request.years(paid.time, f"/market/dividends/{index}/time", bare=datetime.min.time())
+        for index, paid in enumerate(market.dividends)
     ]
     amounts = [paid.amount for paid in market.dividends]
     return dividends_until(expiry, np.array(times), np.array(amounts), market.dividend_model == "escrowed")

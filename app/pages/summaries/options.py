@@ -68,7 +68,9 @@ def chain(result: ChainPrices, request: Any) -> Summary:
         np.count_nonzero(~np.isnan(column)) for column in (rows.price, rows.implied_volatility)
     )
     answer = f"{priced:,} of {counted(len(rows), 'option')} priced"
-    columns = {spoken(name): cells for name, cells in rows if name != "error" and _has_any(cells)}
+    columns = {
+        spoken(name): cells for name, cells in rows.present().items() if name != "error" and _has_any(cells)
+    }
     tables, warnings = [SummaryTable.of("Options", columns)], []
     if result.error_count:
         is_faulty = rows.error.astype(bool)

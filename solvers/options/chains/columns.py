@@ -1,22 +1,16 @@
 """Reads a sheet's columns whole, keeping the first fault of each row in place of raising it."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import replace
-from datetime import date
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
+from solvers.core.columns import distinct_cells
 from solvers.core.errors import InputError, quote
-from solvers.core.labels import encode
 from solvers.core.tables import Table
-from solvers.options.chains.request import ChainRequest
-from solvers.options.chains.typed_dates import NEEDS_TODAY, date_of_number, read_date
-from solvers.options.dates import year_fractions
 
-LONGEST_EXPIRY = 100.0
-_TOP_ROWS = 20
 # As a fraction: 10,000%.
 _LARGEST_PERCENTAGE = 100
 
@@ -25,11 +19,15 @@ class Plausible(NamedTuple):
     """The largest fraction that is taken at its word without a percent sign."""
 
     alone: float
-    # When most of its column is beyond that, and so is surely in percent.
+    # For three cells in four, in a column of three or more.
+    throughout: float
+    # In a column that has thus shown itself to be in percent.
     among_percentages: float
 
 
-VOLATILITIES, RATES = Plausible(5.0, 1.0), Plausible(1.0, 0.1)
+VOLATILITIES, RATES = Plausible(5.0, 5.0, 1.0), Plausible(1.0, 0.2, 0.1)
+# A curve has one unit, so one high rate speaks for all.
+CURVE_RATES = Plausible(0.2, 0.2, 0.1)
 
 
 class Faults:
@@ -54,33 +52,53 @@ class Faults:
 class ColumnReader:
     """Each method returns a column, with `default` for blanks. A row without a value holds NaN."""
 
-    def __init__(self, table: Table, calendar: ChainRequest) -> None:
+    def __init__(self, table: Table) -> None:
         self.table = table
-        self.calendar = calendar
         self.faults = Faults(len(table))
+        self._distinct: dict[str, tuple[list[object], IntArray]] = {}
 
     def numbers(self, name: str, default: float | None = None) -> FloatArray:
         if name not in self.table:
             return self._filled(None, default)
-        numbers, faults = self.table.read_numbers(name)
+        numbers, faults = self.table.read_numbers(name, ratios=False)
         self.faults.add(np.array(list(faults), dtype=int), np.array(list(faults.values()), dtype=object))
         return self._filled(numbers, default)
 
-    def fractions(self, name: str, plausible: Plausible, default: float | None = None) -> FloatArray:
+    def fractions(
+        self, name: str, plausible: Plausible, default: float | None = None, hint: str = ""
+    ) -> FloatArray:
         """Read fractions, refusing those that surely mean a percentage but lack its sign."""
         values = self.numbers(name)
         sizes = np.abs(values)
-        if (sizes > plausible.alone).any():
-            texts, codes = self.texts(name)
-            is_bare = ~np.array([text.endswith("%") for text in texts])[codes] | (sizes > _LARGEST_PERCENTAGE)
-            is_large = is_bare & (sizes > plausible.alone)
-            if 2 * is_large.sum() > np.count_nonzero(sizes > 0):
+        if (sizes > plausible.throughout).any():
+            is_bare = sizes > _LARGEST_PERCENTAGE
+            if self.table.header(name) not in self.table.source.percentages:
+                texts, codes = self.texts(name)
+                is_bare |= ~np.array([text.endswith("%") for text in texts])[codes]
+            count = np.count_nonzero(sizes > 0)
+            is_large, is_high = (is_bare & (sizes > most) for most in (plausible.alone, plausible.throughout))
+            if 2 * is_large.sum() > count or 4 * is_high.sum() >= 3 * count >= 9:
                 is_large = is_bare & (sizes > plausible.among_percentages)
-            self.refuse(is_large, name, values, "but it is a fraction: write 20% as 0.2 or as 20%.")
+            reason = (
+                "but it is a fraction: write 20% as 0.2 or as 20%. "
+                f"If the column is in percent, {self.remedy(f'{name}_percent', name)}.{hint}"
+            )
+            self.refuse(is_large, name, values, reason)
         return self._filled(values, default)
 
-    def words(self, name: str, meanings: Mapping[str, float], default: str | None) -> FloatArray:
-        """Read words in any case, or their first letters, as the numbers that they stand for."""
+    def remedy(self, new: str, name: str) -> str:
+        """Say how to give a column another name, such as one that states its unit."""
+        source = self.table.source
+        if not source.is_dataset:
+            return f"name it {quote(new)}"
+        header = self.table.header(name)
+        others = {role: mapped for role, mapped in source.map.items() if mapped != header}
+        return f'put "columns": {json.dumps(others | {new: header}, ensure_ascii=False)} beside "dataset"'
+
+    def words(
+        self, name: str, meanings: Mapping[str, float], default: str | None, spellings: Mapping[str, str] = {}
+    ) -> FloatArray:
+        """Read words in any case, their first letters or other `spellings`, as the numbers that they mean."""
         blank = meanings.get(default or "")
         if name not in self.table:
             return self._filled(None, blank)
@@ -88,46 +106,18 @@ class ColumnReader:
         found = np.full(len(texts), np.nan)
         faults = {}
         for code, text in enumerate(texts):
-            typed = text.lower().removesuffix("s").removesuffix(".")
+            typed = spellings.get(text.lower(), text.lower()).removesuffix("s").removesuffix(".")
             meant = [number for word, number in meanings.items() if typed and word.startswith(typed)]
             if meant:
                 found[code] = meant[0]
             elif text:
-                faults[code] = f"{quote(name)} is {quote(text)}, but should be {' or '.join(meanings)}."
-        self._add_by_code(faults, codes)
+                faults[code] = f"but should be {' or '.join(meanings)}."
+        self.add_faults(name, faults)
         return self._filled(found[codes], blank)
-
-    def times(self, name: str, default: float | None = None) -> FloatArray:
-        """Read years from now, dates or tenors."""
-        if name not in self.table:
-            return self._filled(None, default)
-        # Dates are few and read one by one; years may all differ, and are read at once.
-        top = replace(self.table, columns={name: self.table.columns[name][:_TOP_ROWS]})
-        if (np.abs(top.read_numbers(name)[0]) <= LONGEST_EXPIRY).all():
-            years = self.table.read_numbers(name)[0]
-            if (np.abs(years) <= LONGEST_EXPIRY).all():
-                return years
-        cells, codes = self._distinct(name)
-        years, unread = replace(self.table, columns={name: cells}).read_numbers(name)
-        today, order = self.calendar.valuation_date, self.calendar.date_order
-        dates = {code: read_date(str(cells[code]), today, order) for code in unread}
-        dates |= {int(code): date_of_number(years[code]) for code in np.flatnonzero(years > LONGEST_EXPIRY)}
-        if today is None:
-            dates = {code: NEEDS_TODAY if isinstance(found, date) else found for code, found in dates.items()}
-        else:
-            known = {code: found for code, found in dates.items() if isinstance(found, date)}
-            days = np.array(list(known.values()), dtype="datetime64[D]")
-            years = years.copy()
-            years[list(known)] = year_fractions(today, days, self.calendar.day_count)
-        reasons = {code: found for code, found in dates.items() if isinstance(found, str)}
-        self._add_by_code(
-            {c: f"{quote(name)} is {quote(cells[c])}, {why}" for c, why in reasons.items()}, codes
-        )
-        return self._filled(years[codes], default)
 
     def texts(self, name: str) -> tuple[list[str], IntArray]:
         """Return a column's distinct cells as trimmed text, and each row's index among them."""
-        cells, codes = self._distinct(name)
+        cells, codes = self.distinct(name)
         return ["" if cell is None or cell != cell else str(cell).strip() for cell in cells], codes
 
     def require(self, name: str, values: FloatArray) -> FloatArray:
@@ -136,29 +126,29 @@ class ColumnReader:
 
     def refuse(self, is_bad: BoolArray, name: str, values: FloatArray, reason: str) -> None:
         rows = np.flatnonzero(is_bad & self.faults.is_clear)
-        messages = [f"{quote(name)} is {value:g}, {reason}" for value in values[rows]]
-        self.faults.add(rows, np.array(messages, dtype=object))
+        if len(rows):
+            distinct, codes = np.unique(values[rows], return_inverse=True)
+            messages = [f"{quote(name)} is {value:g}, {reason}" for value in distinct]
+            self.faults.add(rows, np.array(messages, dtype=object)[codes])
 
     def raise_any_fault(self) -> None:
         for row in np.flatnonzero(~self.faults.is_clear):
             raise InputError(f"In {self.table.row_name(int(row))}, {self.faults.messages[row]}")
 
-    def _distinct(self, name: str) -> tuple[list[object], IntArray]:
-        column = self.table.column(name)
-        if isinstance(column, np.ndarray):
-            cells = (column.astype("datetime64[D]") if column.dtype.kind == "M" else column).tolist()
-        else:
-            cells = column if isinstance(column, list) else column.to_list()
-        if not set(map(type, cells)) <= {str, int, float, type(None)}:
-            cells = [cell if type(cell) in (int, float, type(None)) else str(cell) for cell in cells]
-        coded = encode(cells)
-        return coded.labels.tolist(), coded.codes
+    def distinct(self, name: str) -> tuple[list[object], IntArray]:
+        """Return a column's distinct cells, as numbers, text or None, and each row's index among them."""
+        if name not in self._distinct:
+            self._distinct[name] = distinct_cells(self.table.column(name))
+        return self._distinct[name]
 
-    def _add_by_code(self, messages: Mapping[int, str], codes: IntArray) -> None:
-        if messages:
-            by_code = np.full(codes.max() + 1, None, dtype=object)
-            by_code[list(messages)] = list(messages.values())
-            rows = np.flatnonzero(np.isin(codes, list(messages)))
+    def add_faults(self, name: str, reasons: Mapping[int, str]) -> None:
+        """Refuse the rows that hold some of a column's distinct cells, each given by its index."""
+        if reasons:
+            cells, codes = self.distinct(name)
+            by_code = np.full(len(cells), None, dtype=object)
+            for code, reason in reasons.items():
+                by_code[code] = f"{quote(name)} is {quote(str(cells[code]).strip())}, {reason}"
+            rows = np.flatnonzero(np.isin(codes, list(reasons)))
             self.faults.add(rows, by_code[codes[rows]])
 
     def _filled(self, values: FloatArray | None, default: float | None) -> FloatArray:

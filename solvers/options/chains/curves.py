@@ -1,19 +1,26 @@
-"""A chain's default rate as a curve: from a number, a zero curve, or a sheet of zero rates."""
+"""A chain's default rate as a curve: from a number, a zero curve, or a sheet of rates or discount factors."""
+
+import re
 
 import numpy as np
 
 from solvers.core.errors import InputError, located
 from solvers.core.tables import Table, loaded
-from solvers.options.chains.columns import RATES, ColumnReader
-from solvers.options.chains.request import COLUMNS, ChainRequest, renamed
+from solvers.core.units import with_percentages
+from solvers.options.chains.columns import CURVE_RATES, ColumnReader
+from solvers.options.chains.names import COLUMNS, renamed, spans
+from solvers.options.chains.request import ChainRequest
+from solvers.options.chains.times import Calendar
 from solvers.options.deal import SAME_TIME, Curve
-from solvers.options.markets import ZeroCurve
-from solvers.options.resolve import resolve_curve
+from solvers.options.markets import LARGEST_DISCOUNT_FACTOR, ZeroCurve
+from solvers.options.resolve import curve_of_discounts, resolve_curve
 
 _COLUMNS = {
-    "time": ("date", "maturity", "maturity_date", "end_date", "times", "years", "tenor", "term"),
-    "rate": ("zero_rate", "zero", "rates", *COLUMNS["rate"]),
+    "time": "date maturity maturity_date end_date times years tenor term",
+    "rate": f"zero_rate zero rates {COLUMNS['rate']}",
+    "discount_factor": "discount_factors discount df",
 }
+_TENOR = re.compile(r"(?:dgs|bc_)?\d+(?:\.\d+)?_?(?:d|w|wk|m|mo|y|yr|day|week|month|year)s?|dgs\d+")
 
 
 def read_curve(request: ChainRequest) -> Curve:
@@ -21,19 +28,44 @@ def read_curve(request: ChainRequest) -> Curve:
     if rate is None or isinstance(rate, float | ZeroCurve):
         return resolve_curve(request, rate or 0.0, "/defaults/rate")
     with located("/defaults/rate"):
-        return _from_table(renamed(loaded(rate), _COLUMNS), request)
+        return _from_table(_named(loaded(rate)), request)
+
+
+def _named(table: Table) -> Table:
+    if not len(table):
+        raise InputError("The curve has no rows. Give a 'time' and a 'rate' for each maturity.")
+    table = with_percentages(table, "rate")
+    if "discount_factor" in table.source.map:
+        table = table.without("rate", *_COLUMNS["rate"].split())
+    table = renamed(table, _COLUMNS)
+    if (
+        not table.has_any("rate", "discount_factor")
+        and sum(bool(_TENOR.fullmatch(n)) for n in table.columns) > 1
+    ):
+        raise InputError(
+            "The table has a column for each tenor, as published par yields do. Those are not zero rates: "
+            "bootstrap them, and give a row for each maturity, with 'time' and 'rate' or 'discount_factor'."
+        )
+    return table
 
 
 def _from_table(table: Table, request: ChainRequest) -> Curve:
     """Read maturities in any order. Any fault is raised, since it would spoil every row of the chain."""
-    if not len(table):
-        raise InputError("The curve has no rows. Give a 'time' and a 'rate' for each maturity.")
-    table.require("time", "rate")
-    reader = ColumnReader(table, request)
-    times, rates = reader.times("time"), reader.fractions("rate", RATES)
-    reader.faults.add(np.isnan(times + rates), "'time' or 'rate' is empty. Fill it in.")
-    reader.refuse(times < 0, "time", times, "in years from now: that maturity has passed.")
+    when = "time" if "time" in table else next(iter(spans(table)), "time")
+    table.require(when, ("rate", "discount_factor"))
+    name = "rate" if "rate" in table else "discount_factor"
+    reader = ColumnReader(table)
+    times = Calendar(request).times(reader, when, "maturity")
+    if name == "rate":
+        hint = " If it holds discount factors, the name is 'discount_factor'."
+        values = reader.fractions(name, CURVE_RATES, hint=hint)
+    else:
+        values = reader.numbers(name)
+        is_outside = (values <= 0) | (values > LARGEST_DISCOUNT_FACTOR)
+        reader.refuse(is_outside, name, values, "but is what 1 paid then is worth now, such as 0.97.")
+    reader.faults.add(np.isnan(times + values), f"'{when}' or '{name}' is empty. Fill it in.")
+    reader.refuse(times < 0, when, times, "in years from now: that maturity has passed.")
     order = np.argsort(times, kind="stable")
     reader.faults.add(order[1:][np.diff(times[order]) < SAME_TIME], "the maturity is an earlier row's too.")
     reader.raise_any_fault()
-    return Curve(times[order], rates[order])
+    return (Curve if name == "rate" else curve_of_discounts)(times[order], values[order])

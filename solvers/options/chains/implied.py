@@ -19,9 +19,9 @@ _NONE = "There is no implied volatility: the price"
 Pricer = Callable[[IntArray, FloatArray], FloatArray]
 
 
-def implied_volatilities(sheet: Sheet, rows: IntArray) -> FloatArray:
-    """Return each row's implied volatility, or NaN with the reason among the sheet's faults."""
-    options, marks = sheet.options.take(rows), sheet.marks[rows]
+def implied_volatilities(sheet: Sheet, rows: IntArray, marks: FloatArray) -> FloatArray:
+    """Return the implied volatility of each row's mark, or NaN with the reason among the sheet's faults."""
+    options = sheet.options.take(rows)
     floors = sheet.measures(rows, np.zeros(len(rows)))[PRICE]
     rates = np.where(options.signs > 0, options.yields, options.rates)
     growths = np.exp(-np.where(options.is_american, np.minimum(rates, 0), rates) * options.expiries)
@@ -41,19 +41,20 @@ def implied_volatilities(sheet: Sheet, rows: IntArray) -> FloatArray:
         (marks >= ceilings, ceilings, "is not below {:.8g}, which no volatility can make the option exceed."),
     ):
         refused = np.flatnonzero(is_refused & is_open)
-        messages = [f"{_NONE} {reason.format(bound)}" for bound in bounds[refused]]
-        sheet.faults.add(rows[refused], np.array(messages, dtype=object))
+        distinct, codes = np.unique(bounds[refused], return_inverse=True)
+        messages = [f"{_NONE} {reason.format(bound)}" for bound in distinct]
+        sheet.faults.add(rows[refused], np.array(messages, dtype=object)[codes])
         is_open &= ~is_refused
     found = np.full(len(rows), np.nan)
-    found[is_open] = _invert(sheet, rows[is_open], floors[is_open])
+    found[is_open] = _invert(sheet, rows[is_open], marks[is_open], floors[is_open])
     reason = f"{_NONE} is not reached by any volatility up to {HIGHEST_VOLATILITY:.0%}."
     sheet.faults.add(rows[np.isnan(found)], reason)
     return found
 
 
-def _invert(sheet: Sheet, rows: IntArray, floors: FloatArray) -> FloatArray:
+def _invert(sheet: Sheet, rows: IntArray, marks: FloatArray, floors: FloatArray) -> FloatArray:
     """Start from the implied volatility of a European option with escrowed dividends, which is cheap."""
-    options, marks = sheet.options.take(rows), sheet.marks[rows]
+    options = sheet.options.take(rows)
     proxies = options._replace(escrows=np.minimum(sheet.dividend_values[rows], 0.99 * options.spots))
 
     def proxy(among: IntArray, volatilities: FloatArray, measure: int = PRICE) -> FloatArray:

@@ -2,79 +2,137 @@
 
 import numpy as np
 
-from solvers.core.arrays import FloatArray, LabelArray
+from solvers.core.arrays import BoolArray, FloatArray, LabelArray
 from solvers.core.errors import located
 from solvers.core.tables import Table, loaded
-from solvers.options.chains.columns import LONGEST_EXPIRY, RATES, VOLATILITIES, ColumnReader, Faults
+from solvers.options.chains.columns import RATES, VOLATILITIES, ColumnReader, Faults
 from solvers.options.chains.curves import read_curve
-from solvers.options.chains.request import ChainRequest, with_usual_names
+from solvers.options.chains.names import is_bare_vol
+from solvers.options.chains.quotes import read_quotes
+from solvers.options.chains.request import ChainRequest
 from solvers.options.chains.schedules import Schedules, read_schedules
 from solvers.options.chains.sheet import Sheet
+from solvers.options.chains.sides import note_sides, stacked
+from solvers.options.chains.symbols import with_terms
+from solvers.options.chains.times import LONGEST_EXPIRY, Calendar
 from solvers.options.contracts import LARGEST_PRICE, LEAST_PRICE, Call, Put
 from solvers.options.deal import SAME_TIME, Curve
 from solvers.options.markets import HIGHEST_VOLATILITY
 from solvers.options.resolve import LARGEST_GROWTH
 from solvers.options.vanilla.closed_form import Vanillas
 
+# India's exchanges add the style to the type: E for European, A for American.
+_TYPE_SPELLINGS = {"ce": "call", "pe": "put", "pa": "put", "call option": "call", "put option": "put"}
+# No market lists most of its strikes at this many times the spot.
+_FARTHEST_STRIKES = 50
 
+
+# A faulty row goes through the arithmetic with the others, and is left out afterwards.
+@np.errstate(all="ignore")
 def read_sheet(request: ChainRequest) -> Sheet:
-    defaults = request.defaults
+    defaults, sides = request.defaults, request.sides()
     with located("/rows"):
-        table = with_usual_names(loaded(request.rows), defaults)
-    reader = ColumnReader(table, request)
-    curve = read_curve(request)
-    # A faulty row goes through the arithmetic with the others, and is left out afterwards.
-    with np.errstate(all="ignore"):
-        options = _read_options(request, reader, curve)
-        marks, mark_faults = _read_marks(table, request)
-        reader.faults.adopt(mark_faults, among=np.isnan(options.volatilities))
-        reader.faults.add(
-            np.isnan(options.volatilities) & np.isnan(marks), "Give a 'volatility' or a 'price'."
-        )
-        schedules = Schedules.none(len(table))
-        if request.dividend_table is not None:
-            with located("/defaults/dividends" if request.dividends is None else "/dividends"):
-                schedules = read_schedules(loaded(request.dividend_table), reader)
-        values, durations = _value_dividends(options, curve, schedules)
+        table = with_terms(stacked(sides))
+        reader = ColumnReader(table)
+        calendar = Calendar(request).dated_by(table)
+    curve, default_expiry = read_curve(calendar.request), calendar.default_expiry()
+    with located("/rows"):
+        options = _read_options(request, reader, _read_expiries(calendar, reader, default_expiry), curve)
+        quotes = read_quotes(table, defaults.price, options)
+        ids, underlyings = _ids(table), _underlyings(reader)
+        note_sides(table, sides)
+    quotes.faults.add(
+        np.isnan(options.volatilities) & np.isnan(quotes.marks), "Give a 'volatility' or a 'price'."
+    )
+    schedules = Schedules.none(len(table))
+    if request.dividend_table is not None:
+        with located("/defaults/dividends" if request.dividends is None else "/dividends"):
+            schedules = read_schedules(loaded(request.dividend_table), reader, calendar.request)
+    values, durations = _value_dividends(options, curve, schedules)
     is_escrowed = defaults.dividend_model == "escrowed"
     options = options._replace(has_dividends=values > 0)
     if is_escrowed:
         options = options._replace(escrows=values, escrow_durations=durations)
         reader.faults.add(~(values < options.spots), "Its escrowed dividends are worth more than the spot.")
     return Sheet(
-        ids=_ids(table),
-        underlyings=_underlyings(reader),
+        ids=ids,
+        underlyings=underlyings,
         options=options,
-        marks=marks,
+        quotes=quotes,
         curve=curve,
         schedules=schedules,
         is_escrowed=is_escrowed,
         dividend_values=values,
         faults=reader.faults,
-        mark_faults=mark_faults,
     )
 
 
-def _read_marks(table: Table, request: ChainRequest) -> tuple[FloatArray, Faults]:
-    reader = ColumnReader(table, request)
-    marks = reader.numbers("price", request.defaults.price)
-    reader.refuse((marks < 0) | (marks > LARGEST_PRICE), "price", marks, "but should be from 0 to 1e15.")
-    return np.where(reader.faults.is_clear, marks, np.nan), reader.faults
+def _read_expiries(calendar: Calendar, reader: ColumnReader, default: FloatArray | float) -> FloatArray:
+    """Read each row's expiry from the first column that settles it."""
+    expiries, faults = np.full(len(reader.table), np.nan), Faults(len(reader.table))
+    for name in ("expiry", "contract_expiry", "dte"):
+        if name in reader.table and np.isnan(expiries).any():
+            attempt = ColumnReader(reader.table)
+            expiries = np.where(np.isnan(expiries), calendar.times(attempt, name, "expiry"), expiries)
+            faults.adopt(attempt.faults)
+    reader.faults.adopt(faults, among=np.isnan(expiries))
+    expiries = np.where(np.isnan(expiries), default, expiries)
+    if calendar.day_faults:
+        reader.faults.adopt(calendar.day_faults, among=np.isnan(expiries))
+    return expiries
 
 
-def _read_options(request: ChainRequest, reader: ColumnReader, curve: Curve) -> Vanillas:
+def _read_strikes(reader: ColumnReader, spots: FloatArray, default: float | None) -> FloatArray:
+    if "strike_thousandths" in reader.table:
+        strikes = reader.numbers("strike_thousandths") / 1000
+        return strikes if default is None else np.where(np.isnan(strikes), default, strikes)
+    strikes = reader.numbers("strike", default)
+    is_far = strikes > _FARTHEST_STRIKES * spots
+    if "strike" in reader.table and 2 * is_far.sum() > np.count_nonzero(strikes + spots > 0):
+        reason = (
+            f"and most strikes are over {_FARTHEST_STRIKES} times the spot, so they are not in its unit. "
+            f"If they are in thousandths, {reader.remedy('strike_thousandths', 'strike')}."
+        )
+        reader.refuse(strikes > 0, "strike", strikes, reason)
+    return strikes
+
+
+def _read_styles(reader: ColumnReader, default: str | None) -> BoolArray:
+    """Return whether each option is American."""
+    styles = reader.words("exercise", {"american": 1, "european": 0}, default)
+    is_american = np.ones(len(styles), dtype=bool)
+    if default is None and "type" in reader.table:
+        texts, codes = reader.texts("type")
+        is_american = np.array([text.lower() not in ("ce", "pe") for text in texts])[codes]
+    return np.where(np.isnan(styles), is_american, styles == 1)
+
+
+def _read_volatilities(reader: ColumnReader, default: float | None) -> FloatArray:
+    given = reader.fractions("volatility", VOLATILITIES)
+    if is_bare_vol(reader.table) and (given > VOLATILITIES.alone).any() and not np.nansum(given % 1):
+        reason = "in a column of whole numbers: percentages, or traded volume. Write 20% as 0.2 or as 20%."
+        reader.refuse(given >= 0, "volatility", given, reason)
+    volatilities = given if default is None else np.where(np.isnan(given), default, given)
+    is_outside = (volatilities < 0) | (volatilities > HIGHEST_VOLATILITY)
+    reader.refuse(is_outside, "volatility", volatilities, f"but should be from 0 to {HIGHEST_VOLATILITY:g}.")
+    return volatilities
+
+
+def _read_options(
+    request: ChainRequest, reader: ColumnReader, expiries: FloatArray, curve: Curve
+) -> Vanillas:
     defaults = request.defaults
-    signs = reader.require("type", reader.words("type", {"put": Put.sign, "call": Call.sign}, defaults.type))
+    types = reader.words("type", {"put": Put.sign, "call": Call.sign}, defaults.type, _TYPE_SPELLINGS)
+    signs = reader.require("type", types)
     spots = reader.require("spot", reader.numbers("spot", defaults.spot))
     reader.refuse(
         (spots < LEAST_PRICE) | (spots > LARGEST_PRICE), "spot", spots, "but should be above 0, up to 1e15."
     )
-    strikes = reader.require("strike", reader.numbers("strike", defaults.strike))
+    strikes = reader.require("strike", _read_strikes(reader, spots, defaults.strike))
     reader.refuse(
         (strikes < 0) | (strikes > LARGEST_PRICE), "strike", strikes, "but should be from 0 to 1e15."
     )
-    default_expiry = None if defaults.expiry is None else request.years(defaults.expiry, "/defaults/expiry")
-    expiries = reader.require("expiry", reader.times("expiry", default_expiry))
+    reader.require("expiry", expiries)
     reader.refuse(expiries < 0, "expiry", expiries, "in years from now: the option has expired.")
     reader.refuse(
         expiries > LONGEST_EXPIRY, "expiry", expiries, f"past the limit of {LONGEST_EXPIRY:g} years."
@@ -91,10 +149,8 @@ def _read_options(request: ChainRequest, reader: ColumnReader, curve: Curve) -> 
     yields = reader.fractions("dividend_yield", RATES, defaults.dividend_yield)
     growths = -np.minimum(np.where(has_curve, curve.rates.min(), rates), yields) * expiries
     reader.faults.add(growths > LARGEST_GROWTH, "The rate or yield is so negative that values overflow.")
-    is_american = reader.words("exercise", {"american": 1, "european": 0}, defaults.exercise) == 1
-    volatilities = reader.fractions("volatility", VOLATILITIES, defaults.volatility)
-    is_outside = (volatilities < 0) | (volatilities > HIGHEST_VOLATILITY)
-    reader.refuse(is_outside, "volatility", volatilities, f"but should be from 0 to {HIGHEST_VOLATILITY:g}.")
+    is_american = _read_styles(reader, defaults.exercise)
+    volatilities = _read_volatilities(reader, defaults.volatility)
     nothing = np.zeros(len(spots))
     return Vanillas(
         signs=signs,
@@ -151,4 +207,4 @@ def _underlyings(reader: ColumnReader) -> LabelArray:
 def _label(cell: object) -> int | str | None:
     if isinstance(cell, int | float) and not isinstance(cell, bool) and abs(cell) < 2**63 and cell % 1 == 0:
         return int(cell)
-    return None if cell is None else str(cell)
+    return None if cell is None or cell != cell else str(cell)

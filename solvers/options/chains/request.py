@@ -1,40 +1,36 @@
 """What a chain is asked with, and what its columns may be called."""
 
-from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+from datetime import date, datetime, time
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Discriminator, Field, GetPydanticSchema, Tag, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    GetPydanticSchema,
+    PrivateAttr,
+    Tag,
+    model_validator,
+)
 
-from solvers.core.errors import InputError, located, quote
-from solvers.core.limits import check_size
+from solvers.core.errors import InputError, located
+from solvers.core.limits import Size, check_size
 from solvers.core.spec import DatasetReference, Spec
-from solvers.core.tables import Table, TableField
+from solvers.core.tables import Table, TableField, is_table, loaded
+from solvers.options.chains.names import check_columns
+from solvers.options.chains.sides import split_sides
 from solvers.options.chains.typed_dates import DateOrder
 from solvers.options.contracts import LARGEST_PRICE
 from solvers.options.dates import DatedRequest, Time
 from solvers.options.markets import DividendModel, Price, Rate, Volatility, ZeroCurve
 from solvers.options.resolve import resolve_curve
 
-# Each column, and the other names that it goes by.
-COLUMNS = {
-    "id": ("trade_id", "option_id", "contract_id"),
-    "underlying": ("ticker", "symbol"),
-    "type": ("option_type", "put_call", "call_put", "put/call", "call/put", "p/c", "c/p", "cp", "right"),
-    "spot": ("spot_price", "underlying_price", "stock_price"),
-    "strike": ("strike_price",),
-    "expiry": ("expiration", "expiry_date", "expiration_date", "maturity"),
-    "rate": ("interest_rate", "risk_free_rate"),
-    "dividend_yield": ("div_yield", "yield"),
-    "exercise": ("style", "exercise_style", "exercise_type"),
-    "volatility": ("vol", "sigma"),
-    "price": ("mark", "mid", "market_price", "option_price", "vendor_mark"),
-}
 _QUICK_ROWS, _QUICK_GRID_ROWS = 100_000, 400
 
 
 def _rate_form(rate: Any) -> str:
-    is_columns = isinstance(rate, dict) and not rate.keys() & ZeroCurve.model_fields
-    return "as_table" if is_columns or isinstance(rate, list | Table | DatasetReference) else "as_rates"
+    is_columns = isinstance(rate, dict) and not rate.keys() & {"times", "rates"}
+    return "as_table" if is_columns or isinstance(rate, list) or is_table(rate) else "as_rates"
 
 
 _RateOrCurve = Annotated[
@@ -43,6 +39,13 @@ _RateOrCurve = Annotated[
     # A zero curve has the form of a table too, which `oneOf` would hold against it.
     GetPydanticSchema(None, lambda schema, handler: {"anyOf": handler(schema)["oneOf"]}),
 ]
+
+
+def _read_time(value: Any) -> Any:
+    try:
+        return time.fromisoformat(value) if isinstance(value, str) else value
+    except ValueError:
+        raise InputError("Should be a time of day, such as 16:00") from None
 
 
 class ChainDefaults(Spec):
@@ -55,10 +58,12 @@ class ChainDefaults(Spec):
     rate: _RateOrCurve | None = Field(
         default=None,
         description="The risk-free rate a year, continuously compounded, or a zero curve. The curve may be a "
-        "table with the columns `time` (years, a date or a tenor such as 3M) and `rate`.",
+        "table with the columns `time` (years, a date or a tenor) and `rate` or `discount_factor`.",
     )
     dividend_yield: Rate = Field(default=0.0, description="Continuous yield a year (0.02 is 2%).")
-    exercise: Literal["american", "european"] = Field(default="american", description="When to exercise.")
+    exercise: Literal["american", "european"] | None = Field(
+        default=None, description="When to exercise. Left out, american, but european for a type CE or PE."
+    )
     volatility: Volatility | None = Field(default=None, description="To price with, a year (0.2 is 20%).")
     price: float | None = Field(default=None, ge=0, le=LARGEST_PRICE, description="To imply from, in money.")
     dividends: TableField | None = Field(default=None, description="The same as the request's `dividends`.")
@@ -68,9 +73,12 @@ class ChainDefaults(Spec):
 class ChainRequest(DatedRequest):
     """Puts and calls, each on one Black-Scholes asset."""
 
+    row_limit: ClassVar[Size] = "rows"
+
     rows: TableField = Field(
         description="One option a row: `id`, `underlying`, `type`, `spot`, `strike`, `expiry` (years or a "
-        "date), `rate`, `dividend_yield`, `exercise`, and `volatility` to price or `price` to imply."
+        "date), `rate`, `dividend_yield`, `exercise`, and `volatility` to price, or else `price` or `bid` "
+        "and `ask` to imply. Calls and puts may also stand side by side."
     )
     defaults: ChainDefaults = Field(
         default_factory=lambda: ChainDefaults.parse({}), description="For missing columns and cells."
@@ -83,7 +91,14 @@ class ChainRequest(DatedRequest):
     date_order: DateOrder | None = Field(
         default=None, description="How to read a date such as 03/04/2027. Without it, such a date is refused."
     )
+    expiry_time: Annotated[time, BeforeValidator(_read_time)] | None = Field(
+        default=None,
+        description="When an option expires whose date has no time of day, as 16:00. It needs a time of day "
+        "in `valuation_date`. Left out, such a date is whole days away.",
+    )
     greeks: bool = Field(default=True, description="Whether to give delta, gamma, vega, theta and rho.")
+
+    _sides: list[Table] = PrivateAttr(default=[])
 
     @property
     def dividend_table(self) -> Table | DatasetReference | None:
@@ -93,14 +108,39 @@ class ChainRequest(DatedRequest):
     def _check_parts(self) -> Self:
         if self.dividends is not None and self.defaults.dividends is not None:
             raise InputError("Give dividends here or in `defaults`, not in both.", "/dividends")
-        if isinstance(self.defaults.rate, ZeroCurve):
-            resolve_curve(self, self.defaults.rate, "/defaults/rate")
-        if self.defaults.expiry is not None:
-            self.years(self.defaults.expiry, "/defaults/expiry")
-        if isinstance(self.rows, Table):
-            with located("/rows"):
-                with_usual_names(self.rows, self.defaults)
+        if self.expiry_time is not None and not isinstance(self.valuation_date, datetime):
+            raise InputError(
+                "Needs a time of day in `valuation_date` too, as 2027-01-15T09:30", "/expiry_time"
+            )
+        if self.expiry_time is not None and self.expiry_time.tzinfo:
+            raise InputError("Should have no time zone: it is in that of `valuation_date`", "/expiry_time")
+        rows_may_be_dated = not isinstance(self.rows, Table) or "valuation_date" in self.sides()[0]
+        if self.valuation_date is not None or not rows_may_be_dated:
+            if isinstance(self.defaults.rate, ZeroCurve):
+                resolve_curve(self, self.defaults.rate, "/defaults/rate")
+            if self.defaults.expiry is not None:
+                self.default_expiry(self.defaults.expiry)
         return self
+
+    def default_expiry(self, expiry: float | date) -> float:
+        return self.expiry_years(expiry, "/defaults/expiry", self.expiry_time)
+
+    def sides(self) -> list[Table]:
+        """Return the rows, or their calls and their puts, with the columns checked and renamed."""
+        if self._sides:
+            return self._sides
+        given = {name for name, value in self.defaults if value is not None}
+        given |= {"price"} if "volatility" in given else set()
+        with located("/rows"):
+            table = loaded(self.rows)
+            if not len(table):
+                raise InputError("Should hold at least one option")
+            sides = split_sides(table, given)
+            check_size("rows", len(sides) * len(table))
+            for side in sides:
+                check_columns(side, given | ({"type"} if len(sides) > 1 else set()))
+        self._sides = sides
+        return sides
 
     def is_quick(self) -> bool:
         rate, dividends = self.defaults.rate, self.dividend_table
@@ -108,39 +148,3 @@ class ChainRequest(DatedRequest):
             return False
         needs_grids = dividends is not None or isinstance(rate, ZeroCurve | Table)
         return len(self.rows) <= (_QUICK_GRID_ROWS if needs_grids else _QUICK_ROWS)
-
-
-def renamed(table: Table, columns: dict[str, tuple[str, ...]]) -> Table:
-    """Give each column its usual name. Where two could have it, the alias listed first wins."""
-    for usual, aliases in columns.items():
-        for alias in aliases:
-            if alias in table:
-                table = table.renamed({alias: usual})
-    return table
-
-
-def with_usual_names(table: Table, defaults: ChainDefaults) -> Table:
-    """Rename the columns, and check that those which every row needs are there."""
-    if not len(table):
-        raise InputError("Should hold at least one option")
-    check_size("rows", len(table))
-    table = renamed(table, COLUMNS)
-    absent = [name for name in COLUMNS if name not in table]
-    spellings = {spelling: name for name in absent if name != "id" for spelling in (name, *COLUMNS[name])}
-    for name in (name for name in table.columns if name not in COLUMNS):
-        # Passing over a misspelt column would silently price with a default in its place.
-        for meant in get_close_matches(name[:40].strip("_()%$"), spellings, n=1, cutoff=0.85):
-            raise InputError(
-                f"The column {quote(name)} looks like {quote(spellings[meant])}. Give it that name, with "
-                "percentages written as 0.2 or 20%, or else a name that is clearly different."
-            )
-    lacking = [name for name in absent if getattr(defaults, name, "") is None]
-    needed = [name for name in lacking if name not in ("volatility", "price")]
-    if {"volatility", "price"} <= set(lacking):
-        needed.append("volatility' or 'price")
-    if needed:
-        found = ", ".join(map(quote, list(table.columns)[:15]))
-        raise InputError(
-            f"Needs {', '.join(map(quote, needed))}, as a column or in `defaults`. It has: {found}."
-        )
-    return table

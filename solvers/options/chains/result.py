@@ -1,15 +1,23 @@
 """A chain's answer: columns in the library, and a list of rows in JSON."""
 
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+import numpy as np
 import orjson
 from pydantic import Field, GetJsonSchemaHandler, model_serializer, model_validator
 from pydantic_core import CoreSchema
 
-from solvers.core.arrays import Floats, Labels, to_json
+from solvers.core.arrays import Floats, LabelArray, Labels, to_json
+from solvers.core.columns import distinct_cells
 from solvers.core.result import Columns, Record, Result
+from solvers.core.threads import blocks
 
-_MANY_ROWS = 2000
+if TYPE_CHECKING:
+    import polars as pl
+
+_MANY_ROWS, _BLOCK = 2000, 2**15
+_OPENING = b'{"rows":['
 _TEXTS = ("underlying", "type", "error")
 
 
@@ -30,6 +38,8 @@ class ChainRow(Record):
     theta: float | None = Field(description="Change in price per year of passing time.")
     rho: float | None = Field(description="Change in price per unit of the rate (100 points).")
     error: str | None = Field(description="Why a figure is missing, and what to do.")
+    bid_implied_volatility: float | None = Field(default=None, description="Of the bid, if there are bids.")
+    ask_implied_volatility: float | None = Field(default=None, description="Of the ask, if there are asks.")
 
 
 class ChainColumns(Record):
@@ -49,6 +59,11 @@ class ChainColumns(Record):
     theta: Floats
     rho: Floats
     error: Labels
+    bid_implied_volatility: Floats | None = None
+    ask_implied_volatility: Floats | None = None
+
+    def present(self) -> dict[str, LabelArray]:
+        return {name: column for name, column in self if column is not None}
 
     def __len__(self) -> int:
         return len(self.id)
@@ -57,13 +72,14 @@ class ChainColumns(Record):
     @classmethod
     def _from_rows(cls, data: Any) -> Any:
         if isinstance(data, list):
-            return {name: [row[name] for row in data] for name in cls.model_fields}
+            return {name: [row[name] for row in data] for name in data[0]}
         return data
 
     @model_serializer
     def _as_rows(self) -> Any:
-        cells = ([cell if cell == cell else None for cell in column.tolist()] for _, column in self)
-        return [dict(zip(ChainRow.model_fields, row, strict=True)) for row in zip(*cells, strict=True)]
+        columns = self.present()
+        cells = ([cell if cell == cell else None for cell in column.tolist()] for column in columns.values())
+        return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
 
     @classmethod
     def __get_pydantic_json_schema__(
@@ -75,39 +91,77 @@ class ChainColumns(Record):
 class ChainPrices(Result):
     """Prices, Greeks and implied volatilities, in the order of the rows."""
 
+    serves_as_parent: ClassVar[bool] = False
+
     rows: ChainColumns = Field(description="One for each row of the request.")
     error_count: int = Field(description="How many rows have an `error`.")
 
     def table(self) -> Columns:
-        return dict(self.rows)
+        return self.rows.present()
 
-    def dump(self) -> tuple[bytes, bytes]:
+    def dump_in_parts(self) -> tuple[list[bytes] | Iterator[bytes], bytes]:
         """Write many rows straight from the columns, which spares a Python object for each cell."""
-        id_types = set(map(type, self.rows.id.tolist()))
-        if len(self.rows) < _MANY_ROWS or {int, str} <= id_types:
-            return super().dump()
+        if len(self.rows) < _MANY_ROWS:
+            return super().dump_in_parts()
+        summary = {"error_count": self.error_count} | self.model_dump(exclude={"rows"})
+        id_types = set(map(type, self.rows.id)) if self.rows.id.dtype == object else {int}
+        notes = {"has_text_ids": int not in id_types, "names": list(self.table())} | summary
+        parts = self._parts(to_json(summary), is_mixed={int, str} <= id_types)
+        return parts if len(self.rows) > _BLOCK else list(parts), to_json(
+            {} if {int, str} <= id_types else notes
+        )
+
+    def _parts(self, summary: bytes, is_mixed: bool) -> Iterator[bytes]:
         import polars as pl
 
-        plain = {name: cells.tolist() if cells.dtype == object else cells for name, cells in self.rows}
-        rows = orjson.Fragment(pl.DataFrame(plain, nan_to_null=True).write_json())
-        summary = {"error_count": self.error_count} | self.model_dump(exclude={"rows"})
-        return to_json({"rows": rows} | summary), to_json({"has_text_ids": int not in id_types} | summary)
+        yield _OPENING
+        for block in blocks(len(self.rows), _BLOCK):
+            columns = {name: cells[block] for name, cells in self.rows.present().items()}
+            if is_mixed:  # A column of Polars has one type.
+                rows = to_json(ChainColumns(**columns).model_dump())
+            else:
+                plain = {name: c.tolist() if c.dtype == object else c for name, c in columns.items()}
+                rows = pl.DataFrame(plain, nan_to_null=True).write_json().encode()
+            yield (b"," if block.start else b"") + rows[1:-1]
+        yield b"]," + summary[1:]
 
     @classmethod
-    def load(cls, shown: bytes, hidden: bytes) -> Self:
+    def load_in_parts(cls, shown: Iterable[bytes], hidden: bytes) -> Self:
         """Read rows straight into columns, if `dump` has noted that their ids are of one type."""
         notes = orjson.loads(hidden)
         if "has_text_ids" not in notes:
-            return super().load(shown, hidden)
+            return super().load_in_parts(shown, hidden)
         import polars as pl
 
-        types = pl.Schema({name: str if name in _TEXTS else float for name in ChainRow.model_fields})
+        names = notes.get("names") or [
+            name for name, field in ChainRow.model_fields.items() if field.is_required()
+        ]
+        types = pl.Schema({name: pl.String() if name in _TEXTS else pl.Float64() for name in names})
         types["id"] = pl.String() if notes["has_text_ids"] else pl.Int64()
-        # As lines, Polars reads them in parallel pieces. No text holds these marks, whose quotes are bare.
-        rows = shown[len(b'{"rows":[') : shown.rindex(b'],"error_count":')]
-        frame = pl.read_ndjson(rows.replace(b'},{"id":', b'}\n{"id":'), schema=types)
-        # A null would turn whole numbers into floating-point ones.
-        columns = {
-            c.name: c.to_list() if c.dtype.is_integer() and c.has_nulls() else c.to_numpy() for c in frame
-        }
-        return cls.model_validate(notes | {"rows": columns})
+        pieces: dict[str, list[Any]] = {name: [] for name in names}
+        for lines in _as_lines(shown):
+            for column in pl.read_ndjson(lines, schema=types):
+                pieces[column.name].append(_cells(column))
+        return cls.model_validate(
+            notes | {"rows": {name: np.concatenate(pieces.pop(name)) for name in names}}
+        )
+
+
+def _as_lines(parts: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the rows in pieces, one to a line. No text holds these marks, whose quotes are bare."""
+    pending = b""
+    for part in parts:
+        whole, mark, pending = (pending + part).removeprefix(_OPENING).rpartition(b'},{"id":')
+        if mark:
+            yield whole.replace(mark, b'}\n{"id":') + b"}"
+            pending = b'{"id":' + pending
+    yield pending[: pending.rindex(b'],"error_count":')]
+
+
+def _cells(column: "pl.Series") -> Any:
+    if column.name in _TEXTS:  # Equal texts share one object.
+        texts, codes = distinct_cells(column)
+        return np.array(texts, dtype=object)[codes]
+    # A null would turn whole numbers into floating-point ones.
+    is_gappy = column.dtype.is_integer() and column.has_nulls()
+    return np.array(column.to_list(), dtype=object) if is_gappy else column.to_numpy(writable=True)

@@ -9,13 +9,15 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.core.tables import Table
 from solvers.options.chains.columns import ColumnReader
-from solvers.options.chains.request import COLUMNS, renamed
+from solvers.options.chains.names import COLUMNS, renamed, spans
+from solvers.options.chains.request import ChainRequest
+from solvers.options.chains.times import Calendar
 from solvers.options.contracts import LARGEST_PRICE
 
 _COLUMNS = {
     "underlying": COLUMNS["underlying"],
-    "time": ("ex_date", "ex_dividend_date", "ex_div_date", "date"),
-    "amount": ("dividend", "dividend_amount", "div_amount", "cash_amount", "cash"),
+    "time": "ex_date ex_dividend_date ex_div_date ex/eff_date date",
+    "amount": "dividend dividend_amount div_amount cash_amount cash dividends",
 }
 
 
@@ -42,15 +44,16 @@ class Schedules(NamedTuple):
             yield rows, self.times[self.starts[rows] + turn], self.amounts[self.starts[rows] + turn]
 
 
-def read_schedules(table: Table, chain: ColumnReader) -> Schedules:
+def read_schedules(table: Table, chain: ColumnReader, request: ChainRequest) -> Schedules:
     """Match dividends to rows by underlying, whatever its case. Any fault in the dividends is raised."""
     row_count = len(chain.table)
     if not len(table):
         return Schedules.none(row_count)
     table = renamed(table, _COLUMNS)
-    table.require("time", "amount")
-    reader = ColumnReader(table, chain.calendar)
-    times, amounts = reader.times("time"), reader.numbers("amount")
+    when = "time" if "time" in table else next(iter(spans(table)), "time")
+    table.require(when, "amount", taken=["underlying"])
+    reader = ColumnReader(table)
+    times, amounts = Calendar(request).times(reader, when, "ex_dividend"), reader.numbers("amount")
     reader.faults.add(np.isnan(times + amounts), "'time' or 'amount' is empty. Fill it in.")
     reader.refuse((amounts < 0) | (amounts > LARGEST_PRICE), "amount", amounts, "but should be 0 or more.")
     owners, wanted = np.zeros(len(table), dtype=int), np.zeros(row_count, dtype=int)

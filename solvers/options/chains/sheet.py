@@ -8,6 +8,7 @@ from solvers.core.arrays import FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError
 from solvers.core.threads import blocks, parallel_map
 from solvers.options.chains.columns import Faults
+from solvers.options.chains.quotes import Quotes
 from solvers.options.chains.schedules import Schedules
 from solvers.options.contracts import Call, Put
 from solvers.options.deal import Curve, Deal
@@ -26,17 +27,15 @@ _MARKET = BlackScholes.model_construct()  # type: ignore[call-arg]
 class Sheet:
     ids: LabelArray
     underlyings: LabelArray
-    # A row without a volatility or a mark holds NaN there.
+    # A row without a volatility holds NaN there.
     options: Vanillas
-    marks: FloatArray
+    quotes: Quotes
     curve: Curve
     schedules: Schedules
     is_escrowed: bool
     # The present value of each row's dividends, under either model.
     dividend_values: FloatArray
     faults: Faults
-    # Kept apart, since a bad mark does not stop a row with a volatility from being priced.
-    mark_faults: Faults
 
     def measures(self, rows: IntArray, volatilities: FloatArray, greeks: bool = False) -> FloatArray:
         """Return the measures of some rows. One that cannot be priced gets NaN and a fault."""

@@ -1,11 +1,14 @@
 """The `chain` task."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from solvers.core import progress
-from solvers.core.arrays import IntArray
+from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.task import Task
 from solvers.core.threads import blocks
+from solvers.options.chains.columns import Faults
 from solvers.options.chains.implied import implied_volatilities
 from solvers.options.chains.reading import read_sheet
 from solvers.options.chains.request import ChainRequest
@@ -22,20 +25,23 @@ def chain(request: ChainRequest, parent: ChainPrices | None) -> ChainPrices:
     """Price a sheet of puts and calls, with Greeks and implied volatilities. A bad row spoils only itself."""
     sheet = read_sheet(request)
     count = len(sheet.ids)
-    given, marks = sheet.options.volatilities, sheet.marks
+    given, marks = sheet.options.volatilities, sheet.quotes.marks
     found, implied = np.full((1 + len(GREEK_NAMES), count), np.nan), np.full(count, np.nan)
     was_read = sheet.faults.is_clear.copy()
+    by_side = {side: np.full(count, np.nan) for side in sheet.quotes.sides}
+    # A bid below the intrinsic value is usual, and is no error.
+    quiet = replace(sheet, faults=Faults(count)) if by_side else sheet
     batches = _batches(sheet)
     for index, rows in enumerate(batches):
         progress.report(index / len(batches), "pricing")
-        marked = rows[~np.isnan(marks[rows])]
-        if len(marked):
-            implied[marked] = implied_volatilities(sheet, marked)
+        _imply(implied, sheet, rows, marks)
+        for side, prices in sheet.quotes.sides.items():
+            _imply(by_side[side], quiet, rows, prices)
         volatilities = np.where(np.isnan(given[rows]), implied[rows], given[rows])
         is_wanted = ~np.isnan(volatilities if request.greeks else given[rows])
         measures = sheet.measures(rows[is_wanted], volatilities[is_wanted], request.greeks)
         found[: len(measures), rows[is_wanted]] = measures + 0.0
-    sheet.faults.adopt(sheet.mark_faults)
+    sheet.faults.adopt(sheet.quotes.faults)
     columns = ChainColumns(
         id=sheet.ids,
         underlying=sheet.underlyings,
@@ -47,9 +53,16 @@ def chain(request: ChainRequest, parent: ChainPrices | None) -> ChainPrices:
         difference=np.where(np.isnan(given), np.nan, found[PRICE] - marks),
         **dict(zip(GREEK_NAMES, found[PRICE + 1 :], strict=True)),
         error=sheet.faults.messages,
+        **{f"{side}_implied_volatility": column for side, column in by_side.items()},
     )
     error_count = count - int(sheet.faults.is_clear.sum())
     return ChainPrices(rows=columns, error_count=error_count)
+
+
+def _imply(into: FloatArray, sheet: Sheet, rows: IntArray, prices: FloatArray) -> None:
+    rows = rows[~np.isnan(prices[rows])]
+    if len(rows):
+        into[rows] = implied_volatilities(sheet, rows, prices[rows])
 
 
 def _batches(sheet: Sheet) -> list[IntArray]:

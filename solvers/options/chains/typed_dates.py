@@ -3,25 +3,29 @@
 import re
 from calendar import monthrange
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import date, datetime, time, timedelta
 from typing import Literal, TypeAlias
+
+from solvers.options.dates import day_of
 
 DateOrder: TypeAlias = Literal["day_first", "month_first"]
 
 _MONTHS = "january february march april may june july august september october november december"
 _TIME_OF_DAY = re.compile(r"(?:t|,?\s+)\d{1,2}:\d\d.*$")
+_CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?([ap]m)? ?(z|utc|gmt|[+-]\d\d:?\d\d)?")
 _WEEKDAY = re.compile(r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*")
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b")
 _TENOR = re.compile(r"([0-9]{1,3}) ?(d(?:ays?)?|w(?:ks?|eeks?)?|m(?:os?|onths?)?|y(?:rs?|ears?)?)")
-_EXCEL_EPOCH = date(1899, 12, 30)
+_EXCEL_EPOCH = datetime(1899, 12, 30)
 # As Excel counts days, 1954 to 2173. No option lives that many years.
-_SERIALS = (20_000, 100_000)
+SERIALS = (20_000, 100_000)
 _LONGEST_TEXT = 60
 
 AMBIGUOUS = (
     "whose day and month could be swapped. Write it as 2027-01-15 or 15-Jan-2027, or set `date_order`."
 )
 NEEDS_TODAY = "a date, so the request needs `valuation_date`."
+_UNCLEAR_TIME = "whose time of day is unclear. Write it as 16:00, or with its offset, as 16:00-05:00."
 UNREADABLE = "which is neither a number of years nor a date. Write it as 0.5 or 2027-01-15."
 
 
@@ -32,17 +36,32 @@ def read_date(cell: str, today: date | None, order: DateOrder | None) -> date | 
     """
     text = cell[:_LONGEST_TEXT].strip().lower()
     if tenor := _TENOR.fullmatch("1d" if text in ("on", "o/n") else text):
-        return NEEDS_TODAY if today is None else _after(today, int(tenor[1]), tenor[2][0])
-    found = _readings(text)
-    if len(set(found.values())) > 1:
-        return found[order] if order else AMBIGUOUS
-    return next(iter(found.values()), UNREADABLE)
+        return NEEDS_TODAY if today is None else _after(day_of(today), int(tenor[1]), tenor[2][0])
+    clock = _TIME_OF_DAY.search(text)
+    found = _readings(text[: clock.start()] if clock else text)
+    if len(set(found.values())) > 1 and not order:
+        return AMBIGUOUS
+    day = found.get(order or "") or next(iter(found.values()), None)
+    if day is None or clock is None:
+        return day or UNREADABLE
+    if (moment := _time_of_day(clock[0].lstrip("t, "))) is not None:
+        return datetime.combine(day, moment)
+    return _UNCLEAR_TIME if isinstance(today, datetime) else day
+
+
+def _time_of_day(text: str) -> time | None:
+    if parts := _CLOCK.fullmatch(text):
+        hour = int(parts[1]) % 12 + 12 * (parts[3] == "pm") if parts[3] else int(parts[1])
+        zone = "Z" if (parts[4] or "").isalpha() else parts[4] or ""
+        with suppress(ValueError):
+            return time.fromisoformat(f"{hour:02}{parts[2]}{zone}")
+    return None
 
 
 def date_of_number(number: float) -> date | str:
     """Read a number that is too large for years as Excel's count of days, or as 20270115."""
-    if _SERIALS[0] <= number < _SERIALS[1]:
-        return _EXCEL_EPOCH + timedelta(days=int(number))
+    if SERIALS[0] <= number < SERIALS[1]:
+        return _EXCEL_EPOCH + timedelta(seconds=round(number * 86400))
     if number % 1 == 0 and 19e6 < number < 23e6:
         with suppress(ValueError):
             return date.fromisoformat(str(int(number)))
@@ -62,7 +81,6 @@ def _after(today: date, count: int, unit: str) -> date | str:
 
 def _readings(text: str) -> dict[str, date]:
     """Return the dates that a cell could be, by the order of its parts that each assumes."""
-    text = _TIME_OF_DAY.sub("", text)
     parts = re.findall(r"[^\W\d_]+|[0-9]+", _WEEKDAY.sub("", _ORDINAL.sub("", text)))
     if len(parts) != 3:
         return {}

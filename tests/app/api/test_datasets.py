@@ -1,3 +1,4 @@
+import csv
 from io import BytesIO
 
 import polars as pl
@@ -77,3 +78,15 @@ def test_a_file_that_is_not_what_it_says_is_refused(server, content, media_type,
     response = server.client.post("/v1/datasets", content=content, headers={"Content-Type": media_type})
     assert response.status_code == status
     assert words in response.json()["detail"]
+
+
+def test_a_long_result_is_stored_and_sent_in_parts(server):
+    strikes = [1 + index / 1000 for index in range(70_000)]
+    rows = server.upload("bid,ask,strike\n" + "\n".join(f"1,1,{strike}" for strike in strikes))
+    defaults = {"type": "call", "spot": 100, "expiry": 1, "rate": 0, "volatility": 0, "exercise": "european"}
+    job = server.run("/v1/options/chain", {"rows": rows, "defaults": defaults, "greeks": False})
+    assert [row["price"] for row in job["result"]["rows"]] == pytest.approx([100 - k for k in strikes])
+    exported = list(csv.DictReader(server.client.get(f"/v1/jobs/{job['id']}/result.csv").text.splitlines()))
+    assert [float(row["strike"]) for row in exported] == strikes
+    assert list(exported[0]) == list(job["result"]["rows"][0])
+    assert not list(server.folder.glob("data/scratch/*/result-*"))

@@ -1,10 +1,11 @@
 import json
+import os
 import signal
 import subprocess
 import sys
 
 import pytest
-from openpyxl import Workbook
+from openpyxl import Workbook, load_workbook
 from typer.testing import CliRunner
 
 from app.catalog import examples
@@ -83,6 +84,32 @@ def test_csv_is_not_saved_under_a_workbooks_name(snell, tmp_path):
     run = snell("run", "-", "--csv", "book.xlsx", request=solving(machine()))
     assert run.exit_code == 2 and "book.csv" in run.stderr
     assert (tmp_path / "book.xlsx").read_text() == "the input"
+
+
+def test_a_workbook_holds_the_result_its_certificate_and_the_request(snell, tmp_path):
+    assert snell("run", "-", "--xlsx", "out.xlsx", request=solving(machine())).exit_code == 0
+    result, certificate, request, transitions = (list(sheet.values) for sheet in load_workbook("out.xlsx"))
+    assert [row[:2] for row in result] == [("state", "action"), ("good", "run"), ("worn", "repair")]
+    assert [row[2] for row in result[1:]] == pytest.approx(MACHINE_VALUES)
+    figures = dict(row[:2] for row in certificate)
+    assert figures["converged"] is True and figures["error_bound"] < 1e-5
+    assert dict(row[:2] for row in request)["criterion.discount"] == 0.9
+    assert transitions[1] == ("good", "run", "good", 0.7, 1)
+    # Its first sheet is a policy, but saving over a table of the request would lose that table.
+    today = {"route": "/v1/mdp/evaluate", "request": machine() | {"policy": "out.xlsx"}}
+    job = json.loads(snell("run", "-", "--json", request=today).stdout)
+    assert job["result"]["values"] == pytest.approx(MACHINE_VALUES)
+    assert snell("run", "-", "--xlsx", "out.xlsx", request=today).exit_code == 2
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_a_label_that_the_terminal_cannot_encode_is_spelled_out(server, tmp_path, encoding):
+    command = [*COMMAND, "run", "-", "--url", server.url, "--csv", tmp_path / "out.csv"]
+    request = json.dumps(solving(annuity(1, state="≥5 磨耗"))).encode()
+    environment = os.environ | {"PYTHONIOENCODING": encoding}
+    run = subprocess.run(command, input=request, env=environment, capture_output=True, check=True)
+    assert rb"\u22655 \u78e8\u8017" in run.stdout
+    assert "≥5 磨耗" in (tmp_path / "out.csv").read_text(encoding="utf-8")
 
 
 def test_bounds_say_what_their_error_bars_are(snell):

@@ -1,4 +1,5 @@
 import datetime
+from base64 import b64decode, b64encode
 from decimal import Decimal
 from io import BytesIO
 
@@ -10,6 +11,7 @@ import pytest
 from app.tables.export import to_csv
 from app.tables.files import TableFile
 from solvers.core.errors import InputError
+from solvers.core.limits import limited
 
 CLEAN = "state,next_state,probability,cost\n007,usé,0.7,1200.5\nNA,007,0.125,-3\nusé,NA,1,2000\n"
 EXPECTED = {
@@ -268,3 +270,56 @@ def test_exported_text_is_never_a_formula_and_reads_back():
         ",4.0",
     ]
     assert TableFile(exported, "csv").read().cells("'=name")[:4].tolist() == labels[:4].tolist()
+
+
+def test_a_long_file_reads_as_its_parts_do():
+    header, _, body = CLEAN.replace("usé", '12" pipe', 1).partition("\n")
+    short = read(f"{header}\n{body}")
+    assert read(f"{header}\n{body * 80_000}") == {name: cells * 80_000 for name, cells in short.items()}
+
+
+def test_a_parquet_column_spoils_only_a_task_that_reads_it():
+    moments = pl.Series([datetime.datetime(2027, 1, 4, 20)]).dt.replace_time_zone("UTC")
+    file = BytesIO()
+    pl.DataFrame(
+        {"cost": [2.5], "seen": moments.dt.convert_time_zone("Brazil/Acre"), "tags": [[1]]}
+    ).write_parquet(file)
+    # Polars writes no zone that is a mere offset, as pandas and Arrow do.
+    schema = pl.read_parquet_metadata(BytesIO(file.getvalue()))["ARROW:schema"].encode()
+    offset = b64encode(b64decode(schema).replace(b"\x0b\0\0\0Brazil/Acre", b"\x06\0\0\0+05:30\0\0\0\0\0"))
+    table = TableFile(file.getvalue().replace(schema, offset), "parquet").read()
+    assert table.numbers("cost").tolist() == [2.5]
+    assert table.labels("seen").labels.tolist() == ["2027-01-05 01:30:00+05:30"]
+    with pytest.raises(InputError, match="more than plain values"):
+        table.numbers("tags")
+
+
+@pytest.mark.parametrize("format", ["csv", "xlsx", "parquet"])
+def test_a_file_past_the_row_limit_is_refused_before_it_is_loaded(format):
+    frame, parquet = pl.DataFrame({"strike": range(1000), "spot": 1}), BytesIO()
+    frame.write_parquet(parquet)
+    spaced = frame.write_csv() + ",\n" * 5000
+    content = {
+        "csv": spaced.encode(),
+        "xlsx": workbook(Data=[frame.columns, *frame.rows()]),
+        "parquet": parquet.getvalue(),
+    }
+    file = TableFile(content[format], format)
+    with limited({"rows": 1000}):
+        assert len(file.read(limit="rows")) == 1000
+    with limited({"rows": 500}), pytest.raises(InputError, match="past the limit of 500"):
+        file.read(limit="rows")
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (CLEAN.partition("\n")[2], "has no header"),
+        ("0,0,1,0.5,2\n0,0,0,0.5,2\n", "has no header"),
+        ("2 2 3\n0 0 0 0.5 go\n0 0 1 0.5 go\n1 0 1 1\n", "PRISM"),
+        ("# Transitions (MDP)\n2 2 2\n0 0 1 1\n1 0 1 1\n", "PRISM"),
+    ],
+)
+def test_a_layout_that_is_not_read_is_named(content, words):
+    with pytest.raises(InputError, match=words):
+        read(content)
