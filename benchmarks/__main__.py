@@ -12,6 +12,7 @@ NAMES = [
     "formulas",
     "control",
     "service",
+    "files",
     "pages",
     "product",
 ]
