@@ -59,7 +59,7 @@ def compared(problem: Problem, policy: Policy, own: Optimum, optimum: Optimum, t
     loss = float(losses.max())
     staging = problem.following(policy)
     ends = ~staging.lower_marks(~ending_policy(staging.model)[0])
-    is_optimal = _is_optimal(problem, policy, optimum)
+    is_optimal = _is_optimal(problem, policy, optimum, tolerance)
     if not isinstance(problem.criterion, FiniteHorizon):
         is_losing = ~(losses <= tolerance + own.error_bound + optimum.error_bound)
         is_optimal &= ~_false_ties(problem, policy, optimum, is_losing, ~is_optimal)
@@ -88,15 +88,18 @@ def _false_ties(
     return is_false
 
 
-def _is_optimal(problem: Problem, policy: Policy, optimum: Optimum) -> BoolArray:
-    """An action is optimal if its value ties with the best, as far as the optimum's error can tell."""
+def _is_optimal(problem: Problem, policy: Policy, optimum: Optimum, tolerance: float) -> BoolArray:
+    """An action is optimal if it ties with the best, as far as the optimum was asked for or is known."""
     model, pairs = problem.model, problem.completed(policy)
-    tie = 2 * optimum.error_bound + _RELATIVE_TIE * np.abs(np.nan_to_num(optimum.values)).max()
+    size = float(np.abs(np.nan_to_num(optimum.values)).max())
+    tie = 2 * optimum.error_bound + _RELATIVE_TIE * size
     keeps = np.ones(model.pair_count, dtype=bool)
     if isinstance(problem.criterion, Average):
         tie *= _AVERAGE_SLACK
         if isinstance(optimum.gain, np.ndarray):
             keeps = keeps_gain(model, problem.scenario_mean(optimum.gain), optimum.error_bound, optimum.pairs)
+    # Beside tiny values, any tolerance is loose.
+    tie = max(tie, SHARPER * tolerance * min(size, 1.0))
 
     def marks(values: FloatArray, best_pairs: np.ndarray, own_pairs: np.ndarray) -> BoolArray:
         worth = problem.pair_values(values)

@@ -154,9 +154,9 @@ class Problem:
             # A hub's residual is 0, and a node's is that of a whole step.
             residual = (step.backed_up - step.values)[: staging.node_count]
             low, high = float(residual.min()), float(residual.max())
-            gain, bound = gain_bounds(
-                replace(step, low=low, high=high, rounding=staging.steps * step.rounding)
-            )
+            # The greedy policy may fall short of the best by one more rounding.
+            rounding = 2 * staging.steps * step.rounding
+            gain, bound = gain_bounds(replace(step, low=low, high=high, rounding=rounding))
         backed_up, pairs = self._lower_step(step)
         return Optimum(values, pairs, bound + self._staging_error(staging, values), gain=gain), backed_up
 

@@ -79,6 +79,12 @@ def test_waiting_for_ever_is_no_way_to_end(amount, scenarios):
     assert (result.loss, result.accuracy) == (pytest.approx(0, abs=1e-6), 1)
 
 
+@pytest.mark.parametrize(("size", "excess", "accuracy"), [(1, 1e-10, 1), (1, 1e-8, 0), (1e-12, 1e-12, 0)])
+def test_a_tie_is_a_thousandth_of_the_tolerance(size, excess, accuracy):
+    model = table([(0, "best", 0, 1, size), (0, "near", 0, 1, size + excess)])
+    assert evaluate(model=model, criterion=discounted(), policy={"0": "near"}).accuracy == accuracy
+
+
 def test_a_loss_too_small_to_see_in_one_step_counts_against_accuracy():
     rows = [(0, "leave", 1, 1, 1000), (0, "linger", 0, 1 - 1e-10, 0), (0, "linger", 1, 1e-10, 999)]
     model = table(rows, "reward", terminal_states=[1])
