@@ -6,15 +6,15 @@ import numpy as np
 
 from solvers.core.arrays import BoolArray, IntArray, LabelArray
 from solvers.core.errors import InputError, quote
-from solvers.core.labels import LabelIndex, encode
+from solvers.core.labels import encode
 from solvers.core.tables import Table
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import find_states, no_such_pair, read_pairs, read_states
 from solvers.mdp.models.outcomes import Outcomes, is_blank, read_rewards
 from solvers.mdp.models.transitions import (
     OUTCOME_COLUMNS,
-    PAIR_COLUMNS,
     Transitions,
+    holds_states,
     is_by_outcome,
     require_columns,
     state_columns,
@@ -40,12 +40,7 @@ def overridden(model: FiniteMdp, table: Table, normalize: bool) -> FiniteMdp:
 def _gives_no_outcome(table: Table, states: LabelArray) -> BoolArray:
     """Return, by row, whether it says nothing of where its pair leads."""
     names = [*OUTCOME_COLUMNS] if is_by_outcome(table) else [*state_columns(table, states)]
-    others = [name for name in table.columns if name not in PAIR_COLUMNS]
-    # A column of states under another name is meant as the next state.
-    is_misnamed = not names and any(
-        (LabelIndex(states).find(table.unnoted().cells(name)) >= 0).all() for name in others
-    )
-    if is_by_outcome(table) or is_misnamed:
+    if is_by_outcome(table) or (not names and holds_states(table, states)):
         require_columns(table)
     table.require("state", "action", ("reward", "cost"))
     is_bare = np.ones(len(table), dtype=bool)

@@ -18,8 +18,8 @@ from solvers.mdp.models.lookup import read_states
 from solvers.mdp.models.outcomes import read_rewards, reward_sign
 from solvers.mdp.models.transitions import (
     Transitions,
-    has_state_columns,
     is_by_outcome,
+    own_state_columns,
     require_columns,
     with_usual_names,
 )
@@ -105,7 +105,7 @@ class TableModel(ModelSpec):
 
     def _checked(self, table: Table) -> Table:
         table = with_usual_names(table)
-        require_columns(table, has_state_columns(table, self.terminal_states))
+        require_columns(table, own_state_columns(table, self.terminal_states))
         reward_sign(table)
         return table
 

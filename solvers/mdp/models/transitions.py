@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError, quote
 from solvers.core.headers import column_name
-from solvers.core.labels import Coded, Label, encode, plain_label
+from solvers.core.labels import Coded, Label, LabelIndex, encode, plain_label
 from solvers.core.limits import check_size
 from solvers.core.sources import listed
 from solvers.core.tables import Table
@@ -30,7 +31,7 @@ _IN_PLACE_OF_PROBABILITY = {
     "rate": "Rates are not probabilities. Divide each by a number at least as large as any pair's total "
     "rate, and let the rest stay put: a step then lasts 1 over that number.",
 }
-_MOST_ENDS, _LEADING_COLUMNS = 40, 2
+_MOST_ENDS, _LEADING_COLUMNS, _TOP_ROWS = 40, 2, 100
 
 
 def with_usual_names(table: Table) -> Table:
@@ -38,10 +39,10 @@ def with_usual_names(table: Table) -> Table:
 
 
 def is_by_outcome(table: Table) -> bool:
-    return "next_state" in table or "probability" in table
+    return table.has_any("next_state", "probability")
 
 
-def require_columns(table: Table, is_wide: bool = False) -> None:
+def require_columns(table: Table, state_columns: Sequence[str] = ()) -> None:
     """Refuse a table, with its usual names, for all the columns that it lacks."""
     if not len(table):
         raise InputError("The table has no rows. Give one for each outcome of a state and an action.")
@@ -51,10 +52,10 @@ def require_columns(table: Table, is_wide: bool = False) -> None:
                 f"The table has {quote(table.header(name))} but needs the column 'probability'. "
                 + _IN_PLACE_OF_PROBABILITY[name]
             )
-    if is_wide:
-        table.require("state", "action", ("reward", "cost"))
+    if state_columns:
+        table.require("state", "action", ("reward", "cost"), taken=state_columns)
     else:
-        remedy = "" if is_by_outcome(table) else " (or a column of probabilities for each next state)"
+        remedy = " (or a column of probabilities for each next state)" if _may_be_wide(table) else ""
         table.require("state", "action", "next_state", "probability", ("reward", "cost"), remedy=remedy)
 
 
@@ -154,18 +155,32 @@ def state_columns(table: Table, states: LabelArray) -> dict[str, int]:
     return {name: state for state, name in columns.items()}
 
 
+def holds_states(table: Table, states: LabelArray) -> bool:
+    """Whether a column that is not read holds states, and so is likely the next state under another name."""
+    index, top = LabelIndex(states), table.unnoted().take(np.arange(min(len(table), _TOP_ROWS)))
+    return any(
+        (index.find(top.cells(name)) >= 0).mean() > 0.5 for name in top.columns if name not in PAIR_COLUMNS
+    )
+
+
+def _may_be_wide(table: Table) -> bool:
+    if is_by_outcome(table) or "state" not in table:
+        return False
+    return not holds_states(table, table.unnoted().labels("state").labels)
+
+
 def _spelling(label: object) -> str:
     """A column's name has lost its case, and has `_` for a minus sign."""
     return plain_label(re.sub("^_", "-", column_name(str(label))))
 
 
-def has_state_columns(table: Table, terminal_states: list[Label]) -> bool:
-    """Whether some headers are states. Without a `state` column, any of the first few may hold those."""
+def own_state_columns(table: Table, terminal_states: list[Label]) -> list[str]:
+    """Return the columns that the table's own states head. With no `state`, look in the first columns."""
     if is_by_outcome(table):
-        return False
+        return []
     names = ["state"] if "state" in table else list(table.columns)[:_LEADING_COLUMNS]
     cells = dict.fromkeys(str(cell) for name in names for cell in table.unnoted().cells(name))
-    return bool(state_columns(table, encode([*cells, *terminal_states]).labels))
+    return list(state_columns(table, encode([*cells, *terminal_states]).labels))
 
 
 def _refuse_unknown_states(table: Table, known: list[str], row: int, total: float) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Self
 
@@ -66,11 +66,7 @@ class Variables:
                 labels.append(self.label(cell) if isinstance(cell, Mapping | list) else cell)
             except InputError as error:
                 raise InputError(f"In {table.row_name(row)}, the {name} is wrong. {error}") from None
-        return replace(
-            table,
-            columns={**table.columns, name: labels},
-            headers={**table.headers, name: table.header(origin)},
-        )
+        return table.with_column(name, labels, origin)
 
 
 def as_label(given: Any, labels: LabelArray) -> int | str:

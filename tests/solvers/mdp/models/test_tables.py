@@ -66,6 +66,7 @@ def test_thirds_and_labels_that_are_written_as_decimals():
         (WIDE | {"good": SHARES[0], "scrapped": SHARES[1]}, {"normalize": True}, "'scrapped'"),
         (WIDE | {"good": [0, 1, 1], "worn": [0, 0, 0]}, {}, "'run' sum to 0"),
         (WIDE | {"good": SHARES[0], "to good": SHARES[1]}, {}, "one to one"),
+        (WIDE | {"becomes": WIDE["state"], "odds": [1] * 3}, {}, "'becomes' to 'next_state', 'odds' to"),
         (WIDE, {}, "'next_state', 'probability' .or a column of probabilities for each"),
         (
             {"from": [0], "move": [0], "to": [0], "p": [1]},
@@ -75,7 +76,7 @@ def test_thirds_and_labels_that_are_written_as_decimals():
         (
             {"wear": ["a"], "action": [0], "cost": [1], "a": [1]},
             {},
-            "the column 'state'. It has",
+            "the column 'state'. .*'wear' to 'state'",
         ),
         (WIDE | {"next_state": ["good"] * 3, "count": [3] * 3}, {}, "'count'.*`normalize`"),
         (WIDE | {"next_state": ["good"] * 3, "rate": [3] * 3}, {"normalize": True}, "Rates are not prob"),
