@@ -1,4 +1,4 @@
-"""Large files: a workbook of 300,000 rows, and a chain of 2 million from upload to CSV.
+"""Large files: workbooks of 300,000 rows, and a chain of 2 million from upload to CSV.
 
 `python -m benchmarks.files [workbook] [chain]` runs the named parts.
 """
@@ -37,8 +37,25 @@ def options(count: int) -> pl.DataFrame:
     )
 
 
+def transitions(count: int) -> pl.DataFrame:
+    generator, states = np.random.default_rng(1), count // 10
+    return pl.DataFrame(
+        {
+            "state": np.char.add("s", (np.arange(count) // 10).astype(str)),
+            "action": np.tile(np.repeat(["run", "repair"], 5), states),
+            "next_state": np.char.add("s", generator.integers(0, states, count).astype(str)),
+            "probability": generator.dirichlet(np.ones(5), 2 * states).ravel(),
+            "cost": generator.uniform(0, 100, count).round(2),
+        }
+    )
+
+
 def workbook() -> None:
-    rows = options(300_000)
+    for make in (transitions, options):
+        read_workbook(make.__name__, make(300_000))
+
+
+def read_workbook(name: str, rows: pl.DataFrame) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "book.xlsx"
         with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
@@ -49,7 +66,7 @@ def workbook() -> None:
         seconds, count = timed(lambda: len(TableFile(path, "xlsx").read()), 3, warm_up=False)
         assert count == len(rows)
         figure = f"{seconds:.2f} s; {(time.process_time() - started) / 3:.2f} s of CPU"
-        show("read a workbook of 300,000 rows by 8", figure, "≤ 2.9 s", seconds <= 2.9)
+        show(f"read a workbook of 300,000 {name}", figure, "≤ 2.9 s", seconds <= 2.9)
 
 
 def chain() -> None:

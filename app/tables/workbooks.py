@@ -5,12 +5,14 @@ import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain
 from typing import IO, Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 from zlib import error as ZlibError  # noqa: N812
 
 import numpy as np
+from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from app.tables.headers import TOP_ROWS, USUAL_NAMES, filled, find_header, known_names, name_columns
@@ -36,7 +38,7 @@ def read_workbook(file: IO[bytes], sheet: str | None, limit: Size, mapped: Colle
         with ZipFile(file) as archive:
             for candidate in chosen:
                 grid = _Grid.of(book, candidate.name, SheetMarkup(archive, candidate.name), limit)
-                top = grid.rows[:TOP_ROWS]
+                top = grid.cells[:TOP_ROWS].tolist()
                 counts = [filled(row) for row in top if filled(row)]
                 is_long = len(counts) > 1 or (counts and any(grid.markup.uncalculated()))
                 if is_long and known_names(top[find_header(top, mapped)], mapped or USUAL_NAMES):
@@ -57,7 +59,7 @@ class _Grid:
     """A sheet's values from A1 on, with None for an empty cell."""
 
     title: str
-    rows: list[list[Any]]
+    cells: NDArray[Any]
     markup: SheetMarkup
 
     @classmethod
@@ -72,22 +74,27 @@ class _Grid:
                 "Delete the stray cells far from its table."
             )
         sheet = book.get_sheet_by_name(title, load_merged_cells=False)
-        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
+        (bottom, right), (_, left) = sheet.end or (-1, -1), sheet.start or (0, 0)
+        cells = np.empty((bottom + 1, right + 1), dtype=object)
+        if cells.size:
+            # Kept as lists, the rows would cost more in garbage collection than in all the rest of this.
+            values = chain.from_iterable(sheet.iter_rows(preserve_errors=True, empty_as_none=True))
+            cells[:, left:] = np.fromiter(values, dtype=object).reshape(bottom + 1, -1)
         # A merged cell stands in each row that it spans, unless that is empty.
         for first, end in markup.merged():
-            for row in rows[first.row + 1 : end.row + 1]:
-                if first.column < len(row) and row.count(None) < len(row):
-                    row[first.column] = rows[first.row][first.column]
-        return cls(title, rows, markup)
+            for row in cells[first.row + 1 : end.row + 1]:
+                if first.column <= right and any(cell is not None for cell in row):
+                    row[first.column] = cells[first]
+        return cls(title, cells, markup)
 
     def table(self, mapped: Collection[str]) -> Table:
-        header_row = find_header(self.rows[:TOP_ROWS], mapped)
-        names = name_columns(list(map(_value, self.rows[header_row])))
-        records, percent_rows = self.rows[header_row + 1 :], self.markup.percent_rows()
+        header_row = find_header(self.cells[:TOP_ROWS].tolist(), mapped)
+        names = name_columns(list(map(_value, self.cells[header_row])))
+        records, percent_rows = self.cells[header_row + 1 :], self.markup.percent_rows()
         columns, percentages = [], set()
         is_filled = np.zeros(len(records), dtype=bool)
         for index, header in names.items():
-            cells, shown = [row[index] for row in records], percent_rows.get(index)
+            cells, shown = records[:, index].tolist(), percent_rows.get(index)
             if shown and split_unit(header)[1] == "%":
                 cells = [_as_percent(c) if row in shown else c for row, c in enumerate(cells, header_row + 1)]
             elif shown and all(
@@ -96,7 +103,11 @@ class _Grid:
                 percentages.add(header)
             column = _column(cells)
             if not is_filled.all():
-                is_filled |= True if isinstance(column, np.ndarray) else [c is not None for c in column]
+                is_filled |= (
+                    True
+                    if isinstance(column, np.ndarray) or None not in column
+                    else [c is not None for c in column]
+                )
             columns.append((header, column))
         table = Table.headed(columns, file_rows=np.arange(len(records)) + header_row + 2)
         table.source.percentages = percentages
@@ -127,10 +138,12 @@ class _Grid:
 
 def _column(cells: list[Any]) -> Column:
     kinds = set(map(type, cells))
-    if kinds == {float} and are_whole(numbers := np.array(cells)):
+    if kinds == {float} and are_whole(numbers := np.fromiter(cells, np.float64, len(cells))):
         return numbers.astype(np.int64)
     if kinds <= {float, type(None)}:
         return cells
+    if kinds == {str} and "".join(cells).isascii():
+        return [cell.strip() or None for cell in cells]
     if kinds & {bool, CellError}:  # As a key, True would be 1.0.
         return list(map(_value, cells))
     return list(map({cell: _value(cell) for cell in set(cells)}.__getitem__, cells))

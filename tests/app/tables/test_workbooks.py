@@ -70,6 +70,13 @@ def test_a_calculated_formula_gives_its_value_even_if_that_is_0():
     ]
 
 
+def test_a_table_may_start_anywhere_on_its_sheet():
+    content = workbook(Data=[[], [], *([None, None, *row] for row in ROWS)])
+    assert read(content).cells("state").tolist() == ["good", "worn"]
+    with pytest.raises(InputError, match="cell D5 "):
+        read(content).numbers("cost")
+
+
 def test_strict_open_xml_opens():
     content = edited(
         by_xlsxwriter([["state", "cost", "time"], ["good", 1.5, 777], ["worn", "=B2+4", None]]),
