@@ -79,6 +79,12 @@ def _column(cells: Any, name: object) -> Column:
     raise InputError(f"The column {quote(name)} should be a list.")
 
 
+def as_list(column: Column) -> list[Any]:
+    if isinstance(column, np.ndarray):
+        column = (column.astype("datetime64[s]") if column.dtype.kind == "M" else column).tolist()
+    return column if isinstance(column, list) else column.to_list()
+
+
 def gather(column: Column, rows: "np.ndarray[Any, Any]") -> Column:
     return [column[row] for row in rows.tolist()] if isinstance(column, list) else column[rows]
 
@@ -128,8 +134,7 @@ def as_text(column: Column) -> "pl.Series":
 def distinct_cells(column: Column) -> tuple[list[object], IntArray]:
     """Return the distinct cells, as numbers, text or None, and each row's index among them."""
     if isinstance(column, list | np.ndarray):
-        if isinstance(column, np.ndarray):
-            column = (column.astype("datetime64[s]") if column.dtype.kind == "M" else column).tolist()
+        column = as_list(column)
         if not set(map(type, column)) <= {str, int, float, type(None)}:
             column = [cell if type(cell) in (int, float, type(None)) else str(cell) for cell in column]
         return number_cells(column)

@@ -57,8 +57,9 @@ def likely_headers(
             found[index] = name, header
     unmatched = [index for index in range(len(wanted)) if index not in found]
     spare = [header for header in headers if all(header != taken for _, taken in found.values())]
-    if by_place and len(spare) == len(unmatched):  # Most tables come in the usual order.
-        found |= {index: (wanted[index][0], header) for index, header in zip(unmatched, spare, strict=True)}
+    # Most tables come in the usual order. That cannot tell a reward from a cost, so the user must choose.
+    if by_place and (len(spare) == len(unmatched) or (len(spare) > len(unmatched) > 2 and not found)):
+        found |= {index: (" or ".join(wanted[index]), spare[place]) for place, index in enumerate(unmatched)}
     return dict(found[index] for index in sorted(found))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers.core.columns import Column, as_text
+from solvers.core.columns import Column, as_list, as_text
 from solvers.core.errors import quote
 from solvers.core.headers import column_name
 from solvers.core.tables import Table
@@ -93,7 +93,7 @@ def with_percentages(table: Table, *names: str) -> Table:
 
 def _hundredths(cells: Column) -> Column:
     if isinstance(cells, list | np.ndarray):
-        return [_hundredth(cell) for cell in (cells if isinstance(cells, list) else cells.tolist())]
+        return [_hundredth(cell) for cell in as_list(cells)]
     if cells.dtype.is_numeric():
         return cells.cast(float) / 100
     return as_text(cells).str.strip_suffix("%") + "%"

@@ -10,6 +10,7 @@ from solvers.core.headers import words_of
 from solvers.core.tables import Table
 from solvers.core.units import with_percentages
 from solvers.options.chains.symbols import holds_symbols
+from solvers.options.markets import HIGHEST_VOLATILITY
 
 Names = Mapping[str, str]
 
@@ -64,22 +65,11 @@ _NEEDS = {
 _BESIDE_VOLUME = {"bid", "ask", "last", "iv", "implied", "open", "oi"}
 
 # In the singular, as in `Expiry Month`, these are parts of a date.
-_TIME_UNITS = {"dte": "days", "wks": "weeks", "yrs": "years"} | {
-    unit: unit for unit in ("days", "weeks", "months", "years")
-}
+_TIME_UNITS = {unit: unit for unit in ("days", "weeks", "months", "years")}
+_TIME_UNITS |= {"dte": "days", "wks": "weeks", "yrs": "years"}
 _EXPIRY_WORDS = {"dte", "expiry", "expiration", "exp", "expire", "maturity", "tenor", "term"}
-_SPAN_WORDS = {
-    *_TIME_UNITS,
-    *_EXPIRY_WORDS,
-    "time",
-    "to",
-    "in",
-    "until",
-    "till",
-    "left",
-    "remaining",
-    "calendar",
-}
+_LINKING_WORDS = {"time", "to", "in", "until", "till", "left", "remaining", "calendar"}
+_SPAN_WORDS = {*_TIME_UNITS, *_EXPIRY_WORDS, *_LINKING_WORDS}
 
 
 def renamed(table: Table, columns: Names) -> Table:
@@ -109,14 +99,9 @@ def with_usual_names(table: Table, given: set[str]) -> Table:
     table = table.renamed({name: "dte" for name in spans(table) if _EXPIRY_WORDS & set(words_of(name))})
     if "ask" in table:  # Beside quotes, this is their own date. In a book it may be a trade's.
         table = renamed(table, {"valuation_date": "date"})
-    return renamed(
-        table,
-        {
-            usual: aliases
-            for need in _lacking(table, given)
-            for usual, aliases in _LAST_RESORTS.get(need, {}).items()
-        },
-    )
+    for need in _lacking(table, given):
+        table = renamed(table, _LAST_RESORTS.get(need, {}))
+    return table
 
 
 def _lacking(table: Table, given: set[str]) -> list[str]:
@@ -147,11 +132,8 @@ def _with_contract(table: Table) -> Table:
         name = table.find(alias)
         if name and holds_symbols(table, name):
             table = table.with_column("contract", table.columns[name], name)
-            return (
-                table.without(name)
-                if alias in COLUMNS["underlying"].split() and name not in table.source.map
-                else table
-            )
+            would_be_underlying = alias in COLUMNS["underlying"].split() and name not in table.source.map
+            return table.without(name) if would_be_underlying else table
     return table.without("contract")
 
 
@@ -163,7 +145,9 @@ def _is_traded_volume(table: Table) -> bool:
     if "volume" in table or not words & _BESIDE_VOLUME:
         return False
     numbers = table.unnoted().read_numbers("volatility")[0]
-    return not np.nansum(numbers % 1)
+    # Coins trade in fractions of a contract, and no volatility beside an implied one runs to 1,000%.
+    is_vast = bool(words & {"iv", "implied"}) and bool((numbers > HIGHEST_VOLATILITY).any())
+    return is_vast or not np.nansum(numbers % 1)
 
 
 def is_bare_vol(table: Table) -> bool:

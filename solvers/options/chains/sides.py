@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from solvers.core.columns import Column, as_text
+from solvers.core.columns import Column, as_list, as_text
 from solvers.core.headers import words_of
 from solvers.core.sources import Source
 from solvers.core.tables import Table
@@ -24,29 +24,31 @@ def split_sides(table: Table, given: set[str]) -> list[Table]:
     whole = with_usual_names(table, given)
     shared, own = _by_prefix(table)
     seconds = {match[1]: name for name in shared if (match := _SECOND.fullmatch(name)) and match[1] in shared}
-    if not (seconds or (all(own.values()) and not ("type" in given or "type" in whole))):
+    are_named = all(own.values())
+    if not seconds and (not are_named or "type" in given or "type" in whole):
         return [whole]
-    names = list(table.columns)
-    left, right = {first: first for first in seconds}, seconds
-    if all(own.values()) and min(map(names.index, own["put"].values())) < min(
-        map(names.index, own["call"].values())
-    ):
-        left, right = right, left
+    repeats = [{first: first for first in seconds}, seconds]
+    if are_named and _first_place(table, own["put"]) < _first_place(table, own["call"]):
+        repeats.reverse()
     common = {name: name for name in shared if name not in (*seconds, *seconds.values())}
-    parts = ((left, own["call"]), (right, own["put"]))
-    sides = [with_usual_names(table.selected(common | repeats | named), given) for repeats, named in parts]
-    differing = {
-        n for n in KNOWN if all(n in side for side in sides) and sides[0].header(n) != sides[1].header(n)
-    }
-    is_typed = "type" in differing or "contract" in differing or all(own.values())
-    if not differing & {*_QUOTES, "volatility", "contract"} or not (
-        is_typed or _surround_strike(table, sides)
-    ):
+    sides = [
+        with_usual_names(table.selected(common | repeated | named), given)
+        for repeated, named in zip(repeats, own.values(), strict=True)
+    ]
+    on_both = sides[0].columns.keys() & sides[1].columns.keys()
+    paired = {name for name in on_both if sides[0].header(name) != sides[1].header(name)}
+    are_typed = are_named or bool(paired & {"type", "contract"})
+    has_one_type = "type" in whole and "type" not in paired
+    if has_one_type or not paired & {*_QUOTES, "volatility", "contract"}:
         return [whole]
-    if "type" in whole and "type" not in differing:
+    if not are_typed and not _surround_strike(table, sides):
         return [whole]
     table.source.repeated -= {table.header(first) for first in seconds}
-    return sides if is_typed or not _puts_come_first(sides) else sides[::-1]
+    return sides[::-1] if not are_typed and _puts_come_first(sides) else sides
+
+
+def _first_place(table: Table, columns: dict[str, str]) -> int:
+    return min(map(list(table.columns).index, columns.values()))
 
 
 def _by_prefix(table: Table) -> tuple[list[str], dict[str, dict[str, str]]]:
@@ -135,13 +137,9 @@ def _interleaved(calls: Column, puts: Column) -> Column:
 
     order = np.arange(2 * len(calls)).reshape(2, -1).T.ravel()
     if isinstance(calls, pl.Series) and isinstance(puts, pl.Series):
-        return pl.concat([calls, puts] if calls.dtype == puts.dtype else [as_text(calls), as_text(puts)])[
-            order
-        ]
+        if calls.dtype != puts.dtype:
+            calls, puts = as_text(calls), as_text(puts)
+        return pl.concat([calls, puts])[order]
     if isinstance(calls, np.ndarray) and isinstance(puts, np.ndarray) and calls.dtype == puts.dtype:
         return np.concatenate([calls, puts])[order]
-    cells = (
-        side if isinstance(side, list) else side.tolist() if isinstance(side, np.ndarray) else side.to_list()
-        for side in (calls, puts)
-    )
-    return [cell for pair in zip(*cells, strict=True) for cell in pair]
+    return [cell for pair in zip(as_list(calls), as_list(puts), strict=True) for cell in pair]

@@ -66,6 +66,12 @@ def test_one_refusal_gives_a_map_that_works(headers):
     assert solve(dataset(columns, **pasted)).values == pytest.approx(VALUES)
 
 
+def test_strange_headers_are_paired_in_order_but_never_given_a_sign():
+    table = dataset({header: [1] for header in ("Zustand", "Wahl", "Ziel", "Anteil", "Betrag", "Schicht")})
+    with pytest.raises(InputError, match=r'"state": "Zustand", .* "reward or cost": "Betrag"}'):
+        table.require("state", "action", "next_state", "probability", ("reward", "cost"))
+
+
 def test_a_map_is_followed_or_refused():
     with pytest.raises(InputError, match=r"no column 'Wear'. It has: 'state'"):
         dataset(MACHINE, state="Wear")

@@ -172,6 +172,7 @@ def test_vol_is_a_volatility_unless_it_counts_contracts():
         )
 
     assert run([0, 1, 37], bid=6.2, ask=6.4).rows.price == pytest.approx([6.3] * 3)
+    assert run([0.1, 0.7, 38.7], bid=6.2, ask=6.4, IV=0.2).ignored_columns == ["vol", "iv"]
     assert run([0, 1, 1], bid=6.2, ask=6.4).ignored_columns == ["vol"]
     assert run([0.2, "20%", 0.2], bid=6.2, ask=6.4).rows.price == pytest.approx(black_scholes("call", 100))
     assert all("volume" in error or "20%" in error for error in run([0, 1, 37]).rows.error)
