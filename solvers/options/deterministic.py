@@ -10,9 +10,9 @@ from solvers.options.deal import Deal
 from solvers.options.grids.methods import (
     by_finite_differences,
     finite_difference_error,
-    finite_difference_measures,
+    finite_difference_greeks,
     lattice_error,
-    lattice_measures,
+    lattice_greeks,
     on_lattice,
 )
 from solvers.options.grids.scenarios import Tree
@@ -49,7 +49,7 @@ def by_best_method(terms: OptionRequest, deal: Deal, greeks: bool) -> tuple[Valu
         price=priced.price,
         error_estimate=finite_difference_error(priced),
         method="finite_difference",
-        greeks=_greeks(finite_difference_measures(priced)) if greeks else None,
+        greeks=_greeks(*finite_difference_greeks(priced)) if greeks else None,
         boundary=rule.boundary,
     )
     return valuation, rule
@@ -62,7 +62,7 @@ def by_lattice(terms: OptionRequest, deal: Deal, steps: int, greeks: bool) -> tu
         price=solution.value,
         error_estimate=lattice_error(solution, steps),
         method="lattice",
-        greeks=_greeks(lattice_measures(deal, steps, solution.value)) if greeks else None,
+        greeks=_greeks(*lattice_greeks(deal, steps, solution.value)) if greeks else None,
         boundary=rule.boundary,
     )
     return valuation, rule
@@ -130,6 +130,7 @@ def _by_formula(
     return valuation, rule
 
 
-def _greeks(found: FloatArray) -> Greeks:
-    named = zip(GREEK_NAMES, found[PRICE + 1 :], strict=True)
-    return Greeks(**{name: Estimate(value=value + 0.0, std_error=0.0) for name, value in named})
+def _greeks(found: FloatArray, errors: FloatArray | None = None) -> Greeks:
+    errors = np.zeros_like(found) if errors is None else errors
+    named = zip(GREEK_NAMES, found[PRICE + 1 :], errors[PRICE + 1 :], strict=True)
+    return Greeks(**{name: Estimate(value=value + 0.0, std_error=error) for name, value, error in named})

@@ -11,7 +11,7 @@ from solvers.core.errors import InputError
 from solvers.core.result import Decisions, Record
 from solvers.options.contracts import LEAST_PRICE
 from solvers.options.deal import Deal
-from solvers.options.grids.rollback import cubic
+from solvers.options.grids.rollback import interpolated
 from solvers.options.grids.scenarios import Tree
 from solvers.options.grids.solution import GridSolution
 from solvers.options.markets import Binomial
@@ -139,13 +139,8 @@ class GridRule(_Rule):
         return decisions(stops, np.where(stops, payoffs, np.maximum(held, payoffs)))
 
     def _held(self, row: int, spots: FloatArray) -> FloatArray:
-        ratios, values = self.ratios, self.holding[row]
         wanted = (spots - self.escrows[row]) / self.centres[row]
-        within = wanted.clip(ratios[0], ratios[-1])
-        first = (np.searchsorted(ratios, within) - 2).clip(0, len(ratios) - 4)
-        slopes = np.diff(values) / np.diff(ratios)
-        beyond = (wanted - within) * np.where(wanted < within, slopes[0], slopes[-1])
-        return np.asarray(cubic(ratios, values, first, within) + beyond).clip(min=0.0)
+        return interpolated(self.ratios, self.holding[row], wanted).clip(min=0.0)
 
 
 class TreeRule(_Rule):

@@ -16,10 +16,22 @@ from solvers.core.arrays import FloatArray
 from solvers.options.contracts import LEAST_PRICE
 from solvers.options.deal import Deal
 from solvers.options.grids.mesh import LEAST_DEVIATION, Style
+from solvers.options.grids.opening import is_near_boundary, refined_openings
 from solvers.options.grids.solution import GridSolution, solve_grid
 from solvers.options.grids.timeline import fitted_timelines, timeline, waits_between_dividends
 from solvers.options.payoffs import exercise_values, plain_payoff
-from solvers.options.vanilla.closed_form import PRICE, Vanillas, european, time_decay
+from solvers.options.vanilla.closed_form import (
+    DELTA,
+    GAMMA,
+    GREEK_NAMES,
+    PRICE,
+    RHO,
+    THETA,
+    VEGA,
+    Vanillas,
+    european,
+    time_decay,
+)
 
 # Steps of the coarse run: at least, for each date, for each unit of interest that exercise can earn
 # (the error near the boundary is in proportion to that interest over a step), and at most.
@@ -35,6 +47,10 @@ _MANY_STEPS = 50
 # Relative to the volatility, and absolute. Shorter bumps would pick up the grid's own roughness.
 _BUMP, _RATE_BUMP = 0.01, 5e-4
 _INSTANT = 1e-6
+# Near the boundary: each refinement costs one more solve, and a full bump would carry it past the spot.
+_OPENING_REFINEMENTS, _NEAR_BUMP = 2, 0.1
+# The rate moves the nodes past a payoff's jumps and peaks, and only a bump of some cells averages that out.
+_CORNER_BUMP = 20
 
 
 class GridPrice(NamedTuple):
@@ -75,15 +91,27 @@ def finite_difference_error(priced: GridPrice) -> float:
 
 
 def finite_difference_measures(priced: GridPrice) -> FloatArray:
-    deal, steps = priced.solution.deal, priced.coarse_steps
-    style = Style(deal.expiry / steps / _REFINEMENT)
+    return _finite_difference_greeks(priced)[-1]
 
-    def solve(bumped: Deal) -> GridSolution:
+
+def finite_difference_greeks(priced: GridPrice) -> tuple[FloatArray, FloatArray]:
+    """Return the price and its Greeks, and what the last refinement near the boundary changed in them."""
+    found = _finite_difference_greeks(priced)
+    return found[-1], np.ptp(found[-2:], axis=0)
+
+
+def _finite_difference_greeks(priced: GridPrice) -> FloatArray:
+    """Return a row of measures for the fine grid, and for each refinement of its opening."""
+    deal, steps = priced.solution.deal, priced.coarse_steps
+    step = deal.expiry / steps / _REFINEMENT
+    refinements = _OPENING_REFINEMENTS * is_near_boundary(priced.solution)
+
+    def solve(bumped: Deal) -> list[GridSolution]:
         is_same_line = bumped.curve is deal.curve
         line = priced.solution.line if is_same_line else fitted_timelines(bumped, steps, (_REFINEMENT,))[0]
-        return solve_grid(bumped, line, style)
+        return refined_openings(bumped, line, step, refinements)
 
-    return _measures(priced.price, priced.solution, solve)
+    return _measures(priced.price, solve(deal) if refinements else [priced.solution], solve)
 
 
 def on_lattice(deal: Deal, steps: int, with_history: bool = False, is_smooth: bool = False) -> GridSolution:
@@ -114,13 +142,20 @@ def lattice_error(solution: GridSolution, steps: int) -> float:
     return leading + _unseen_value(solution)
 
 
-def lattice_measures(deal: Deal, steps: int, price: float) -> FloatArray:
-    """Take the Greeks from a smoothed lattice, since a plain one's price swings as its nodes move."""
+def lattice_greeks(deal: Deal, steps: int, price: float) -> tuple[FloatArray, FloatArray]:
+    """Take the Greeks from a smoothed lattice, since a plain one's price swings as its nodes move.
 
-    def solve(bumped: Deal) -> GridSolution:
-        return on_lattice(bumped, steps, is_smooth=True)
+    Near the exercise boundary no lattice is smooth enough, and they come from finite differences.
+    """
 
-    return _measures(price, solve(deal), solve)
+    def solve(bumped: Deal) -> list[GridSolution]:
+        return [on_lattice(bumped, steps, is_smooth=True)]
+
+    smoothed = solve(deal)
+    if is_near_boundary(smoothed[0]):
+        return finite_difference_greeks(by_finite_differences(deal))
+    found = _measures(price, smoothed, solve)[0]
+    return found, np.zeros_like(found)
 
 
 def _unseen_value(solution: GridSolution) -> float:
@@ -156,22 +191,41 @@ def _first_kink(deal: Deal) -> float:
     return deal.expiry if payoff and payoff.sign < 0 else float(deal.dividends.times.min(initial=deal.expiry))
 
 
-def _measures(price: float, solution: GridSolution, solve: Callable[[Deal], GridSolution]) -> FloatArray:
-    """Return the price and its Greeks: in the spot from the grid, and by central differences otherwise."""
-    deal = solution.deal
+def _measures(
+    price: float, solutions: list[GridSolution], solve: Callable[[Deal], list[GridSolution]]
+) -> FloatArray:
+    """Return the price and its Greeks by each solution: in the spot from the grid, and otherwise by central
+    differences.
+    """
+    deal = solutions[0].deal
     payoff = plain_payoff(deal)
-    is_exercised = solution.payoff_now > solution.held_value
-    if is_exercised and payoff:
-        return np.array([price, payoff.sign, 0.0, 0.0, 0.0, 0.0])
-    delta, gamma = solution.slopes()
-    theta = float(time_decay(Vanillas.of(deal), price, delta, gamma)[0])
-    if is_exercised:
-        theta = (float(exercise_values(deal.payoff, deal.spots, _INSTANT)) - solution.payoff_now) / _INSTANT
+    are_exercised = np.array([solution.payoff_now > solution.held_value for solution in solutions])
+    found = np.zeros((len(solutions), 1 + len(GREEK_NAMES)))
+    found[:, PRICE] = price
+    if payoff and are_exercised.all():
+        found[:, DELTA] = payoff.sign
+        return found
+
+    def values(bumped: Deal) -> FloatArray:
+        return np.array([solution.value for solution in solve(bumped)])
+
+    found[:, [DELTA, GAMMA]] = [solution.slopes() for solution in solutions]
+    found[:, THETA] = time_decay(Vanillas.of(deal), price, found[:, DELTA], found[:, GAMMA])
     volatility = float(deal.volatilities[0])
     change = max(_BUMP * volatility, 1e-5)
-    volatilities = np.array([[max(volatility - change, 0.0)], [volatility + change]])
-    calmer, livelier = (solve(replace(deal, volatilities=bumped)).value for bumped in volatilities)
     shift = min(change / math.sqrt(deal.expiry), _RATE_BUMP / max(deal.expiry, 1.0))
-    cheaper, dearer = (solve(replace(deal, curve=deal.curve.shifted(by))).value for by in (-shift, shift))
-    vega, rho = (livelier - calmer) / np.ptp(volatilities), (dearer - cheaper) / (2 * shift)
-    return np.array([price, delta, gamma, vega, theta, rho])
+    if len(solutions[0].corner_prices):
+        shift *= _CORNER_BUMP
+    elif len(solutions) > 1:
+        change, shift = _NEAR_BUMP * change, _NEAR_BUMP * shift
+    volatilities = np.array([[max(volatility - change, 0.0)], [volatility + change]])
+    calmer, livelier = (values(replace(deal, volatilities=bumped)) for bumped in volatilities)
+    cheaper, dearer = (values(replace(deal, curve=deal.curve.shifted(by))) for by in (-shift, shift))
+    found[:, VEGA] = (livelier - calmer) / np.ptp(volatilities)
+    found[:, RHO] = (dearer - cheaper) / (2 * shift)
+    if payoff:
+        found[are_exercised, DELTA:] = payoff.sign, 0, 0, 0, 0
+    elif are_exercised.any():
+        soon = float(exercise_values(deal.payoff, deal.spots, _INSTANT))
+        found[are_exercised, THETA] = (soon - solutions[0].payoff_now) / _INSTANT
+    return found

@@ -50,6 +50,15 @@ def cubic(nodes: FloatArray, values: FloatArray, first: Any, at: Any) -> Any:
     return total
 
 
+def interpolated(nodes: FloatArray, values: FloatArray, at: FloatArray) -> FloatArray:
+    """Interpolate by cubics, and go on in a straight line past the ends."""
+    within = at.clip(nodes[0], nodes[-1])
+    first = (np.searchsorted(nodes, within) - 2).clip(0, len(nodes) - 4)
+    slopes = np.diff(values) / np.diff(nodes)
+    beyond = (at - within) * np.where(at < within, slopes[0], slopes[-1])
+    return np.asarray(cubic(nodes, values, first, within) + beyond)
+
+
 @kernel(allocates=True, reorder=False)
 def roll_back(
     line: Timeline,
@@ -58,15 +67,17 @@ def roll_back(
     strike: float,
     payoff_table: FloatArray,
     corners: Corners,
+    final: FloatArray,
     recorded: IntArray,
     holding: FloatArray,
 ) -> None:
     """Fill `holding` with the value of not exercising, by node, at each of the `recorded` points.
 
-    Exercise pays `payoff_table[point]`, or sign·(price − strike) if that table is empty.
+    At the last point that value is `final`. Exercise pays `payoff_table[point]`, or sign·(price − strike)
+    if that table is empty.
     """
     ratios = mesh.ratios
-    values, later = np.full(len(ratios), NOTHING), np.empty(len(ratios))
+    values, later = final.copy(), np.empty(len(ratios))
     slot = len(recorded) - 1
     last = len(line.times) - 1
     for point in range(last, -1, -1):

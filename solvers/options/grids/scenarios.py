@@ -126,9 +126,9 @@ class Tree:
         return ranges[..., int(payoff.sign < 0)]
 
     def averaged(self) -> "Tree":
-        """Return the tree of one scenario with the mean factors."""
-        up, down = (factors.mean() for factors in self.market.factors())
-        return replace(self, moves=np.log([[up, 1 / up if self.market.down is None else down]]))
+        """Return the tree of one scenario with the mean of u, and the mean of u·d."""
+        ups, downs = self.market.factors()
+        return replace(self, moves=np.log([[ups.mean(), np.average(downs, weights=ups)]]))
 
     def measures(self, price: float) -> FloatArray:
         """Return the price and its Greeks. Those in the spot and in time compare neighbouring nodes."""

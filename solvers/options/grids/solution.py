@@ -11,7 +11,7 @@ from solvers.core.errors import InputError
 from solvers.options.deal import SAME_TIME, Deal
 from solvers.options.grids.corners import NO_CORNERS, find_corners
 from solvers.options.grids.mesh import LEAST_DEVIATION, Style, lay_out
-from solvers.options.grids.rollback import NOTHING, Mesh, find_exercise_ranges, roll_back
+from solvers.options.grids.rollback import NOTHING, Mesh, find_exercise_ranges, interpolated, roll_back
 from solvers.options.grids.timeline import Timeline
 from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.valuation import BOUNDARY_TIMES, ExerciseBoundary
@@ -111,19 +111,32 @@ def slopes(prices: FloatArray, values: FloatArray) -> tuple[float, float]:
     return float(left + gamma * (prices[1] - prices[0]) / 2), float(gamma)
 
 
-def solve_grid(deal: Deal, line: Timeline, style: Style, with_history: bool = False) -> GridSolution:
-    """Roll the option back to now. `with_history` keeps later values too, wide enough for the boundary."""
+def solve_grid(
+    deal: Deal,
+    line: Timeline,
+    style: Style,
+    with_history: bool = False,
+    also_at: int = 0,
+    later: GridSolution | None = None,
+) -> GridSolution:
+    """Roll the option back to now, from expiry or from the last point that a `later` solution recorded.
+
+    Values are kept now and `also_at` that point, or `with_history` at many, wide enough for the boundary.
+    """
     mesh, middle = lay_out(deal, line, style, with_history)
-    recorded = _points_to_record(line) if with_history else np.zeros(1, dtype=np.int64)
-    holding = np.empty((len(recorded), len(mesh.ratios)))
+    recorded = _points_to_record(line) if with_history else np.unique([0, also_at])
+    holding, final = np.empty((len(recorded), len(mesh.ratios))), np.full(len(mesh.ratios), NOTHING)
+    if later is not None:
+        ratios = mesh.ratios * (mesh.centres[-1] / later.mesh.centres[later.recorded[-1]])
+        final = interpolated(later.mesh.ratios, later.holding[-1], ratios).clip(min=NOTHING)
     payoff, corners = plain_payoff(deal), NO_CORNERS
     if payoff is None:
         table = _payoff_table(deal, line, mesh, style)
         if not (deal.is_european or style.is_binomial) and _diffuses(deal):
             corners = find_corners(deal, line, mesh, table)
-        roll_back(line, mesh, 0.0, 0.0, table, corners, recorded, holding)
+        roll_back(line, mesh, 0.0, 0.0, table, corners, final, recorded, holding)
     else:
-        roll_back(line, mesh, payoff.sign, payoff.strike, _NO_TABLE, corners, recorded, holding)
+        roll_back(line, mesh, payoff.sign, payoff.strike, _NO_TABLE, corners, final, recorded, holding)
     return GridSolution(deal, line, mesh, middle, corners.prices[0], recorded, holding)
 
 

@@ -96,3 +96,18 @@ def test_a_grid_owns_up_to_blurring_a_jump(monkeypatch):
     for digital, expected in zip(digitals, exact, strict=True):
         result = priced(digital, expiry=12, **market)
         assert abs(result.price - expected) < result.error_estimate < 0.02
+
+
+def test_the_average_model_does_not_depend_on_how_down_is_spelled():
+    ups = [13 / 12, 8 / 6, 9 / 5]
+    market = {"type": "binomial", "spot": 0.5, "period": 1, "rate": 0.01005}
+
+    def average_model(**factors):
+        return priced("put", 1, 10, **market, **factors).thresholds.average_model
+
+    mean = average_model(up=np.mean(ups))
+    assert average_model(up=ups) == pytest.approx(mean, nan_ok=True)
+    assert average_model(up=ups, down=[1 / up for up in ups]) == pytest.approx(mean, nan_ok=True)
+    assert average_model(up=ups, down=0.8) == pytest.approx(
+        average_model(up=np.mean(ups), down=0.8), nan_ok=True
+    )
