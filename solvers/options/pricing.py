@@ -20,7 +20,7 @@ from solvers.options.payoffs import plain_payoff
 from solvers.options.resolve import OptionRequest, resolve
 from solvers.options.rules import GridRule, PlainRule, TreeRule
 from solvers.options.simulation import FittedRule, Lsm, TsitsiklisVanRoy
-from solvers.options.valuation import ResolvedTimes, Valuation, read_time
+from solvers.options.valuation import ResolvedTimes, Valuation, calendar_of, read_time, terms_of
 
 _USUAL_STEPS = 1000
 # A lattice keeps at least five standard deviations on each side.
@@ -120,7 +120,8 @@ class OptionPrice(Valuation, Result):
             elif greek is not None:
                 figures[name] = greek.value
         count = len(by_time.get("time", [0]))
-        return {name: [figure] * count for name, figure in figures.items()} | by_time
+        checked = {"shortfall": [self.shortfall.value] * count} if self.shortfall else {}
+        return {name: [figure] * count for name, figure in figures.items()} | by_time | checked
 
     def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
         """Say `stop` or `continue` at a time (years or a date; now by default), with each state's value."""
@@ -131,12 +132,11 @@ class OptionPrice(Valuation, Result):
 def price(request: PriceRequest, parent: OptionPrice | None) -> OptionPrice:
     """Price one option, with its Greeks and the rule for exercising it."""
     deal = resolve(request)
-    calendar = {"valuation_date": request.valuation_date, "day_count": request.day_count}
-    terms = OptionRequest.model_construct(option=request.option, market=request.market, **calendar)  # type: ignore[arg-type]
+    terms = terms_of(request)
     rule: Rule
     if method := request.sampling(deal):
         valuation, rule = simulation.price_by_simulation(
-            deal, method, seed=request.seed, greeks=request.greeks
+            terms, deal, method, seed=request.seed, greeks=request.greeks
         )
     elif isinstance(request.market, Binomial):
         valuation, rule = by_tree(terms, Tree.of(deal, request.market), request.greeks)
@@ -145,7 +145,7 @@ def price(request: PriceRequest, parent: OptionPrice | None) -> OptionPrice:
     else:
         valuation, rule = by_best_method(terms, deal, request.greeks)
     times = ResolvedTimes.of(deal)
-    return OptionPrice(**dict(valuation), times=times, calendar=DatedRequest.parse(calendar), rule=rule)
+    return OptionPrice(**dict(valuation), times=times, calendar=calendar_of(request), rule=rule)
 
 
 def _is_one_dimensional(deal: Deal) -> bool:

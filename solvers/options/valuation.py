@@ -14,6 +14,7 @@ from solvers.core.result import Decisions, Record
 from solvers.options.contracts import LARGEST_PRICE
 from solvers.options.dates import DatedRequest, read_date
 from solvers.options.deal import Deal
+from solvers.options.resolve import OptionRequest
 
 # Shares of an option's life at which to show its boundary: closer towards expiry, where it moves fastest.
 BOUNDARY_TIMES = 1 - np.linspace(1, 0, 51) ** 2
@@ -77,7 +78,9 @@ class ExerciseThresholds(Record):
         description="In money, as `[time][scenario]`: exercise a put at or below it, a call at or above it. "
         "Null where exercise is never best."
     )
-    average_model: Floats = Field(description="The same by time, for one scenario with the mean factors.")
+    average_model: Floats = Field(
+        description="The same by time, for one scenario with the mean of `up` and of `up` × `down`."
+    )
 
 
 class ExerciseProbabilities(Record):
@@ -92,7 +95,17 @@ class Valuation(Record):
 
     price: float = Field(description="The option's value now, in money.")
     std_error: float | None = Field(
-        default=None, description="Standard error of `price`, in money; null when nothing is sampled."
+        default=None,
+        description="Standard error of `price`, in money, with the error of any time steps; null when "
+        "nothing is sampled.",
+    )
+    shortfall: Estimate | None = Field(
+        default=None,
+        description="What the fitted exercise rule gives away, in money: about so much may be missing from "
+        "`price`. Null when nothing is sampled, or when `paths` was given.",
+    )
+    target_std_error: float | None = Field(
+        default=None, description="What `std_error` and `shortfall` were each to stay within, in money."
     )
     error_estimate: float | None = Field(
         default=None,
@@ -100,7 +113,9 @@ class Valuation(Record):
         "not a proof. It is 0 for an exact method, and null for a sampled one.",
     )
     method: str = Field(description="The method that ran.")
-    converged: bool = Field(default=True, description="False if `target_std_error` was not reached.")
+    converged: bool = Field(
+        default=True, description="False if `std_error` or `shortfall` is above `target_std_error`."
+    )
     paths: int | None = Field(default=None, description="How many paths `price` is the mean of.")
     greeks: Greeks | None = Field(default=None, description="Sensitivities, when asked for.")
     boundary: ExerciseBoundary | None = Field(default=None, description="Where to exercise, by time.")
@@ -109,6 +124,17 @@ class Valuation(Record):
     )
     exercise_probabilities: ExerciseProbabilities | None = Field(
         default=None, description="When a simulated rule exercises."
+    )
+
+
+def calendar_of(request: DatedRequest) -> DatedRequest:
+    return DatedRequest.parse({name: getattr(request, name) for name in DatedRequest.model_fields})
+
+
+def terms_of(request: OptionRequest) -> OptionRequest:
+    """Return the option and its market alone, as a rule stores them."""
+    return OptionRequest.model_construct(
+        **{name: getattr(request, name) for name in OptionRequest.model_fields}
     )
 
 

@@ -9,7 +9,8 @@ The mean of the greatest of these, less Q₀, is the excess measured here. Noise
 each inner sample has its size fixed before it is drawn. Dates at which stopping pays nothing are left
 out of the maximum, which loses nothing: an optimal policy never needs them.
 
-A problem's bonus is added to h in the maximum alone, and M stays as it is.
+A problem's bonus is added to h in the maximum alone, and M stays as it is. Under a tilt the outer paths are
+weighted, and the inner ones are plain.
 """
 
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from solvers.stopping.policy import Departures, Outcome, Policy, follow
 from solvers.stopping.position import Position
 from solvers.stopping.problem import StoppingProblem
 from solvers.stopping.sampling import Measure, Tally, grouped_for, tally
+from solvers.stopping.tilting import Arrival
 
 _LEAST_INNER_BITS = 2
 # Inner paths are enough for the fitted margin to stand this many of their standard errors from 0.
@@ -50,12 +52,11 @@ def foresight(problem: StoppingProblem) -> Measure:
     """Measure E max h, the bound with no martingale."""
 
     def run(stream: Stream, ids: PathIds) -> Outcome:
-        states, best = problem.source.start(ids), np.zeros((2, len(ids)), np.float32)
-        for step in range(problem.last):
-            states = problem.source.advance(step, states, problem.source.draw(step, stream, ids))
-            if problem.can_stop[step + 1]:
-                best = np.maximum(best, _rewards(problem, Position.of(problem, step + 1, states)))
-        return _outcome(problem, best)
+        best = np.zeros((2, len(ids)), np.float32)
+        for arrival in problem.walk(stream, ids, problem.source.start(ids)):
+            if problem.can_stop[arrival.step]:
+                best = np.maximum(best, _rewards(problem, Position.of(problem, arrival.step, arrival.states)))
+        return _outcome(problem, best * problem.weights(arrival.motion, arrival.time))
 
     return lambda stream, paths: tally(problem, run, stream, paths)
 
@@ -76,7 +77,8 @@ def excess(problem: StoppingProblem, policy: Policy, inner_bits: int, *, is_nest
             inner = stream.child(1, rows.start).grouped(inner_bits)
             with progress.portion(rows.start / paths, rows.stop / paths):
                 means = _inner_means(problem, policy, inner, branchings, is_nested)
-            excesses.append(_greatest(branchings, means, problem.final_bonus(ends)))
+            greatest = _greatest(branchings, means, problem.final_bonus(ends.states))
+            excesses.append(greatest * problem.weights(ends.motion, ends.time))
         return Tally.of(_outcome(problem, np.hstack(excesses)), outer)
 
     return measure
@@ -90,17 +92,16 @@ def _rewards(problem: StoppingProblem, position: Position) -> Singles:
 
 def _outcome(problem: StoppingProblem, maxima: Singles) -> Outcome:
     plain, raised = maxima
-    return Outcome(raised, np.zeros(problem.last + 1, np.int64), float((raised - plain).mean()))
+    return Outcome(raised, np.zeros(problem.last + 1, np.int64), bonus=float((raised - plain).mean()))
 
 
 def _branchings(
     problem: StoppingProblem, policy: Policy, stream: Stream, ids: PathIds, most_bits: int, is_nested: bool
-) -> tuple[list[_Branching], Singles]:
-    """Walk the outer paths. Return where they branch, and their last states."""
-    source = problem.source
-    states, branchings = source.start(ids), []
-    for step in range(1, problem.last + 1):
-        states = source.advance(step - 1, states, source.draw(step - 1, stream, ids))
+) -> tuple[list[_Branching], Arrival]:
+    """Walk the outer paths. Return where they branch, and where they end."""
+    branchings = []
+    for arrival in problem.walk(stream, ids, problem.source.start(ids)):
+        step, states = arrival.step, arrival.states
         if step == problem.last or not problem.can_stop[step]:
             continue
         stage, position = policy.stages[step], Position.of(problem, step, states)
@@ -117,7 +118,7 @@ def _branchings(
             paths, bits = np.arange(len(ids)), np.full(len(ids), most_bits)
         states_there, rewards_there = states.take(paths, axis=1), rewards.take(paths, axis=1)
         branchings.append(_Branching(step, paths, states_there, bits[paths], rewards_there, values[paths]))
-    return branchings, states
+    return branchings, arrival
 
 
 def mean_inner_paths(most_bits: int) -> float:

@@ -11,6 +11,8 @@ from solvers.stopping.training import Recipe, train
 # A step of one path costs about its state's width, and so much for the policy; a run costs at most so much.
 _STEP_COST = 3
 _MOST_WORK = 1e10
+# Weighted paths are in double precision, and go on after they have stopped.
+_TILT_COST, _DRIFT_COST = 8, 0.3
 _MOST_PATHS = 2**30
 # A fitted step costs about so many times more, and the states of a fit's paths must fit in memory.
 _FITTING_COST = 16
@@ -30,6 +32,7 @@ def regressor_cost(recipe: Recipe) -> int:
 
 def most_paths(problem: StoppingProblem, cost: float = 1.0) -> int:
     """Return the most paths in a run that costs so many times a plain one."""
+    cost *= 1 if problem.tilt is None else _TILT_COST + _DRIFT_COST * len(problem.tilt.shares)
     work_per_path = cost * problem.last * (problem.source.width + _STEP_COST)
     return int(min(problem.budget * _MOST_WORK / work_per_path, _MOST_PATHS))
 
@@ -57,12 +60,13 @@ def refined(
 ) -> Policy:
     """Fit again on more paths, if the policy is likely to lose more than `tolerance` for want of them."""
     freedom = len(problem.features.layout.costs) * math.sqrt(problem.can_stop[:-1].sum())
-    needed = _LOSS * noise_of(policy) * freedom / tolerance
+    needed = _LOSS * noise_of(problem, policy) * freedom / tolerance
     paths = int(min(needed, most_fitted_paths(problem, recipe), most or needed))
     if paths < 2 * policy.paths or regressor_cost(recipe) > 1:
         return policy
     return train(problem, recipe, stream, paths)[0]
 
 
-def noise_of(policy: Policy) -> float:
-    return policy.stages[0].noise
+def noise_of(problem: StoppingProblem, policy: Policy) -> float:
+    """Under a tilt the fit is made where the reward is, and its noise counts only if a path gets there."""
+    return policy.stages[0].noise * (1.0 if problem.tilt is None else problem.tilt.paid_chance)

@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from solvers.core.arrays import FloatArray, Floats, FloatTable, IntArray
+from solvers.core.arrays import BoolArray, FloatArray, Floats, FloatTable, IntArray
 from solvers.core.kernels import inline, kernel
 from solvers.core.random_normals import Singles
 from solvers.core.result import Record
@@ -26,13 +26,15 @@ from solvers.stopping.problem import Description, Layout
 
 _MOST_DEGREE = 12
 # A layout has at most so many coordinates, and so many shocks.
-_MOST_AXES = 128
+_MOST_AXES = 256
 _MOST_ORDER = 4
 # Paths that the kernels take at a time, so that their polynomials stay in the fastest cache.
 _TILE = 512
 # Coordinates are squashed beyond about this many standard deviations.
 _REACH = 2.5
 _STEADY_REACH = 3.0
+# Fresh paths pass the range of the fitted ones by up to about this share of it.
+_RANGE_SLACK = 0.25
 # A ridge: a share of the sample, which outweighs single-precision rounding, and a part of one path.
 _RIDGE_SHARE = 1e-6
 _RIDGE_PATHS = 0.02
@@ -63,12 +65,18 @@ class Sample(NamedTuple):
     description: Description
     targets: Singles
     weights: Singles
+    # One more term for the fit, as it is: a function of the state that no polynomial could follow.
+    covariate: Singles | None = None
 
 
 class Expansion(Record):
     degree: int = Field(description="The highest weighted degree.")
     squash: FloatTable = Field(description="By coordinate: its least and greatest, its centre, and its gain.")
     coefficients: Floats = Field(description="By Hermite term and then by polynomial, per unit of scale.")
+    slope: float = Field(default=0.0, description="The coefficient of the covariate, if there was one.")
+    steady_reach: float = Field(
+        default=1.2, description="Past this over the gain, too few paths were fitted."
+    )
 
     @classmethod
     def fit(cls, layout: Layout, degree: int, samples: Sequence[Sample], prunes: bool = False) -> Self:
@@ -78,17 +86,24 @@ class Expansion(Record):
         """
         terms, squash = _terms(layout, degree), _squash(samples[0])
         products = np.asarray(sum(parallel_map(lambda sample: _products(terms, squash, sample), samples)))
-        weight, squares = products[0, 0], products[-1, -1]
-        inner = np.arange(1, len(products) - 1)
+        has_covariate = samples[0].covariate is not None
+        weight, squares = products[int(has_covariate), int(has_covariate)], products[-1, -1]
+        inner = np.delete(np.arange(len(products) - 1), int(has_covariate))
         products[inner, inner] += _RIDGE_SHARE * np.maximum(products[inner, inner], weight) + _RIDGE_PATHS
         coefficients, explained = _solve(products, len(products) - 1)
         if prunes:
-            sizes = np.array([term_count(layout, lower) for lower in range(degree + 1)])
+            sizes = np.array([term_count(layout, lower) for lower in range(degree + 1)]) + has_covariate
             paths = weight**2 / sum(float(sample.weights @ sample.weights) for sample in samples)
             cost_per_term = _PENALTY * max(squares - explained[-1], 0) / max(paths - sizes[-1], 1)
             degree = int(np.argmax(explained[sizes - 1] - cost_per_term * sizes))
             coefficients, _ = _solve(products, sizes[degree])
-        return cls(degree=degree, squash=squash, coefficients=coefficients)
+        return cls(
+            degree=degree,
+            squash=squash,
+            coefficients=coefficients[has_covariate:],
+            slope=coefficients[0] * has_covariate,
+            steady_reach=_STEADY_REACH / _REACH,
+        )
 
     def evaluate(self, layout: Layout, description: Description) -> tuple[Singles, Singles]:
         """Return the value, and the increment of the martingale over the layout's shocks."""
@@ -99,14 +114,31 @@ class Expansion(Record):
 
     def steady_value(self, layout: Layout, description: Description) -> Singles:
         """Return the value, held level in the tails, where too few paths tell it from the martingale."""
-        (_, _, center, gain), coordinates = self._singles[0][:, :, None], description.coordinates
-        reach = _STEADY_REACH / _REACH / np.maximum(gain, 1e-15)
-        held = description._replace(coordinates=coordinates.clip(center - reach, center + reach))
+        held = description._replace(coordinates=description.coordinates.clip(*self._steady_range))
         return self.evaluate(layout.without_shocks(), held)[0]
+
+    def is_in_tails(self, description: Description) -> BoolArray:
+        return _is_outside(description.coordinates, *self._steady_range)
+
+    def is_beyond(self, description: Description) -> BoolArray:
+        """Return which states lie clearly outside the range of the fitted paths."""
+        least, greatest = self._singles[0][:2, :, None]
+        slack = _RANGE_SLACK * (greatest - least) + 1e-5 * (1 + np.abs(greatest))
+        return _is_outside(description.coordinates, least - slack, greatest + slack)
+
+    @property
+    def _steady_range(self) -> tuple[Singles, Singles]:
+        center, gain = self._singles[0][2:, :, None]
+        reach = self.steady_reach / np.maximum(gain, 1e-15)
+        return center - reach, center + reach
 
     @cached_property
     def _singles(self) -> tuple[Singles, Singles]:
         return self.squash.astype(np.float32), self.coefficients.astype(np.float32)
+
+
+def _is_outside(coordinates: Singles, low: Singles, high: Singles) -> BoolArray:
+    return np.asarray(((coordinates < low) | (coordinates > high)).any(axis=0))
 
 
 @cache
@@ -181,12 +213,14 @@ def _scratch(terms: _Terms, description: Description, spare_rows: int = 0) -> Si
 
 
 def _products(terms: _Terms, squash: Singles, sample: Sample) -> FloatArray:
-    """Return the upper triangle of [X y]ᵀ W [X y]."""
-    size = int(terms.sizes.sum()) + 1
+    """Return the upper triangle of [X y]ᵀ W [X y], with any covariate first in X."""
+    description, targets, weights, covariate = sample
+    given = targets[None] if covariate is None else np.array([covariate, targets])
+    size = int(terms.sizes.sum()) + len(given)
     padded = -(-size // 4) * 4
-    scratch, products = _scratch(terms, sample.description, padded), np.zeros((padded, padded))
+    scratch, products = _scratch(terms, description, padded), np.zeros((padded, padded))
     design, scratch = scratch[:padded], scratch[padded:]
-    _add_products(*terms, squash, *sample.description, *sample[1:], scratch, design, products)
+    _add_products(*terms, squash, *description, given, weights, scratch, design, products)
     return products[:size, :size]
 
 
@@ -224,25 +258,30 @@ def _add_products(
     coordinates: Singles,
     scale: Singles,
     shocks: Singles,
-    targets: Singles,
+    given: Singles,
     weights: Singles,
     scratch: Singles,
     design: Singles,
     products: FloatArray,
 ) -> None:
-    """For each tile, write √weight times each term and times target/scale, and add their products."""
+    """For each tile, write √weight times each term and times each given row/scale, and add their products.
+
+    The last given row, the targets, follows the terms. Any others lead them.
+    """
     roots = scratch[len(scratch) - 1]
     for start in range(0, len(scale), _TILE):
         polynomials, hermites = _expand_tile(
             polynomial_terms, hermite_terms, squash, coordinates, shocks, start, scratch
         )
-        tile_weights, tile_targets, tile_scale = weights[start:], targets[start:], scale[start:]
+        tile_weights, tile_scale = weights[start:], scale[start:]
         count = min(_TILE, len(tile_scale))
-        row = design[sizes.sum()]
         for path in range(count):
             roots[path] = math.sqrt(tile_weights[path])
-            row[path] = roots[path] * tile_targets[path] / tile_scale[path]
-        term = 0
+        term = len(given) - 1
+        for index in range(len(given)):
+            row, tile_given = design[index if index < term else term + sizes.sum()], given[index][start:]
+            for path in range(count):
+                row[path] = roots[path] * tile_given[path] / tile_scale[path]
         for index in range(len(sizes)):
             factor = hermites[index]
             for degree_rank in range(sizes[index]):

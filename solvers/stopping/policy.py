@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from solvers.core.arrays import BoolArray, IntArray
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.kernels import kernel
 from solvers.core.random_normals import PathIds, Singles, Stream
 from solvers.core.result import Record
@@ -44,7 +44,8 @@ class Stage(Record):
     def margins(self, position: Position) -> Singles:
         """Return what stopping gains over continuing, where it pays. A classifier's has only that sign."""
         if self.margin is not None:
-            return self.margin.evaluate(position.layout.without_shocks(), position.description)[0]
+            smooth = self.margin.evaluate(position.layout.without_shocks(), position.description)[0]
+            return smooth + self.margin.slope * position.reward if self.margin.slope else smooth
         if self.continuation is not None:
             return position.less_on_paying(self.continuation.predict(position.paying_inputs), position.reward)
         if self.log_odds is not None:
@@ -73,6 +74,8 @@ class Outcome(NamedTuple):
 
     returns: Singles
     stops: IntArray
+    # Under a tilt, the sum of those paths' weights.
+    weighted_stops: FloatArray | None = None
     # The part of the mean return that is due to the problem's bonus.
     bonus: float = 0.0
 
@@ -113,6 +116,39 @@ def follow(
             stops[end] = np.count_nonzero(problem.is_paid(convoy.states, final) & convoy.is_live)
         convoy.earned += final
     return Outcome(convoy.returns(), stops)
+
+
+def follow_plainly(
+    problem: StoppingProblem,
+    policy: Policy,
+    stream: Stream,
+    ids: PathIds,
+    states: Singles,
+    first: int = 0,
+    end: int | None = None,
+) -> Outcome:
+    """Follow the policy from one date without its martingale, which is no guide far from the fitted paths."""
+    end = problem.last if end is None else end
+    returns, is_live = np.zeros(len(ids)), np.ones(len(ids), bool)
+    stops, weighted_stops = np.zeros(problem.last + 1, np.int64), np.zeros(problem.last + 1)
+    for step, moved, motion, time in problem.walk(stream, ids, states, first):
+        if step < end and not problem.can_stop[step]:
+            continue
+        if step < end:
+            position = Position.of(problem, step, moved)
+            paid, ends = position.reward, is_live & (position.reward > 0)
+            ends &= ends.any() and policy.stages[step].margins(position) > 0
+            is_paid = ends
+        else:
+            paid, ends = fitted_values(problem, policy, end, moved), is_live
+            is_paid = ends & problem.is_paid(moved, paid) & (end == problem.last)
+        weights = problem.weights(motion[:, ends], time)
+        returns[ends] = paid[ends] * weights
+        stops[step], weighted_stops[step] = is_paid.sum(), weights[is_paid[ends]].sum()
+        is_live = is_live & ~ends
+        if not is_live.any():
+            break
+    return Outcome(returns, stops, weighted_stops)
 
 
 class _Convoy:

@@ -4,14 +4,16 @@ It works on blocks of paths in single precision, with paths along the last axis 
 rewards and states should be scaled to about 1. Sums over paths are taken in double precision.
 """
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
-from solvers.core.arrays import BoolArray
+from solvers.core.arrays import BoolArray, FloatArray
 from solvers.core.random_normals import PathIds, Singles, Stream
+from solvers.stopping.tilting import Arrival, Diffusion, Tilt
 
 # Blocks hold about this many numbers in each array, within these counts of paths. Threads trade
 # Python's lock between kernels, so in smaller blocks they would mostly wait for each other.
@@ -82,6 +84,24 @@ class Reward(Protocol):
         """Return what stopping pays, discounted to date 0. Nobody stops for 0 or less: lapsing pays 0."""
 
 
+def walk(
+    source: PathSource,
+    last: int,
+    tilt: Tilt | None,
+    stream: Stream,
+    ids: PathIds,
+    states: Singles,
+    first: int = 0,
+) -> Iterator[Arrival]:
+    """Yield paths at each date after `first`, under the tilt if there is one."""
+    if tilt is not None:
+        yield from tilt.walk(cast(Diffusion, source), stream, ids, states, first)
+        return
+    for step in range(first, last):
+        states = source.advance(step, states, source.draw(step, stream, ids, first))
+        yield Arrival(step + 1, states, np.empty((0, len(ids))), 0.0)
+
+
 @dataclass(frozen=True, eq=False)
 class StoppingProblem:
     """Find the greatest mean reward over stopping times after date 0.
@@ -99,6 +119,10 @@ class StoppingProblem:
     bonus: Reward | None = None
     # The share of the usual limit on work that each fit and each run may take.
     budget: float = 1.0
+    # Whether the reward has kinks or jumps where it is positive.
+    is_rough: bool = False
+    # Sends paths to where a rare reward is. The source must then be a `Diffusion`.
+    tilt: Tilt | None = None
 
     @property
     def last(self) -> int:
@@ -107,6 +131,19 @@ class StoppingProblem:
     def next_chance(self, step: int) -> int:
         """Return the first date after `step` at which a path may stop."""
         return step + 1 + int(self.can_stop[step + 1 :].argmax())
+
+    def walk(self, stream: Stream, ids: PathIds, states: Singles, first: int = 0) -> Iterator[Arrival]:
+        return walk(self.source, self.last, self.tilt, stream, ids, states, first)
+
+    def weights(self, motion: FloatArray, time: float) -> FloatArray:
+        """Return the likelihood ratios of paths that `walk` has brought so far."""
+        return np.ones(motion.shape[1]) if self.tilt is None else self.tilt.weights(motion, time)
+
+    def scatter(self, stream: Stream, ids: PathIds) -> Singles:
+        """Return states for a fit to start from: around the start, or where the tilt leads."""
+        if self.tilt is None:
+            return self.source.scatter(stream, ids)
+        return deque(self.walk(stream, ids, self.source.start(ids)), maxlen=1)[0].states
 
     def final_reward(self, states: Singles) -> Singles:
         return np.maximum(self.reward(self.last, states), 0)

@@ -5,7 +5,7 @@ before it is drawn, and the pilot is thrown away: stopping when the error looks 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from solvers.core.arrays import FloatArray
 from solvers.core.estimates import Estimate
 from solvers.core.random_normals import PathIds, Stream, path_ids
 from solvers.core.threads import blocks, parallel_map
-from solvers.stopping.policy import Departures, Outcome, Policy, follow
+from solvers.stopping.policy import Departures, Outcome, Policy, follow, follow_plainly
 from solvers.stopping.problem import StoppingProblem
 
 # A run has at least so many groups, unless it has fewer paths.
@@ -29,34 +29,49 @@ _HOPELESS = 6
 # Where few paths are paid, a run takes enough for so many to be, up to this limit. With fewer it may see none
 # of the larger rewards, and then its standard error is as far off as its mean.
 _PAID_PATHS, _MOST_FOR_RARE = 128, 2**19
+_SECTIONS, _SECTION_PATHS = (2, 16), 64
+_NO_BIASES = np.empty((0, 1))
 
 
 class Tally(NamedTuple):
-    """Independent `samples` of a mean, and the share of the paths that stopped at each date."""
+    """Independent `samples` of a mean, and the probability of stopping at each date."""
 
     samples: FloatArray
     stops: FloatArray
     paths: int
+    # The share of the paths that stopped, counting one more so that it is never 0. A tilt raises it.
+    paid_share: float = 1.0
     # The part of the mean that is due to the problem's bonus.
     bonus: float = 0.0
+    # By row, samples of any errors that the mean is known to have.
+    biases: FloatArray = _NO_BIASES
 
     @property
     def estimate(self) -> Estimate:
         return Estimate.of(self.samples)
 
-    @property
-    def paid_share(self) -> float:
-        """The share of the paths that stopped, counting one more so that it is never 0."""
-        return float(self.stops.sum()) + 1 / self.paths
-
     @classmethod
     def of(cls, outcome: Outcome, stream: Stream) -> Self:
         paths = len(outcome.returns)
         samples = _samples(_group_sums(outcome, stream), paths, stream)
-        return cls(samples, outcome.stops / paths, paths, outcome.bonus)
+        return cls(samples, _stops(outcome) / paths, paths, (outcome.stops.sum() + 1) / paths, outcome.bonus)
 
 
 Measure = Callable[[Stream, int], Tally]
+
+
+def section_count(paths: int) -> int:
+    return int(np.clip(paths // _SECTION_PATHS, *_SECTIONS))
+
+
+def sectioned(whole: Tally, sections: Sequence[Tally]) -> Tally:
+    """Take the error from separate fits on equal sections of the paths, unless that would lower it.
+
+    Fitted values are not independent samples: they all share the noise of their fit.
+    """
+    means = np.array([section.estimate.value for section in sections])
+    by_section = whole._replace(samples=whole.estimate.value + means - means.mean())
+    return max(whole, by_section, key=lambda tally: tally.estimate.std_error)
 
 
 def grouped_for(stream: Stream, paths: int) -> Stream:
@@ -69,28 +84,36 @@ def tally(
     """Average what `run` returns for each block of paths."""
     stream = grouped_for(stream, paths)
 
-    def add_up(rows: slice) -> tuple[FloatArray, FloatArray, float]:
+    def add_up(rows: slice) -> tuple[FloatArray, FloatArray, int, float]:
         progress.report(rows.start / paths, "following fresh paths")
         outcome = run(stream, path_ids(rows))
         share = len(outcome.returns) / paths
-        return _group_sums(outcome, stream), outcome.stops / paths, share * outcome.bonus
+        return (
+            _group_sums(outcome, stream),
+            _stops(outcome) / paths,
+            outcome.stops.sum(),
+            share * outcome.bonus,
+        )
 
     parts = blocks(paths, problem.block_size)
     sums, stops = np.zeros(math.ceil(paths / 2**stream.group_bits)), np.zeros(problem.last + 1)
-    bonus = 0.0
-    for rows, (block_sums, block_stops, block_bonus) in zip(parts, parallel_map(add_up, parts), strict=True):
+    paid, bonus = 1, 0.0
+    for rows, found in zip(parts, parallel_map(add_up, parts), strict=True):
+        block_sums, block_stops, block_paid, block_bonus = found
         sums[rows.start >> stream.group_bits :][: len(block_sums)] += block_sums
         stops += block_stops
-        bonus += block_bonus
-    return Tally(_samples(sums, paths, stream), stops, paths, bonus)
+        paid, bonus = paid + block_paid, bonus + block_bonus
+    return Tally(_samples(sums, paths, stream), stops, paths, paid / paths, bonus)
 
 
 def policy_value(problem: StoppingProblem, policy: Policy, end: int | None = None) -> Measure:
     """Measure what the policy earns from the start: on fresh paths, a lower bound on the optimum."""
 
     def run(stream: Stream, ids: PathIds) -> Outcome:
-        departures = Departures(ids, problem.source.start(ids), np.zeros(len(ids), np.int64))
-        return follow(problem, policy, stream, departures, end)
+        start = problem.source.start(ids)
+        if problem.tilt is not None:
+            return follow_plainly(problem, policy, stream, ids, start, end=end)
+        return follow(problem, policy, stream, Departures(ids, start, np.zeros(len(ids), np.int64)), end)
 
     return lambda stream, paths: tally(problem, run, stream, paths)
 
@@ -133,6 +156,10 @@ def _samples(sums: FloatArray, paths: int, stream: Stream) -> FloatArray:
     sizes = np.diff([*range(0, paths, 2**stream.group_bits), paths])
     mean = sums.sum() / paths
     return np.asarray(mean + (sums - sizes * mean) * len(sums) / paths)
+
+
+def _stops(outcome: Outcome) -> FloatArray:
+    return outcome.stops.astype(np.float64) if outcome.weighted_stops is None else outcome.weighted_stops
 
 
 def _group_sums(outcome: Outcome, stream: Stream) -> FloatArray:

@@ -34,6 +34,9 @@ _ROUGH_PATHS, _ROUGH_STRIDE = 1024, 4
 _COHORT_PATHS = 2**14
 # The margin's fit concentrates on this share of the paying paths, those nearest the boundary.
 _NEAR_SHARE = 0.2
+# Without a martingale the targets are far noisier. A surface that followed their noise would mislead that
+# choice of paths, so it has fewer terms, and more paths count as near.
+_PATHS_PER_NOISY_TERM, _LEAST_NOISY_TERMS, _NOISY_NEAR_SHARE = 512, 6, 0.6
 _LEAST_WEIGHT = 0.0002
 # On more dates, margins are so small that a pruned fit can miss the boundary and stop everywhere. The
 # earlier dates then see no gain in waiting, and repeat the mistake.
@@ -75,14 +78,13 @@ def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) 
 
     def set_out(rows: slice) -> Cohort:
         ids = path_ids(rows)
-        start = source.scatter(scattering, ids) if recipe.scatters else source.start(ids)
-        if recipe.scatters and recipe.regressor is not None:
+        start = problem.scatter(scattering, ids) if recipe.scatters else source.start(ids)
+        if recipe.scatters and recipe.regressor is not None and problem.tilt is None:
             start = _CHOSEN_SCATTER * start + (1 - _CHOSEN_SCATTER) * source.start(ids)
         return Cohort(problem, stream, ids, start, stride)
 
     most = problem.block_size if recipe.has_rough_surface else min(problem.block_size, _COHORT_PATHS)
     cohorts = parallel_map(set_out, blocks(paths, math.ceil(paths / math.ceil(paths / most))))
-    prunes = bool(problem.can_stop.sum() <= _PRUNED_DATES)
     stages: list[Stage] = []
     rough_values: list[Singles]
     for step in reversed(range(last)):
@@ -94,7 +96,7 @@ def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) 
         if problem.can_stop[step]:
             start = stages[-1].continuation if stages else None
             stage = stage.model_copy(
-                update=_fit_rule(recipe, cohorts, rough_values, prunes, stream.seed, start)
+                update=_fit_rule(problem, recipe, cohorts, rough_values, stream.seed, start)
             )
         if step > 0:
             parallel_map(partial(_step_back, recipe, stage, problem.can_stop[step]), cohorts)
@@ -123,9 +125,10 @@ def _fit_surface(recipe: Recipe, cohorts: list[Cohort], steps: int) -> tuple[Sta
     layout = layout if recipe.has_martingale else layout.without_shocks()
     paths = min(sum(len(cohort.targets) for cohort in cohorts), _ROUGH_PATHS if is_rough else _SURFACE_PATHS)
     affordable_terms = math.cbrt(_SURFACE_WORK / steps / _PATHS_PER_SURFACE_TERM)
-    degree = degree_within(
-        layout, int(min(paths / _PATHS_PER_SURFACE_TERM, affordable_terms, _SURFACE_TERMS))
-    )
+    most_terms = min(paths / _PATHS_PER_SURFACE_TERM, affordable_terms, _SURFACE_TERMS)
+    if not (recipe.has_martingale or recipe.iterates_values or is_rough):
+        most_terms = min(most_terms, paths / _PATHS_PER_NOISY_TERM + _LEAST_NOISY_TERMS)
+    degree = degree_within(layout, int(most_terms))
     affordable_paths = _SURFACE_WORK / steps / term_count(layout, degree) ** 2
 
     def sample(cohort: Cohort) -> Sample:
@@ -143,17 +146,17 @@ def _fit_surface(recipe: Recipe, cohorts: list[Cohort], steps: int) -> tuple[Sta
         return values
 
     values = [] if is_rough else parallel_map(clean, cohorts)
-    description, targets, _ = samples[0]
+    description, targets, *_ = samples[0]
     residuals = (targets - (values[0] if values else targets.mean())) / description.scale
     noise = math.sqrt(float(residuals @ residuals) / len(residuals))
     return Stage(surface=surface, has_martingale=recipe.has_martingale, noise=noise), values
 
 
 def _fit_rule(
+    problem: StoppingProblem,
     recipe: Recipe,
     cohorts: list[Cohort],
     rough_values: list[Singles],
-    prunes: bool,
     seed: int,
     start: Predictor | None,
 ) -> dict[str, Expansion | Predictor]:
@@ -161,7 +164,7 @@ def _fit_rule(
     regressor = recipe.regressor
     if regressor is None and not recipe.classifies:
         pairs = [pair for pair in zip(cohorts, rough_values, strict=True) if len(pair[0].position.paying)]
-        return {"margin": _fit_margin(pairs, prunes)} if pairs and not recipe.iterates_values else {}
+        return {"margin": _fit_margin(problem, recipe, pairs)} if pairs and not recipe.iterates_values else {}
 
     def points(cohort: Cohort) -> tuple[FloatArray, FloatArray]:
         position = cohort.position
@@ -190,7 +193,7 @@ def _fit_rule(
     return {}
 
 
-def _fit_margin(pairs: list[tuple[Cohort, Singles]], prunes: bool) -> Expansion:
+def _fit_margin(problem: StoppingProblem, recipe: Recipe, pairs: list[tuple[Cohort, Singles]]) -> Expansion:
     """Fit reward less continuation afresh, favouring the paths whose rough values make it a close call."""
 
     def distances(cohort: Cohort, rough_values: Singles) -> Singles:
@@ -198,7 +201,7 @@ def _fit_margin(pairs: list[tuple[Cohort, Singles]], prunes: bool) -> Expansion:
         return np.take(np.abs(position.reward - rough_values) / position.description.scale, position.paying)
 
     typical = distances(*pairs[0])
-    rank = int(_NEAR_SHARE * len(typical))
+    rank = int((_NEAR_SHARE if recipe.has_martingale else _NOISY_NEAR_SHARE) * len(typical))
     band = float(np.partition(typical, rank)[rank]) + 1e-12
 
     def sample(pair: tuple[Cohort, Singles]) -> Sample:
@@ -207,10 +210,14 @@ def _fit_margin(pairs: list[tuple[Cohort, Singles]], prunes: bool) -> Expansion:
         no_shocks = np.empty((0, len(paying)), np.float32)
         description = Description(coordinates.take(paying, axis=1), scale.take(paying), no_shocks)
         weights = _LEAST_WEIGHT + 1 / (1 + np.square(np.minimum(distances(*pair) / band, 1e6)))
-        return Sample(description, (cohort.position.reward - cohort.targets).take(paying), weights)
+        reward = cohort.position.reward.take(paying)
+        return Sample(
+            description, reward - cohort.targets.take(paying), weights, reward if problem.is_rough else None
+        )
 
     samples, layout = parallel_map(sample, pairs), pairs[0][0].position.layout.without_shocks()
     weight = sum(float(sample.weights.sum()) for sample in samples)
     # Even a handful of paths should give a slope.
     most_terms = min(int(weight / _PATHS_PER_MARGIN_TERM) + 2 * len(layout.costs) + 2, _MARGIN_TERMS)
+    prunes = bool(problem.can_stop.sum() <= _PRUNED_DATES)
     return Expansion.fit(layout, degree_within(layout, most_terms), samples, prunes)

@@ -33,10 +33,8 @@ def price(result: OptionPrice, request: Any) -> Summary:
     value = estimate_text(Estimate(value=result.price, std_error=result.std_error or 0.0))
     method = _METHODS.get(result.method, spoken(result.method))
     if result.std_error is not None:
-        certificate = [
-            f"That is the mean of {result.paths:,} paths by {method}, ± one standard error.",
-            "That covers sampling, but not the fit of the exercise rule: options.bounds covers both.",
-        ]
+        certificate = [f"That is the mean of {result.paths:,} paths by {method}, ± one standard error."]
+        certificate += _rule_check(result, request["market"]["type"] == "paths")
     elif result.error_estimate or result.method == "finite_difference":
         error = ceiling(result.error_estimate or 0)
         certificate = [
@@ -47,7 +45,7 @@ def price(result: OptionPrice, request: Any) -> Summary:
         certificate = [f"It comes from {method}, and is exact for this model but for rounding."]
     return Summary(
         answer=f"The {_contract(request)} is worth {value}.",
-        warnings=[] if result.converged else ["The standard error is above its target."],
+        warnings=[] if result.converged else _misses(result),
         certificate=certificate,
         tables=[_greeks(result.greeks)] if result.greeks else [],
     )
@@ -87,6 +85,34 @@ def chain(result: ChainPrices, request: Any) -> Summary:
 def underlying_name(payoff: Any) -> str:
     on = payoff.get("on") or "spot"
     return {"max": "highest price", "min": "lowest price", "mean": "mean price"}.get(on, spoken(on))
+
+
+def _rule_check(result: OptionPrice, is_on_given_paths: bool) -> list[str]:
+    if len(result.times.exercise) == 1:
+        return []
+    if result.shortfall is None:
+        return ["The exercise rule was not checked, and what it gives away is missing from the price."]
+    check = "Other fits, on the held-out paths," if is_on_given_paths else "A dual bound"
+    put = "put" if is_on_given_paths else "puts"
+    return [f"{check} {put} what the exercise rule gives away at {estimate_text(result.shortfall)}."]
+
+
+def _misses(result: OptionPrice) -> list[str]:
+    """Say why a price has not converged."""
+    target, shortfall = result.target_std_error, result.shortfall
+    if target is None or shortfall is None:
+        return ["The standard error is above its target."]
+    misses = []
+    if (result.std_error or 0.0) > target:
+        misses.append(
+            f"The standard error, with that of any time steps, is above its target of {number(target, 2)}."
+        )
+    if shortfall.value > target:
+        misses.append(
+            f"No fit brought the exercise rule's shortfall within the target of {number(target, 2)}, "
+            f"so the price may be about {ceiling(shortfall.value)} too low."
+        )
+    return misses
 
 
 def _has_any(cells: np.ndarray) -> bool:

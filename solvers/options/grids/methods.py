@@ -91,17 +91,11 @@ def finite_difference_error(priced: GridPrice) -> float:
 
 
 def finite_difference_measures(priced: GridPrice) -> FloatArray:
-    return _finite_difference_greeks(priced)[-1]
+    return finite_difference_greeks(priced)[0]
 
 
 def finite_difference_greeks(priced: GridPrice) -> tuple[FloatArray, FloatArray]:
     """Return the price and its Greeks, and what the last refinement near the boundary changed in them."""
-    found = _finite_difference_greeks(priced)
-    return found[-1], np.ptp(found[-2:], axis=0)
-
-
-def _finite_difference_greeks(priced: GridPrice) -> FloatArray:
-    """Return a row of measures for the fine grid, and for each refinement of its opening."""
     deal, steps = priced.solution.deal, priced.coarse_steps
     step = deal.expiry / steps / _REFINEMENT
     refinements = _OPENING_REFINEMENTS * is_near_boundary(priced.solution)
@@ -111,7 +105,8 @@ def _finite_difference_greeks(priced: GridPrice) -> FloatArray:
         line = priced.solution.line if is_same_line else fitted_timelines(bumped, steps, (_REFINEMENT,))[0]
         return refined_openings(bumped, line, step, refinements)
 
-    return _measures(priced.price, solve(deal) if refinements else [priced.solution], solve)
+    found = _measures(priced.price, solve(deal) if refinements else [priced.solution], solve)
+    return found[-1], np.ptp(found[-2:], axis=0)
 
 
 def on_lattice(deal: Deal, steps: int, with_history: bool = False, is_smooth: bool = False) -> GridSolution:

@@ -6,24 +6,26 @@ from dataclasses import replace
 import numpy as np
 
 from solvers.core import progress
-from solvers.core.estimates import Estimate, quantile
+from solvers.core.estimates import Estimate, check_order, quantile
 from solvers.core.random_normals import Stream
 from solvers.core.task import Task
-from solvers.options.dates import DatedRequest
 from solvers.options.deal import Deal
 from solvers.options.resolve import resolve
 from solvers.options.simulation.allowance import WaitingBonus
 from solvers.options.simulation.bounds_specs import OptionBounds, OptionBoundsRequest
+from solvers.options.simulation.extrapolation import LONGER_STEPS, bias_share
 from solvers.options.simulation.grid import Grid, make_grid, step_bias
 from solvers.options.simulation.problems import Simulated, payoff_now
 from solvers.options.simulation.rule import FittedRule
 from solvers.options.simulation.scene import typical_price
-from solvers.options.simulation.user_paths import path_count, shuffled
-from solvers.options.valuation import ResolvedTimes
+from solvers.options.simulation.tails import check_weighted, tilt_for
+from solvers.options.simulation.user_paths import STREAM, check_paid, fit, path_count, screened, shuffled
+from solvers.options.valuation import ResolvedTimes, calendar_of, terms_of
 from solvers.stopping import duals, effort
-from solvers.stopping.bracket import Bracket, Martingale, bracket, plus
+from solvers.stopping.bracket import Bracket, bracket, plus
 from solvers.stopping.policy import Policy
 from solvers.stopping.problem import StoppingProblem
+from solvers.stopping.refinement import Martingale
 from solvers.stopping.sampling import GROUPS, PILOT_PATHS, Tally, policy_value
 from solvers.stopping.training import Recipe, train
 
@@ -31,9 +33,8 @@ _DEFAULT_WIDTH = 2e-3
 # A width that nobody asked for is worth this share of the usual limit on work.
 _DEFAULT_BUDGET = 0.25
 _AIMED_SHARE = 0.97
-# As shares of the money unit: the least default width, and what single precision may be off by.
+# As a share of the money unit, the least default width.
 _LEAST_WIDTH = 1e-5
-_ROUNDING = 5e-7
 # An American option gets the fewest dates, within these limits, whose allowance is this share of the width.
 _AMERICAN_DATES = (32, 1024)
 _ALLOWANCE_SHARE = 0.6
@@ -41,6 +42,8 @@ _ALLOWANCE_SHARE = 0.6
 _FIRST_DUAL = (4096, 4)
 # The share of the width that the bias of Heston's time steps is kept within.
 _STEP_BIAS_SHARE = 0.05
+# A measured bias counts so many times, which covers one that falls only as the step does.
+_BIAS_CAUTION = 2.5
 # The cost of nested paths grows with exercise dates × steps × assets. Past this, `auto` does not nest.
 _MOST_NESTING = 2e6
 
@@ -53,21 +56,22 @@ def bounds(request: OptionBoundsRequest, parent: OptionBounds | None) -> OptionB
     recipe = Recipe(request.regressor, has_martingale=not is_given, scatters=not is_given)
     # Perfect foresight means no martingale at all, and the European value is one.
     controlled = request.martingale.type != "none" and deal.expiry > 0
-    simulated = Simulated.of(deal, _grid(deal, _AMERICAN_DATES[0], request.target_width), controlled)
-    martingale, width = _martingale(request, simulated), request.target_width
+    tilt = tilt_for(deal, controlled, request.seed)
+    simulated = Simulated.of(deal, _grid(deal, _AMERICAN_DATES[0], request.target_width), controlled, tilt)
+    martingale, width, bias = _martingale(request, simulated), request.target_width, 0.0
     if deal.expiry == 0:
         nothing = Estimate(value=0.0, std_error=0.0)
         found = Bracket(Tally(np.zeros(1), np.zeros(1), 0), nothing, nothing, Policy(stages=[], paths=0), 0)
     elif is_given:
-        found = _on_given_paths(simulated, recipe, request.seed)
+        simulated, found = _on_given_paths(deal, recipe, request.seed)
     else:
-        simulated, found, width = _sized(request, simulated, recipe)
+        simulated, found, width, bias = _sized(request, simulated, recipe)
         martingale = _martingale(request, simulated)
-    return _in_money(request, simulated, found, martingale, width)
+    return _in_money(request, simulated, found, martingale, width, bias)
 
 
-def _grid(deal: Deal, american_dates: int, width: float | None) -> Grid:
-    return make_grid(deal, american_dates, width and _STEP_BIAS_SHARE * width / typical_price(deal))
+def _grid(deal: Deal, american_dates: int, width: float | None, fineness: float = 1.0) -> Grid:
+    return make_grid(deal, american_dates, width and _STEP_BIAS_SHARE * width / typical_price(deal), fineness)
 
 
 def _martingale(request: OptionBoundsRequest, simulated: Simulated) -> Martingale:
@@ -82,8 +86,8 @@ def _martingale(request: OptionBoundsRequest, simulated: Simulated) -> Martingal
 
 def _sized(
     request: OptionBoundsRequest, simulated: Simulated, recipe: Recipe
-) -> tuple[Simulated, Bracket, float]:
-    """Get a rough price, and from it the width, the grid, and the bounds on that grid."""
+) -> tuple[Simulated, Bracket, float, float]:
+    """Get a rough price, and from it the width, the grid, the bounds on that grid, and its measured bias."""
     deal, unit, stream = simulated.deal, simulated.scene.money_unit, Stream(request.seed)
 
     def first_fit(on: Simulated) -> tuple[Policy, Tally]:
@@ -102,7 +106,7 @@ def _sized(
         dates, spare = _american_dates(simulated, policy, stream.child(3), width / unit)
     grid = _grid(deal, dates, width)
     if dates > _AMERICAN_DATES[0] or len(grid.times) > len(simulated.scene.times):
-        simulated = Simulated.of(deal, grid, simulated.scene.nets_european)
+        simulated = Simulated.of(deal, grid, simulated.scene.nets_european, simulated.problem.tilt)
         policy, pilot = first_fit(simulated)
     unavoidable = spare + 2 * _unsampled_error(simulated, price) / unit
     left = width / unit - unavoidable
@@ -112,7 +116,13 @@ def _sized(
     with progress.portion(0.05, 1):
         martingale, reach = _martingale(request, simulated), quantile(request.confidence, GROUPS)
         found = bracket(problem, recipe, martingale, stream.child(2), policy, pilot, for_grid, reach, spare)
-    return simulated, found, width
+    bias, longer = 0.0, _grid(deal, dates, width, LONGER_STEPS)
+    if share := bias_share(Grid(simulated.scene.times, problem.can_stop), longer):
+        coarse = Simulated.of(deal, longer, simulated.scene.nets_european, problem.tilt)
+        value = policy_value(coarse.problem, first_fit(coarse)[0])(stream.child(4), found.lower.paths)
+        change = plus(value.estimate, -found.lower.estimate)
+        bias = _BIAS_CAUTION * share * unit * max(abs(change.value) - change.std_error, 0.0)
+    return simulated, found, width, bias
 
 
 def _default_width(price: float, unit: float) -> float:
@@ -136,25 +146,22 @@ def _american_dates(simulated: Simulated, policy: Policy, stream: Stream, width:
     return dates, on_one_date / dates
 
 
-def _on_given_paths(simulated: Simulated, recipe: Recipe, seed: int) -> Bracket:
+def _on_given_paths(deal: Deal, recipe: Recipe, seed: int) -> tuple[Simulated, Bracket]:
     """Fit on half of the paths. Both bounds use the other half, so their gap is measured path by path."""
-    fitted, priced = shuffled(simulated.deal, seed, parts=2)
-    stream, count = Stream(seed, quasi_random=False, antithetic=False), path_count(priced)
-    policy, _ = train(simulated.moved(fitted).problem, recipe, stream, path_count(fitted))
-    problem = simulated.moved(priced).problem
-    lower, upper = policy_value(problem, policy)(stream, count), duals.foresight(problem)(stream, count)
-    return Bracket(lower, upper.estimate, Estimate.of(upper.samples - lower.samples), policy, count)
+    fitted, priced = shuffled(deal, seed, parts=2)
+    simulated, policy = fit(screened(fitted), recipe)
+    problem, count = simulated.moved(priced).problem, path_count(priced)
+    lower, upper = policy_value(problem, policy)(STREAM, count), duals.foresight(problem)(STREAM, count)
+    check_paid(simulated, lower)
+    return simulated, Bracket(
+        lower, upper.estimate, Estimate.of(upper.samples - lower.samples), policy, count
+    )
 
 
-def _unsampled_error(simulated: Simulated, price: float) -> float:
-    """Return what single precision and Heston's time steps may be off by, in money."""
-    deal, scene, steps = simulated.deal, simulated.scene, simulated.problem.last
-    if deal.expiry == 0:
-        return 0.0
-    # Without noise, the rounding errors of the steps need not cancel.
-    is_still = scene.model != "given" and scene.volatilities.min() * math.sqrt(deal.expiry / steps) < 1e-5
-    rounding = _ROUNDING + is_still * steps * float(np.finfo(np.float32).eps)
-    return rounding * max(scene.money_unit, price) + step_bias(deal, scene.times) * typical_price(deal)
+def _unsampled_error(simulated: Simulated, price: float, measured_bias: float = 0.0) -> float:
+    """Return what single precision and the time steps may be off by, in money."""
+    expected_bias = step_bias(simulated.deal, simulated.scene.times) * typical_price(simulated.deal)
+    return simulated.rounding(price) + max(expected_bias, measured_bias)
 
 
 def _in_money(
@@ -163,6 +170,7 @@ def _in_money(
     found: Bracket,
     martingale: Martingale,
     width: float | None,
+    bias: float,
 ) -> OptionBounds:
     """The engine's bounds are on the value of holding. Add exercise now."""
     deal, unit, paid = simulated.deal, simulated.scene.money_unit, payoff_now(simulated.deal)
@@ -172,7 +180,9 @@ def _in_money(
         for side in (found.lower.estimate, found.upper)
     )
     gap = Estimate(value=found.gap.value * unit, std_error=found.gap.std_error * unit)
-    unsampled = _unsampled_error(simulated, upper.value)
+    check_weighted(simulated.problem.tilt, lower, width or 0.0)
+    unsampled = _unsampled_error(simulated, upper.value, bias)
+    check_order(lower, upper, len(found.lower.samples), 2 * unsampled)
     low = max(lower.value - reach * lower.std_error - unsampled, paid)
     high = max(upper.value + reach * upper.std_error + unsampled, low)
     exact = Estimate(value=paid, std_error=0.0)
@@ -180,7 +190,7 @@ def _in_money(
     if exercises:
         lower, upper = exact, upper if upper.value > paid else exact
         gap = plus(upper, -lower)
-    rule = FittedRule.of(simulated, found.policy, scattered=deal.path_values is None)
+    rule = FittedRule.of(terms_of(request), simulated, found.policy, scattered=deal.path_values is None)
     return OptionBounds(
         lower=lower,
         upper=upper,
@@ -195,8 +205,6 @@ def _in_money(
         exercise_probabilities=simulated.probabilities(None if exercises else found.lower.stops),
         boundary=rule.boundary(),
         times=ResolvedTimes.of(deal),
-        calendar=DatedRequest.parse(
-            {"valuation_date": request.valuation_date, "day_count": request.day_count}
-        ),
+        calendar=calendar_of(request),
         rule=rule,
     )

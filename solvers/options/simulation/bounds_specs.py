@@ -17,7 +17,7 @@ from solvers.options.simulation.allowance import convex_payoff
 from solvers.options.simulation.methods import ChosenRegressor
 from solvers.options.simulation.rule import FittedRule
 from solvers.options.valuation import ExerciseBoundary, ExerciseProbabilities, ResolvedTimes, read_time
-from solvers.stopping.bracket import Martingale
+from solvers.stopping.refinement import Martingale
 
 
 class AutoMartingale(Spec):

@@ -17,8 +17,6 @@ _LEAST_HESTON_STEPS, _MOST_HESTON_STEPS = 24, 4000
 # Heston's usual steps leave a bias below this share of a typical price, and may be so much coarser or finer.
 _USUAL_BIAS = 1e-4
 _FINENESS = (0.25, 8.0)
-_AMERICAN_DATES = (32, 256)
-_DATES_PER_ROOT_CARRY = 200
 _CROWDING = 2.0
 
 
@@ -29,36 +27,26 @@ class Grid(NamedTuple):
     can_stop: BoolArray
 
 
-def make_grid(deal: Deal, dates: int = 0, tolerance: float | None = None) -> Grid:
+def make_grid(deal: Deal, dates: int = 0, tolerance: float | None = None, fineness: float = 1.0) -> Grid:
     """An American window gets about so many `dates`, evenly spaced between dividends.
 
-    The `tolerance` is for the bias of the time steps, as a share of a typical price.
+    The `tolerance` is for the bias of the time steps, as a share of a typical price. The model then gets
+    `fineness` times the steps that this calls for.
     """
     if deal.path_times is not None:
         times, allowed = deal.path_times[deal.path_times <= deal.expiry], deal.exercise_times
         return Grid(times, times >= allowed[0] if deal.is_american else np.isin(times, allowed))
-    return _around(
-        deal, _american_chances(deal, dates) if deal.is_american else deal.exercise_times, tolerance
-    )
+    chances = _american_chances(deal, dates) if deal.is_american else deal.exercise_times
+    return _around(deal, chances, tolerance, fineness)
 
 
-def american_grids(deal: Deal, tolerance: float | None = None) -> tuple[Grid, Grid]:
-    """Return a grid, and the same times with half the chances to exercise.
+def american_grid(deal: Deal, dates: int, parts: int, tolerance: float | None, fineness: float) -> Grid:
+    """Cut each of about so many `dates` in `parts`.
 
     The dates crowd towards now, since a spot near the exercise boundary reaches it very soon.
     """
-    dates, crowding = american_dates(deal), _CROWDING if deal.exercise_times[0] == 0 else 1.0
-    fine = _around(deal, _american_chances(deal, dates, crowding, parts=2), tolerance)
-    kept = np.searchsorted(fine.times, _american_chances(deal, dates, crowding) - 1e-13 * deal.expiry)
-    return fine, Grid(fine.times, np.isin(np.arange(len(fine.times)), kept))
-
-
-def american_dates(deal: Deal) -> int:
-    """Return the dates of the coarser grid of an American price: more when waiting costs much."""
-    carry = max(np.abs(deal.curve.rates).max(), np.abs(deal.yields).max()) * (
-        deal.expiry - deal.exercise_times[0]
-    )
-    return int(np.clip(_DATES_PER_ROOT_CARRY * np.sqrt(carry), *_AMERICAN_DATES))
+    crowding = _CROWDING if deal.exercise_times[0] == 0 else 1.0
+    return _around(deal, _american_chances(deal, dates, crowding, parts), tolerance, fineness)
 
 
 def _american_chances(deal: Deal, dates: int, crowding: float = 1.0, parts: int = 1) -> FloatArray:
@@ -72,11 +60,12 @@ def _american_chances(deal: Deal, dates: int, crowding: float = 1.0, parts: int 
     return np.union1d(chances, paid - 2 * SAME_TIME)
 
 
-def _around(deal: Deal, chances: FloatArray, tolerance: float | None) -> Grid:
+def _around(deal: Deal, chances: FloatArray, tolerance: float | None, fineness: float) -> Grid:
     """Add the times of dividends and of the average's beginning, and the steps that the model needs."""
     events = [*deal.dividends.times, max(deal.average_since, 0.0)]
     knots = np.union1d([0.0, *chances], [time for time in events if np.abs(chances - time).min() > SAME_TIME])
-    times = _subdivide(knots, np.ceil(np.diff(knots) / _longest_steps(deal, knots, tolerance) - 1e-6))
+    counts = fineness * np.diff(knots) / _longest_steps(deal, knots, tolerance)
+    times = _subdivide(knots, np.ceil(counts - 1e-6))
     return Grid(times, np.isin(times, chances))
 
 
@@ -87,9 +76,9 @@ def _subdivide(knots: FloatArray, counts: FloatArray | IntArray) -> FloatArray:
 
 def _longest_steps(deal: Deal, knots: FloatArray, tolerance: float | None) -> FloatArray:
     """Return, for each interval, the longest step at which the scheme's bias is negligible."""
-    longest = np.full(len(knots) - 1, deal.expiry)
+    longest = np.full(len(knots) - 1, np.inf)
     if isinstance(deal.market, Heston):
-        longest /= _heston_steps(deal.market, deal.expiry, tolerance)
+        longest[:] = deal.expiry / _heston_steps(deal.market, deal.expiry, tolerance)
     if deal.is_asian:
         since, first = deal.average_since, deal.exercise_times[0]
         is_averaged = knots[1:] > since + SAME_TIME

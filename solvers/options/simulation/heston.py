@@ -31,12 +31,12 @@ _SWITCH = 1.5
 class HestonPaths:
     """A state is the price and the variance. The noise drives the variance, and then the price alone."""
 
-    width = 2
+    width = factor_count = 2
 
     def __init__(self, market: Heston, spot: float, scene: Scene) -> None:
         speed, level, rho = market.mean_reversion, market.long_run_variance, market.correlation
         xi = max(market.vol_of_vol, _LEAST_VOL_OF_VOL)
-        steps = np.diff(scene.times)
+        self.times, steps = scene.times, np.diff(scene.times)
         decay, memory = np.exp(-speed * steps), steps * exprel(-speed * steps)
         weight = memory / (1 + decay)
         # Each of these is a constant, and a multiple of the variance now.
@@ -63,6 +63,9 @@ class HestonPaths:
 
     def draw(self, step: int, stream: Stream, ids: PathIds, origin: int = 0) -> Singles:
         return stream.normals(2 * (step - origin), 2, ids)
+
+    def noise_from(self, normals: Singles) -> Singles:
+        return normals
 
     def advance(self, step: int, states: Singles, noise: Singles) -> Singles:
         moved = np.empty_like(states)

@@ -28,8 +28,8 @@ class Simulation(Spec):
     target_std_error: float | None = Field(
         default=None,
         gt=0,
-        description="The standard error to reach, in money. By default 0.02% of the price, and no less than "
-        "two millionths of the strike or the underlying.",
+        description="What the standard error and the rule's shortfall should each stay within, in money. By "
+        "default 0.02% of the price, and no less than two millionths of the strike or the underlying.",
     )
     regressor: ChosenRegressor = None
     out_of_sample: bool = Field(

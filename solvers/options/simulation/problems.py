@@ -1,34 +1,30 @@
 """Turns a deal into the stopping problem that the engine solves, and the engine's answers back into money."""
 
 import math
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from solvers.core.arrays import FloatArray
-from solvers.core.errors import InputError
-from solvers.core.random_normals import path_ids
-from solvers.options.contracts import Call, FormulaPayoff
+from solvers.core.random_normals import Singles, Stream, path_ids
 from solvers.options.deal import SAME_TIME, Deal
 from solvers.options.markets import Heston
 from solvers.options.payoffs import exercise_values
-from solvers.options.simulation.features import Index, OneAsset, Unstructured
+from solvers.options.simulation.features import Basis, choose_basis
 from solvers.options.simulation.grid import Grid
 from solvers.options.simulation.heston import HestonPaths
-from solvers.options.simulation.ranking import Ranked
-from solvers.options.simulation.rewards import NetReward, StrikeReward, reward_of
-from solvers.options.simulation.scene import Scene, has_heavy_tail
-from solvers.options.simulation.sources import Averaged, GivenPaths, Lognormal
+from solvers.options.simulation.rewards import FormulaReward, NetReward, StrikeReward, reward_of
+from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.sources import PRICE_RANGE, Averaged, GivenPaths, Lognormal
 from solvers.options.valuation import ExerciseProbabilities
-from solvers.stopping.problem import Features, PathSource, StoppingProblem
+from solvers.stopping.problem import Features, PathSource, StoppingProblem, walk
+from solvers.stopping.tilting import Tilt
 
-# Single precision holds prices that drift by up to this logarithm.
-_MOST_GROWTH = 25.0
-# Past this σ√T, a price's mean comes from paths too rare to sample, and no standard error would show it.
-_MOST_DEVIATION = 3.5
-# A formula is taken to grow like the price if, at so many times the spot, it pays so many of its units.
-_FAR_PRICE, _FAR_PAYOFF = 1e6, 1e4
+_SAMPLED_STATES = 512
+# As a share of the money unit, what single precision may be off by.
+_ROUNDING = 5e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +33,17 @@ class Simulated:
 
     deal: Deal
     scene: Scene
+    basis: Basis
     problem: StoppingProblem
 
     @classmethod
-    def of(cls, deal: Deal, grid: Grid, controlled: bool) -> Self:
-        _check_growth(deal)
+    def of(cls, deal: Deal, grid: Grid, controlled: bool, tilt: Tilt | None = None) -> Self:
         scene = Scene.of(deal, grid, controlled)
-        _check_tails(deal, scene)
-        return cls(deal, scene, _problem_of(deal, scene, features_of(scene)))
+        basis = choose_basis(scene, lambda: _final_states(deal, scene, tilt))
+        return cls(deal, scene, basis, problem_of(deal, scene, basis.on(scene), tilt))
+
+    def with_basis(self, basis: Basis) -> Self:
+        return replace(self, basis=basis, problem=replace(self.problem, features=basis.on(self.scene)))
 
     def moved(self, deal: Deal, start: float = 0.0) -> Self:
         """Change the deal, or the time at which it is valued, and keep the features that a policy reads."""
@@ -52,7 +51,20 @@ class Simulated:
         grid = Grid(times + start * np.maximum(1 - times / self.first_event, 0), self.problem.can_stop)
         units = {"price_unit": self.scene.price_unit, "money_unit": self.scene.money_unit}
         scene = Scene.of(deal, grid, self.scene.nets_european).model_copy(update=units)
-        return type(self)(deal, scene, _problem_of(deal, scene, self.problem.features))
+        problem = problem_of(deal, scene, self.problem.features, self.problem.tilt)
+        return type(self)(deal, scene, self.basis, problem)
+
+    def rounding(self, price: float) -> float:
+        """Return what single precision may be off by, in money."""
+        deal, scene, steps = self.deal, self.scene, self.problem.last
+        if deal.expiry == 0:
+            return 0.0
+        # Without noise, the rounding errors of the steps need not cancel.
+        is_still = scene.model != "given" and scene.volatilities.min() * math.sqrt(deal.expiry / steps) < 1e-5
+        share = _ROUNDING + is_still * steps * float(np.finfo(np.float32).eps)
+        # Rounding counts only on the paths that are paid.
+        chance = 1.0 if self.problem.tilt is None else self.problem.tilt.paid_chance
+        return share * max(scene.money_unit * chance, price)
 
     @property
     def first_event(self) -> float:
@@ -90,30 +102,32 @@ def state_now(deal: Deal) -> FloatArray:
     return np.array([*deal.spots, *variance, *average])
 
 
-def payoff_now(deal: Deal) -> float:
+def engine_states(scene: Scene, step: int, rows: FloatArray) -> Singles:
+    """Restate states as `act` takes them, a row for each, in the layout and the units of the engine."""
+    states = rows.T.copy()
+    states[: scene.asset_count] -= scene.escrows[step]
+    is_price = np.arange(len(states)) != (1 if scene.model == "heston" else -1)
+    least = -PRICE_RANGE if scene.model == "given" else 1 / PRICE_RANGE
+    states[is_price] = (states[is_price] / scene.price_unit).clip(least, PRICE_RANGE)
+    return states.astype(np.float32)
+
+
+def payoff_now(deal: Deal, time: float = 0.0) -> float:
     """Return what exercise pays at once, or 0 if that is not allowed."""
     if deal.exercise_times[0] > 0:
         return 0.0
     prices = state_now(deal)[-1:] if deal.is_asian else deal.spots
-    return float(exercise_values(deal.payoff, prices[None], 0.0)[0])
+    return float(exercise_values(deal.payoff, prices[None], time)[0])
 
 
-def features_of(scene: Scene) -> Features:
-    payoff = scene.payoff
-    if scene.model != "given" and scene.asset_count == 1:
-        return OneAsset(scene)
-    if scene.model == "given" or isinstance(payoff, FormulaPayoff):
-        return Unstructured(scene)
-    return Ranked(scene, payoff) if payoff.on in ("max", "min") else Index(scene, payoff)
-
-
-def _problem_of(deal: Deal, scene: Scene, features: Features) -> StoppingProblem:
+def problem_of(deal: Deal, scene: Scene, features: Features, tilt: Tilt | None) -> StoppingProblem:
     reward = reward_of(scene)
     gross = StrikeReward(scene, reward.payoff) if isinstance(reward, NetReward) else None
-    return StoppingProblem(_source_of(deal, scene), reward, features, scene.chances > 0, gross)
+    source, is_rough = source_of(deal, scene), isinstance(reward, FormulaReward) and reward.is_rough
+    return StoppingProblem(source, reward, features, scene.chances > 0, gross, is_rough=is_rough, tilt=tilt)
 
 
-def _source_of(deal: Deal, scene: Scene) -> PathSource:
+def source_of(deal: Deal, scene: Scene) -> PathSource:
     source: PathSource
     if deal.path_values is not None:
         source = GivenPaths(deal.path_values, scene)
@@ -124,40 +138,16 @@ def _source_of(deal: Deal, scene: Scene) -> PathSource:
     return Averaged(source, deal, scene) if deal.is_asian else source
 
 
-def _check_growth(deal: Deal) -> None:
-    times = np.append(deal.curve.times.clip(max=deal.expiry), deal.expiry)
-    growths = {
-        "rate": np.abs(deal.curve.interest(times)).max(),
-        "dividend_yield": np.abs(deal.yields).max() * deal.expiry,
-    }
-    for name, growth in growths.items():
-        if growth > _MOST_GROWTH / 2:
-            raise InputError(
-                f"Compounds to e^{growth:.3g} by expiry, which is too much to simulate. "
-                "It is a fraction: write 5% as 0.05.",
-                f"/market/{name}",
-            )
-
-
-def _check_tails(deal: Deal, scene: Scene) -> None:
-    if scene.nets_european and (deal.is_european or scene.geometric_law[1] <= 0):
-        # Only the premium for early exercise is sampled, and without a yield it is bounded.
-        return
-    payoff = deal.payoff
-    if isinstance(payoff, FormulaPayoff) and has_heavy_tail(deal):
-        far = exercise_values(payoff, _FAR_PRICE * deal.spots[None], deal.expiry)[0]
-        if far > _FAR_PAYOFF * scene.money_unit:
-            raise InputError(
-                "Grows with the price, which has an infinite variance by expiry in this Heston market, so no "
-                "sample can show its error. Cap it with `min`, and price what is above the cap as a `call`.",
-                "/option/payoff/formula",
-            )
-    is_unbounded = isinstance(payoff, Call | FormulaPayoff) or min(payoff.weights or [0]) < 0
-    deviation = scene.volatilities.max() * math.sqrt(deal.expiry)
-    if is_unbounded and deviation > _MOST_DEVIATION:
-        raise InputError(
-            f"The log price has a standard deviation of {deviation:.3g} at expiry. Beyond {_MOST_DEVIATION}, "
-            "an unbounded payoff owes its value to paths too rare to simulate. Check that the volatility "
-            "is a fraction, or use a method that does not sample.",
-            "/market",
-        )
+def _final_states(deal: Deal, scene: Scene, tilt: Tilt | None) -> Singles:
+    """Return the states of some paths at expiry or, of the user's own, at any date."""
+    source, stream, last = source_of(deal, scene), Stream(0, antithetic=False), len(scene.times) - 1
+    if deal.path_values is not None:
+        ids = np.random.default_rng(0).permutation(len(deal.path_values))[:_SAMPLED_STATES].astype(np.uint32)
+        states = source.start(ids)
+        # A column may vary only before expiry, or only then.
+        seen = [arrival.states for arrival in walk(source, last, None, stream, ids, states)] or [states]
+        return np.array(seen)[np.arange(len(ids)) % len(seen), :, np.arange(len(ids))].T.copy()
+    ids = path_ids(slice(0, _SAMPLED_STATES))
+    start = source.scatter(stream.child(0), ids)
+    ends = deque(walk(source, last, tilt, stream, ids, start), maxlen=1)
+    return ends[0].states if ends else start

@@ -16,12 +16,14 @@ from solvers.core.kernels import kernel
 from solvers.core.random_normals import Singles
 from solvers.core.vector_math import log, normal_cdf
 from solvers.options.contracts import Call, FormulaPayoff, Put
-from solvers.options.payoffs import exercise_values
+from solvers.options.payoffs import exercise_values, payoff_formula
 from solvers.options.simulation.scene import Scene
 from solvers.options.vanilla.closed_form import NO_DEVIATION, black
+from solvers.regression.formula_basis import parts_of
 from solvers.stopping.problem import Reward
 
-_MOST_FORMULA_RANGE = 1e10
+# A fit adds up squares in single precision.
+_MOST_FORMULA_RANGE = 1e15
 
 
 def reward_of(scene: Scene) -> Reward:
@@ -36,6 +38,13 @@ class FormulaReward:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether the formula has a comparison, a cap or another kink."""
+        payoff = self._scene.payoff
+        assert isinstance(payoff, FormulaPayoff)
+        return bool(parts_of([payoff_formula(payoff.formula, self._scene.asset_count)], ["s"]).kinks)
+
     def __call__(self, step: int, states: Singles) -> Singles:
         scene = self._scene
         prices = states[: scene.asset_count].T.astype(np.float64) * scene.price_unit + scene.escrows[step]
@@ -44,7 +53,7 @@ class FormulaReward:
         )
         if paid.max(initial=0) > _MOST_FORMULA_RANGE:
             raise InputError(
-                "Pays billions of times more on some paths than on most, so no sample can show its mean. "
+                "Pays trillions of times more on some paths than on most, so no sample can show its mean. "
                 "Cap it with `min`.",
                 "/option/payoff/formula",
             )

@@ -6,27 +6,35 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 from scipy.special import ndtr
 
-from solvers.core.arrays import FloatArray, Floats
+from solvers.core.arrays import BoolArray, FloatArray, Floats
 from solvers.core.errors import InputError
 from solvers.core.result import Decisions, Record
 from solvers.options.contracts import Call, FormulaPayoff, Put
-from solvers.options.deal import SAME_TIME
+from solvers.options.deal import SAME_TIME, Deal
 from solvers.options.payoffs import exercise_values, underlying
-from solvers.options.simulation.problems import Simulated, features_of, state_now
+from solvers.options.resolve import OptionRequest, resolve
+from solvers.options.simulation.features import Basis
+from solvers.options.simulation.problems import Simulated, engine_states, state_now
 from solvers.options.simulation.rewards import NetReward, reward_of
+from solvers.options.simulation.rollout import held_values
 from solvers.options.simulation.scene import Scene
-from solvers.options.simulation.sources import PRICE_RANGE
+from solvers.options.simulation.schema_0001 import migrated
 from solvers.options.valuation import ExerciseBoundary, decisions, read_states
 from solvers.stopping.policy import Policy
 from solvers.stopping.position import Position
 from solvers.stopping.problem import Features, Reward
+from solvers.stopping.tilting import Tilt
 
 _SCANNED_SPOTS = 512
 _SCANNED_DATES = 24
 _REMOTE = 1e-3
+# Without a model, values are interpolated between dates that are at most this share of the life apart.
+_CLOSE_DATES = 1 / 20
+# Holding must beat exercise by more than single precision's rounding.
+_TIE = 1e-6
 
 
 class FittedRule(Record):
@@ -34,31 +42,63 @@ class FittedRule(Record):
 
     type: Literal["fitted"] = "fitted"
     scene: Scene = Field(description="The deal, on the grid of the simulation.")
+    basis: Basis = Field(description="The features that the fits are in.")
     policy: Policy = Field(description="The fits, by date.")
     opens: float | None = Field(description="When an American option's window opens, in years from now.")
     only_start: Floats | None = Field(description="The state now, if every fitted path began there.")
+    terms: OptionRequest | None = Field(description="The option and its market, if that is a model.")
+    tilt: Tilt | None = Field(description="The change of drift under which the payoff was sampled.")
+    checks_reach: bool = Field(description="Whether the fit is kept from states that are far from its paths.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, data: Any) -> Any:
+        return migrated(data) if isinstance(data, dict) and "basis" not in data else data
 
     @classmethod
-    def of(cls, simulated: Simulated, policy: Policy, scattered: bool) -> Self:
+    def of(cls, terms: OptionRequest, simulated: Simulated, policy: Policy, scattered: bool) -> Self:
         deal = simulated.deal
-        opens = float(deal.exercise_times[0]) if deal.is_american else None
-        return cls(
+        return cls.model_construct(  # type: ignore[return-value]
             scene=simulated.scene,
+            basis=simulated.basis,
             policy=policy,
-            opens=opens,
+            opens=float(deal.exercise_times[0]) if deal.is_american else None,
             only_start=None if scattered else state_now(deal),
+            terms=terms if deal.path_values is None else None,
+            tilt=simulated.problem.tilt,
+            checks_reach=True,
         )
 
     def act(self, states: Sequence[Any], time: float) -> Decisions:
-        """Use the fit of the nearest date. Between Bermudan dates the holder can only continue."""
-        scene = self.scene
-        rows = read_states(states, self._names)
+        """On a date of the grid the fit answers. Between dates, and far from its paths, a simulation does."""
+        scene, rows = self.scene, read_states(states, self._names)
         self._check_possible(rows, time)
-        step, can_stop = self._locate(time)
-        prices = rows[:, : scene.asset_count] if scene.average_since is None else rows[:, -1:]
-        paid = exercise_values(scene.payoff, prices, time)
+        step = int(np.searchsorted(scene.times, time + SAME_TIME / 2)) - 1
+        paid = exercise_values(scene.payoff, self._prices(rows), time)
         if step == len(self.policy.stages) or not len(rows):
             return decisions(paid > 0, paid)
+        is_on_date = time - scene.times[step] <= SAME_TIME / 2
+        can_stop = bool(is_on_date and scene.chances[step]) if self.opens is None else time >= self.opens
+        is_remote = self._is_remote(rows, step)
+        if is_on_date:
+            stops, held = self._on_date(rows, step, can_stop)
+        elif self.terms is None:
+            stops, held = self._interpolated(rows, step, time, can_stop)
+        else:
+            stops, held = np.zeros(len(rows), bool), np.empty(len(rows))
+            held[~is_remote] = self._simulated(rows[~is_remote], step, time, step + 1)
+        if is_remote.any():
+            held[is_remote] = self._simulated(rows[is_remote], step, time, len(self.policy.stages))
+        is_simulated = is_remote | (not is_on_date and self.terms is not None)
+        stops = np.where(is_simulated, can_stop & (paid > 0) & (paid >= held * (1 - _TIE)), stops)
+        return decisions(stops, np.where(stops, paid, np.maximum(held, paid * can_stop)))
+
+    def _on_date(self, rows: FloatArray, step: int, can_stop: bool) -> tuple[BoolArray, FloatArray]:
+        """Return where the fit stops, and its value of doing as it does."""
+        scene = self.scene
+        if step == len(self.policy.stages):
+            paid = exercise_values(scene.payoff, self._prices(rows), scene.times[step])
+            return paid > 0, paid
         position = self._position(rows, step)
         stops, values = self.policy.stages[step].decide(position, can_stop)
         if can_stop and (payoff := self._plain_payoff):
@@ -67,9 +107,46 @@ class FittedRule(Record):
         held = values.astype(np.float64)
         if isinstance(self._reward, NetReward):
             held += self._reward.netted(step, position.states.astype(np.float64))
-        held = np.minimum(held * scene.money_unit / scene.discounts[step], self._ceiling(prices, step))
-        held = np.maximum(held, paid * can_stop)
-        return decisions(stops, np.where(stops, paid, held))
+        ceiling = self._ceiling(self._prices(rows), step)
+        return stops, np.minimum(held * scene.money_unit / scene.discounts[step], ceiling)
+
+    def _interpolated(
+        self, rows: FloatArray, step: int, time: float, can_stop: bool
+    ) -> tuple[BoolArray, FloatArray]:
+        before, after = self.scene.times[step : step + 2]
+        if after - before > _CLOSE_DATES * self.scene.times[-1]:
+            raise InputError(
+                f"This rule has no model for the time between its dates. Ask about {before:g} or {after:g}.",
+                "/time",
+            )
+        steps = max(step, self.only_start is not None), step + 1
+        (stops, first), (_, second) = (
+            self._on_date(rows, each, bool(self.scene.chances[each])) for each in steps
+        )
+        return stops & can_stop, first + (second - first) * (time - before) / (after - before)
+
+    def _simulated(self, rows: FloatArray, step: int, time: float, end: int) -> FloatArray:
+        return held_values(
+            self._deal, self.scene, self._features, self.policy, self.tilt, rows, step, time, end
+        )
+
+    def _is_remote(self, rows: FloatArray, step: int) -> BoolArray:
+        """Return which states need a simulation. Without a model, refuse those beyond all the paths."""
+        if not self.checks_reach:
+            return np.zeros(len(rows), bool)
+        step = min(max(step, self.only_start is not None), len(self.policy.stages) - 1)
+        position, surface = self._position(rows, step), self.policy.stages[step].surface
+        is_beyond = surface.is_beyond(position.description)
+        if self.terms is None:
+            for index in np.flatnonzero(is_beyond):
+                raise InputError(
+                    "Lies beyond all of your paths at that time, so the rule knows nothing of it.",
+                    f"/states/{index}",
+                )
+            return is_beyond
+        # Under a tilt, a fit is too coarse for the small values away from where the option pays.
+        is_unpaid = (position.reward <= 0) & (self.tilt is not None)
+        return is_beyond | is_unpaid | surface.is_in_tails(position.description)
 
     def boundary(self) -> ExerciseBoundary | None:
         """Return where the rule exercises a put or a call on one lognormal asset."""
@@ -119,19 +196,6 @@ class FittedRule(Record):
         chance = 2 * scene.asset_count * ndtr(-distance / (deviation + 1e-12))
         return np.where(chance < _REMOTE, chance * payoff.strike * math.exp(drift), math.inf)
 
-    def _locate(self, time: float) -> tuple[int, bool]:
-        """Return the date whose fit to use, and whether the holder may exercise."""
-        times, last = self.scene.times, len(self.scene.times) - 1
-        if time >= times[last] - SAME_TIME:
-            return last, True
-        is_usable = np.arange(last) >= min(self.only_start is not None and time > 0, last - 1)
-        if self.opens is not None and time >= self.opens:
-            is_usable &= self.scene.chances[:-1] > 0
-        step = int(np.where(is_usable, np.abs(times[:-1] - time), np.inf).argmin())
-        if self.opens is None:
-            return step, bool(self.scene.chances[step] and abs(times[step] - time) <= SAME_TIME)
-        return step, time >= self.opens
-
     def _check_possible(self, rows: FloatArray, time: float) -> None:
         if self.scene.model != "given":
             for index in np.flatnonzero((rows < 0).any(axis=1)):
@@ -145,12 +209,16 @@ class FittedRule(Record):
                 )
 
     def _position(self, rows: FloatArray, step: int) -> Position:
-        scene, states = self.scene, rows.T.copy()
-        states[: scene.asset_count] -= scene.escrows[step]
-        is_price = np.array(self._names) != "variance"
-        least = -PRICE_RANGE if scene.model == "given" else 1 / PRICE_RANGE
-        states[is_price] = (states[is_price] / scene.price_unit).clip(least, PRICE_RANGE)
-        return Position(self._reward, self._features, step, states.astype(np.float32))
+        return Position(self._reward, self._features, step, engine_states(self.scene, step, rows))
+
+    def _prices(self, rows: FloatArray) -> FloatArray:
+        """Return what the payoff is on."""
+        return rows[:, : self.scene.asset_count] if self.scene.average_since is None else rows[:, -1:]
+
+    @cached_property
+    def _deal(self) -> Deal:
+        assert self.terms is not None
+        return resolve(self.terms)
 
     @cached_property
     def _plain_payoff(self) -> Put | Call | None:
@@ -175,7 +243,7 @@ class FittedRule(Record):
 
     @cached_property
     def _features(self) -> Features:
-        return features_of(self.scene)
+        return self.basis.on(self.scene)
 
 
 def _deepest(payoff: Put | Call) -> float:

@@ -46,7 +46,7 @@ class Scene(Record):
     def of(cls, deal: Deal, grid: Grid, controlled: bool) -> Self:
         market, times = deal.market, grid.times
         model: Model = "lognormal" if deal.path_values is None else "given"
-        volatilities, correlation = _typical_volatilities(deal), deal.correlation
+        volatilities, correlation = typical_volatilities(deal), deal.correlation
         if isinstance(market, Heston):
             model = "heston"
             correlation = np.array([[1.0, market.correlation], [market.correlation, 1.0]])
@@ -69,6 +69,13 @@ class Scene(Record):
             nets_forward=_is_put_by_parity(deal) and has_heavy_tail(deal),
         )
 
+    def with_time(self, deal: Deal, step: int, time: float) -> Self:
+        """Move one date forward, but not past the next."""
+        times = np.where(np.arange(len(self.times)) == step, time, self.times)
+        escrows = deal.pending_dividends(times) * deal.dividends.is_escrowed
+        moved = {"times": times, "discounts": deal.curve.discount(times), "escrows": escrows}
+        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | moved)
+
     @property
     def asset_count(self) -> int:
         return len(self.yields)
@@ -82,6 +89,11 @@ class Scene(Record):
         """For each time but the last, the first later one at which the holder may exercise."""
         chances = self.times[self.chances > 0]
         return chances[np.searchsorted(chances, self.times[:-1], side="right")]
+
+    @cached_property
+    def horizons(self) -> FloatArray:
+        """For each time but the last, the geometric mean of the waits for the next chance and for expiry."""
+        return np.asarray(np.sqrt((self.next_chances - self.times[:-1]) * self.remaining[:-1]))
 
     @cached_property
     def averaging_weights(self) -> FloatArray:
@@ -115,11 +127,11 @@ def typical_price(deal: Deal) -> float:
     """Return roughly what such an option on one asset is worth at the money. It is never 0."""
     if isinstance(deal.payoff, FormulaPayoff):
         return _units(deal)[1] / 2
-    deviation = float(_typical_volatilities(deal)[0]) * math.sqrt(deal.expiry)
+    deviation = float(typical_volatilities(deal)[0]) * math.sqrt(deal.expiry)
     return max(0.4 * deviation * abs(float(underlying(deal.payoff, deal.spots))), _LEAST_PRICE)
 
 
-def _typical_volatilities(deal: Deal) -> FloatArray:
+def typical_volatilities(deal: Deal) -> FloatArray:
     if isinstance(deal.market, Heston):
         return np.asarray(np.sqrt([mean_variance(deal.market, deal.expiry)]))
     return deal.volatilities
@@ -131,16 +143,17 @@ def _is_put_by_parity(deal: Deal) -> bool:
     return is_plain and isinstance(deal.payoff, Call)
 
 
-def has_heavy_tail(deal: Deal) -> bool:
-    """Whether Heston's price has an infinite variance by expiry, so that its samples would mislead.
+def has_heavy_tail(deal: Deal, power: float = 1.0) -> bool:
+    """Whether this power of Heston's price has an infinite variance by expiry, so that samples would mislead.
 
-    E S² is finite until B′ = 1 − bB + ξ²B²/2 blows up from B = 0, with b = κ − 2ρξ.
+    With ω twice the power, E S^ω is finite until B′ = ω(ω − 1)/2 − bB + ξ²B²/2 blows up from B = 0, where
+    b = κ − ωρξ (Andersen and Piterbarg).
     """
-    market = deal.market
-    if not isinstance(market, Heston):
+    market, order = deal.market, 2 * power
+    if not isinstance(market, Heston) or 0 <= order <= 1:
         return False
-    damping = market.mean_reversion - 2 * market.correlation * market.vol_of_vol
-    discriminant = damping**2 - 2 * market.vol_of_vol**2
+    damping = market.mean_reversion - order * market.correlation * market.vol_of_vol
+    discriminant = damping**2 - order * (order - 1) * market.vol_of_vol**2
     root = math.sqrt(abs(discriminant))
     if discriminant < 0:
         return root * deal.expiry / 2 >= math.atan2(root, -damping)
@@ -177,7 +190,7 @@ def _typical_payoff(deal: Deal) -> float:
     """Return the mean of a formula's positive values, on some prices that it may meet."""
     if deal.path_values is None:
         normals = np.random.default_rng(0).standard_normal((_TYPICAL_PATHS, deal.asset_count))
-        prices = deal.spots * np.exp(normals * _typical_volatilities(deal) * math.sqrt(deal.expiry))
+        prices = deal.spots * np.exp(normals * typical_volatilities(deal) * math.sqrt(deal.expiry))
     else:
         prices = deal.path_values[:_TYPICAL_PATHS, -1]
     paid = np.concatenate(

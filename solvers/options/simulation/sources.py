@@ -1,7 +1,7 @@
 """Path sources: lognormal assets with their dividends, the user's own paths, and running averages."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from solvers.core.vector_math import exp
 from solvers.options.deal import SAME_TIME, Deal
 from solvers.options.simulation.scene import Scene
 from solvers.stopping.problem import PathSource
+from solvers.stopping.tilting import Diffusion
 
 # Prices stay within this factor of their unit, so that squares fit in single precision.
 PRICE_RANGE = 1e15
@@ -23,7 +24,7 @@ class Lognormal:
     """Takes exact steps S·exp((r − q − σ²/2)Δ + σ√Δ·ε). A cash dividend then comes off, down to nothing."""
 
     def __init__(self, deal: Deal, scene: Scene) -> None:
-        self.width = deal.asset_count
+        self.width, self.times, self.factor_count = deal.asset_count, scene.times, scene.factor.shape[1]
         steps = np.diff(scene.times)[:, None]
         drifts = -np.diff(np.log(scene.discounts))[:, None] - (deal.yields + deal.volatilities**2 / 2) * steps
         self._drifts = drifts.astype(np.float32)
@@ -48,8 +49,9 @@ class Lognormal:
         return self.start(ids) * scattering(stream, ids, self._reach)
 
     def draw(self, step: int, stream: Stream, ids: PathIds, origin: int = 0) -> Singles:
-        count = self.width if self._factor is None else self._factor.shape[1]
-        normals = stream.normals((step - origin) * count, count, ids)
+        return self.noise_from(stream.normals((step - origin) * self.factor_count, self.factor_count, ids))
+
+    def noise_from(self, normals: Singles) -> Singles:
         return normals if self._factor is None else self._factor @ normals
 
     def advance(self, step: int, states: Singles, noise: Singles) -> Singles:
@@ -111,7 +113,7 @@ class Averaged:
     """Adds a last row to another source's states: the first row's average, by the trapezoid rule."""
 
     def __init__(self, source: PathSource, deal: Deal, scene: Scene) -> None:
-        self._source, self.width = source, source.width + 1
+        self._source, self.width, self.times = source, source.width + 1, scene.times
         self._escrows = (scene.escrows / scene.price_unit).astype(np.float32)
         elapsed = scene.times[0] - deal.average_since
         self._weights = scene.averaging_weights.astype(np.float32)
@@ -131,6 +133,13 @@ class Averaged:
 
     def draw(self, step: int, stream: Stream, ids: PathIds, origin: int = 0) -> Singles:
         return self._source.draw(step, stream, ids, origin)
+
+    @property
+    def factor_count(self) -> int:
+        return cast(Diffusion, self._source).factor_count
+
+    def noise_from(self, normals: Singles) -> Singles:
+        return cast(Diffusion, self._source).noise_from(normals)
 
     def advance(self, step: int, states: Singles, noise: Singles) -> Singles:
         moved = self._source.advance(step, states[:-1], noise)

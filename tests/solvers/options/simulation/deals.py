@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.integrate import quad
+from scipy.stats import norm
 
 from solvers.options import bounds, price
 from tests.solvers.options.requests import request
@@ -81,3 +82,33 @@ def heston_european_put(market, strike, expiry):
 
     cash = strike * np.exp(-rate * expiry)
     return cash - np.sqrt(spot * cash) / np.pi * quad(integrand, 0, np.inf, limit=1000)[0]
+
+
+def formula(text):
+    return {"type": "formula", "formula": text}
+
+
+def covers(result, value, errors=4):
+    """Whether the value is within so many standard errors, and the rule's shortfall."""
+    return abs(result.price - value) <= errors * result.std_error + result.shortfall.value
+
+
+def chance_below(level, volatility=0.2, rate=0.03):
+    """Of a lognormal price from 100, after a year."""
+    return norm.cdf((np.log(level / 100) - rate) / volatility + volatility / 2)
+
+
+def one_touch(barrier, volatility=0.2, rate=0.03):
+    """The value of 1 paid when a price from 100 first reaches the barrier, within a year."""
+    drift, height = rate / volatility**2 - 0.5, np.log(barrier / 100)
+    root = np.sqrt(drift**2 + 2 * rate / volatility**2)
+    return sum(
+        np.exp(height * (drift + power))
+        * norm.cdf(-np.sign(height) * (height / volatility + power * volatility))
+        for power in (root, -root)
+    )
+
+
+def heston_digital_put(market, strike, expiry):
+    above, below = (heston_european_put(market, strike + move, expiry) for move in (0.01, -0.01))
+    return (above - below) / 0.02

@@ -8,89 +8,113 @@ shocks of their own, and all are pooled in sums weighted by powers of their clos
 
 import math
 from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
-from solvers.core.arrays import IntArray
+from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.core.random_normals import Singles
+from solvers.core.result import Record
 from solvers.core.vector_math import exp, log
-from solvers.options.contracts import Call, Put
-from solvers.options.simulation.features import zoom
+from solvers.options.contracts import FormulaPayoff, Put
+from solvers.options.simulation.features.scales import zoom
 from solvers.options.simulation.scene import Scene
-from solvers.stopping.problem import Description, Layout, Shock
+from solvers.stopping.problem import Description, Layout
 
-_DECAY = 0.7
-_RIVAL_COSTS = (1, 2, 3)
-_POOLS = 3
 _POOLED_SUMS = 4
 # An asset's index rides in the lowest bits of its closeness, so that sorting needs only min and max.
 _INDEX_BITS = 127
+MOST_CONTENDERS = _INDEX_BITS + 1
 _TILE = 512
 
 
-class Ranked:
-    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
-        self._scene, self._payoff = scene, payoff
-        self._sign = np.float32(1 if payoff.on == "max" else -1)
-        self._rivals = min(scene.asset_count - 1, len(_RIVAL_COSTS))
-        self._has_pools = scene.asset_count - 1 > self._rivals
-        loadings = scene.volatilities[:, None] * scene.factor
+class Contenders(NamedTuple):
+    """Lognormal prices, of which the greatest leads if `sign` is 1, and the least if it is −1."""
+
+    sign: int
+    volatilities: FloatArray
+    yields: FloatArray
+    # Rows of unit length, whose products are the correlations.
+    factor: FloatArray
+
+    @classmethod
+    def of(cls, scene: Scene) -> "Contenders":
+        assert not isinstance(scene.payoff, FormulaPayoff)
+        return cls(1 if scene.payoff.on == "max" else -1, scene.volatilities, scene.yields, scene.factor)
+
+
+class RankedBasis(Record):
+    type: Literal["ranked"] = "ranked"
+    layout: Layout = Field(description="Of the leader, the rivals, their pool, and two for each trait.")
+    rivals: int = Field(description="How many rivals have coordinates and shocks of their own.")
+    pools: int = Field(description="In how many powers of their closeness all the rivals are pooled.")
+    traits: list[Literal["volatilities", "yields"]] = Field(
+        description="What tells the assets apart, for the leader and its nearest rival."
+    )
+    decay: float = Field(description="How fast closeness falls with distance.")
+    zoom: float = Field(description="The leader is seen finely within so many σ√τ of the strike.")
+
+    def on(self, scene: Scene) -> "Ranked":
+        return Ranked(self, scene)
+
+
+class Ranking:
+    """Finds the leader and its rivals."""
+
+    def __init__(self, basis: RankedBasis, scene: Scene, contenders: Contenders) -> None:
+        self._basis, self._sign = basis, contenders.sign
+        loadings = contenders.volatilities[:, None] * contenders.factor
         spreads = np.linalg.norm(loadings[:, None] - loadings, axis=2)
         # A pair that moves as one has no shock of its own, and an inverse spread of 0 says so.
-        differs = spreads > 1e-3 * scene.volatilities.max() + 1e-9
+        differs = spreads > 1e-3 * contenders.volatilities.max() + 1e-9
         self._inverse_spreads = (differs / np.where(differs, spreads, 1.0)).astype(np.float32)
         self._typical_spread = float(spreads.max()) or 1.0
-        self._volatilities = scene.volatilities.astype(np.float32)
-        # What tells the assets apart, for the leader and its nearest rival.
-        traits = [trait for trait in (scene.volatilities, scene.yields) if np.ptp(trait) > 0]
-        self._traits = np.array(traits, np.float32).reshape(len(traits), scene.asset_count)
-        self._horizons = np.sqrt((scene.next_chances - scene.times[:-1]) * scene.remaining[:-1])
+        self._volatilities = contenders.volatilities.astype(np.float32)
+        self._traits = [getattr(contenders, name).astype(np.float32) for name in basis.traits]
+        self._horizons = scene.horizons
 
-        costs = (1, *_RIVAL_COSTS[: self._rivals], *(2,) * self._has_pools, *(1, 3) * len(traits))
-        shocks = [Shock(3, 1)]
-        for cost in _RIVAL_COSTS[: self._rivals]:
-            shocks += [Shock(2, cost, is_spanned=True), Shock(4 if cost == 1 else 3, cost)]
-        shocks += [Shock(1, 3), Shock(1, 4), Shock(1, 4)] * (_POOLS * self._has_pools)
-        self.layout = Layout(costs, tuple(shocks))
-
-    def describe(self, step: int, states: Singles, noise: Singles) -> Description:
-        count, rivals = states.shape[1], self._rivals
-        ranks, closeness = np.empty((rivals + 1, count), np.int32), np.empty((rivals + 1, count), np.float32)
-        pools = np.zeros((_POOLS * self._has_pools, _POOLED_SUMS, count), np.float32)
-        shocks = np.empty((len(self.layout.shocks), count), np.float32)
-        gains = np.array(
-            [self._sign, _DECAY / math.sqrt(self._horizons[step]), self._typical_spread], np.float32
-        )
+    def describe(self, step: int, prices: Singles, noise: Singles) -> tuple[Singles, Singles]:
+        """Return the coordinates, of which the first is the leader's own price, and the shocks."""
+        basis, count = self._basis, prices.shape[1]
+        ranks = np.empty((basis.rivals + 1, count), np.int32)
+        closeness = np.empty((basis.rivals + 1, count), np.float32)
+        pools = np.zeros((basis.pools, _POOLED_SUMS, count), np.float32)
+        shocks = np.empty((len(basis.layout.shocks), count), np.float32)
+        decay = basis.decay / math.sqrt(self._horizons[step])
+        gains = np.array([self._sign, decay, self._typical_spread], np.float32)
         scratch = np.empty((5, _TILE), np.float32)
-        _rank(
-            states,
-            noise,
-            self._volatilities,
-            self._inverse_spreads,
-            gains,
-            scratch,
-            ranks,
-            closeness,
-            shocks,
-            pools,
-        )
-
-        leading = closeness[0].copy()
-        scene = self._scene
-        width = float(scene.volatilities.mean()) * math.sqrt(scene.remaining[step])
-        zoom(leading, self._payoff.strike / scene.price_unit, 4 * width, closeness[0])
+        constants = self._volatilities, self._inverse_spreads, gains
+        _rank(prices, noise, *constants, scratch, ranks, closeness, shocks, pools)
         rows = [closeness]
-        if self._has_pools:
-            shocks[1 + 2 * rivals :] = (pools[:, 1:] / (1 + pools[:, :1])).reshape(-1, count)
+        if basis.pools:
+            shocks[1 + 2 * basis.rivals :] = (pools[:, 1:] / (1 + pools[:, :1])).reshape(-1, count)
             rows.append(np.log1p(np.maximum(pools[1, :1] - np.square(closeness[1:]).sum(axis=0), 0)))
         rows += [trait.take(ranks[:2]) for trait in self._traits]
+        return np.vstack(rows), shocks
+
+
+class Ranked:
+    """The features of a put or a call on the leader."""
+
+    def __init__(self, basis: RankedBasis, scene: Scene) -> None:
+        assert not isinstance(scene.payoff, FormulaPayoff)
+        self.layout, self._rivals, self._payoff = basis.layout, basis.rivals, scene.payoff
+        self._ranking = Ranking(basis, scene, Contenders.of(scene))
+        self._level = scene.payoff.strike / scene.price_unit
+        self._widths = basis.zoom * scene.volatilities.mean() * np.sqrt(scene.remaining)
+
+    def describe(self, step: int, states: Singles, noise: Singles) -> Description:
+        coordinates, shocks = self._ranking.describe(step, states, noise)
+        leading = coordinates[0].copy()
+        zoom(leading, self._level, self._widths[step], coordinates[0])
         scale = np.ones_like(leading) if isinstance(self._payoff, Put) else leading
-        return Description(np.vstack(rows), scale, shocks)
+        return Description(coordinates, scale, shocks)
 
     def inputs(self, states: Singles, describe: Callable[[], Description]) -> Singles:
-        leading = states.max(axis=0) if self._sign > 0 else states.min(axis=0)
+        leading = states.max(axis=0) if self._payoff.on == "max" else states.min(axis=0)
         return np.vstack([leading, describe().coordinates[1 : 1 + self._rivals]])
 
 

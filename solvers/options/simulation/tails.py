@@ -1,0 +1,169 @@
+"""Payoffs whose value lies where plain paths do not go: each is sampled there, or refused."""
+
+import itertools
+import math
+from typing import cast
+
+import numpy as np
+
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError
+from solvers.core.estimates import Estimate
+from solvers.core.random_normals import Singles, Stream, path_ids
+from solvers.formulas import Formula
+from solvers.formulas.ranges import value_range
+from solvers.options.contracts import Call, FormulaPayoff
+from solvers.options.deal import Deal
+from solvers.options.payoffs import exercise_values, payoff_formula
+from solvers.options.simulation.features.parts import named_values, payoff_text, shapes_of
+from solvers.options.simulation.grid import make_grid
+from solvers.options.simulation.problems import source_of
+from solvers.options.simulation.scene import Scene, has_heavy_tail
+from solvers.stopping import cross_entropy
+from solvers.stopping.problem import walk
+from solvers.stopping.tilting import Diffusion, Tilt
+
+# Single precision holds prices that drift by up to this logarithm.
+_MOST_GROWTH = 25.0
+# Past this σ√T, a price's mean comes from paths too rare to sample, and no standard error would show it.
+_MOST_DEVIATION = 3.5
+# A payoff's power of the price is read between these multiples of the spot, and between their inverses.
+_FAR_PRICES = np.array([1e4, 1e6])
+# Above this kurtosis, a pilot's paths cannot tell their own variance. A digital's is 1 over its probability.
+_MOST_KURTOSIS = 1000
+# A put or call is searched unless so many of so many paths end in the money.
+_PAID_PATHS, _TRIAL_PATHS = 4, 256
+_SEARCHED_DATES, _MOST_RAYS = 16, 256
+_LARGEST_PAYOFF = 1e70
+_MOST_RELATIVE_ERROR = 0.05
+_TOO_RARE = (
+    "Owes its value to paths too rare to sample, even with a change of drift. Cap the payoff with `min`, or "
+    "widen the range of prices in which it pays."
+)
+
+
+def tilt_for(deal: Deal, controlled: bool, seed: int) -> Tilt | None:
+    """Return the change of drift under which to sample the deal, or None if plain paths will do."""
+    _check_growth(deal)
+    scene = Scene.of(deal, make_grid(deal, _SEARCHED_DATES), controlled)
+    if deal.path_values is not None or deal.expiry == 0:
+        return None
+    # With the European value netted only the premium is sampled, and without a yield that is bounded.
+    if not (scene.nets_european and (deal.is_european or scene.geometric_law[1] <= 0)):
+        _check_moments(deal, scene)
+    if scene.nets_forward or (scene.nets_european and deal.is_european) or not scene.volatilities.any():
+        return None
+    source, is_formula = source_of(deal, scene), isinstance(deal.payoff, FormulaPayoff)
+    formula = Formula.parse(payoff_text(deal.payoff, deal.asset_count), shapes_of(scene))
+
+    def payoff(step: int, states: Singles) -> FloatArray:
+        # The search goes far beyond any path that counts, and there a formula may be undefined.
+        paid = np.nan_to_num(formula.evaluate(named_values(scene, step, states))).clip(0, _LARGEST_PAYOFF)
+        return np.asarray(paid * scene.discounts[step])
+
+    stream, ids, last = (
+        Stream(seed, antithetic=False).child(9),
+        path_ids(slice(0, _TRIAL_PATHS)),
+        len(scene.times) - 1,
+    )
+    if not is_formula:
+        *_, ends = walk(source, last, None, stream, ids, source.start(ids))
+        if np.count_nonzero(payoff(last, ends.states)) >= _PAID_PATHS:
+            return None
+    found = cross_entropy.search(cast(Diffusion, source), payoff, scene.chances > 0, _rays(scene), stream)
+    if found is None:
+        if is_formula and can_pay(deal, scene):
+            raise InputError(
+                f"Pays on no path, even {cross_entropy.RADII[-1]:g} standard deviations out, though nothing "
+                "shows that it cannot pay. Widen the range of prices in which it pays.",
+                "/option/payoff/formula",
+            )
+        return None
+    if (found.tilt.kurtosis if is_formula else 1 / (found.tilt.paid_chance + 1e-300)) < _MOST_KURTOSIS:
+        return None
+    if not found.is_settled:
+        raise InputError(_TOO_RARE, "/option/payoff")
+    return found.tilt
+
+
+def check_weighted(tilt: Tilt | None, sampled: Estimate, enough: float) -> None:
+    """Refuse a mean that a few heavy weights still decide, since its error is then no guide either."""
+    if tilt is not None and sampled.std_error > max(_MOST_RELATIVE_ERROR * abs(sampled.value), enough):
+        raise InputError(_TOO_RARE, "/option/payoff")
+
+
+def can_pay(deal: Deal, scene: Scene) -> bool:
+    """False if the payoff is proven never to be positive."""
+    is_signed = deal.path_values is not None and deal.path_values.min() < 0
+    prices = (-math.inf if is_signed else 0.0, math.inf)
+    times = float(deal.exercise_times[0]), deal.expiry
+    formula = Formula.parse(payoff_text(deal.payoff, deal.asset_count), shapes_of(scene))
+    return value_range(formula.root, {"s": prices, "average": prices, "t": times})[1] > 0
+
+
+def _rays(scene: Scene) -> FloatArray:
+    """Return the likeliest ways for all the assets to move far, and for each one, each pair, and so on."""
+    if scene.model == "heston":  # Its noise is the variance's, and then the price's own.
+        angles = np.linspace(0, math.pi, 8, endpoint=False)
+        return np.column_stack([np.cos(angles), np.sin(angles)])
+    assets = range(scene.asset_count)
+    groups = [tuple(assets)]
+    for size in range(1, len(assets)):
+        if size > 1 and len(groups) + math.comb(len(assets), size) > _MOST_RAYS:
+            break
+        groups += itertools.combinations(assets, size)
+    rays = np.array([np.linalg.lstsq(scene.factor[list(group)], np.ones(len(group)))[0] for group in groups])
+    return np.asarray(rays / np.maximum(np.linalg.norm(rays, axis=1, keepdims=True), 1e-9))
+
+
+def _check_growth(deal: Deal) -> None:
+    times = np.append(deal.curve.times.clip(max=deal.expiry), deal.expiry)
+    growths = {
+        "rate": np.abs(deal.curve.interest(times)).max(),
+        "dividend_yield": np.abs(deal.yields).max() * deal.expiry,
+    }
+    for name, growth in growths.items():
+        if growth > _MOST_GROWTH / 2:
+            raise InputError(
+                f"Compounds to e^{growth:.3g} by expiry, which is too much to simulate. "
+                "It is a fraction: write 5% as 0.05.",
+                f"/market/{name}",
+            )
+
+
+def _check_moments(deal: Deal, scene: Scene) -> None:
+    payoff = deal.payoff
+    if scene.model == "heston" and not scene.nets_forward:
+        for power in _powers(deal):
+            if has_heavy_tail(deal, power):
+                raise InputError(
+                    f"Grows like the price to the power {power:.2g}, which has an infinite variance by "
+                    "expiry in this Heston market, so no sample can show its error. Cap a formula with "
+                    "`min`, and price what is above the cap as a `call`. Give a call on the average "
+                    "`european` exercise.",
+                    "/option/payoff" + "/formula" * isinstance(payoff, FormulaPayoff),
+                )
+    is_unbounded = isinstance(payoff, Call | FormulaPayoff) or min(payoff.weights or [0]) < 0
+    deviation = scene.volatilities.max() * math.sqrt(deal.expiry)
+    if is_unbounded and deviation > _MOST_DEVIATION:
+        raise InputError(
+            f"The log price has a standard deviation of {deviation:.3g} at expiry. Beyond {_MOST_DEVIATION}, "
+            "an unbounded payoff owes its value to paths too rare to simulate. Check that the volatility "
+            "is a fraction, or use a method that does not sample.",
+            "/market",
+        )
+
+
+def _powers(deal: Deal) -> list[float]:
+    """Return the powers of the price that the payoff grows like, as the price rises and as it falls."""
+    powers = []
+    for side in (1, -1):
+        prices = deal.spots[0] * _FAR_PRICES**side
+        if isinstance(deal.payoff, FormulaPayoff):
+            paid = payoff_formula(deal.payoff.formula, 1).evaluate({"s": prices, "t": deal.expiry})
+        else:
+            paid = exercise_values(deal.payoff, prices[:, None], deal.expiry)
+        if paid[1] > paid[0] > 0:
+            power = math.log(min(paid[1] / paid[0], _LARGEST_PAYOFF)) / math.log(prices[1] / prices[0])
+            powers.append(round(power, 2))
+    return powers

@@ -1,0 +1,207 @@
+"""Coordinates for a regression, taken from the parts of the formulas that its targets come from.
+
+A value that stems from a payoff bends where the payoff does, and depends most on what the payoff depends on.
+So the coordinates are, in this order and without any that repeats earlier ones:
+
+1. the difference across each comparison, `abs`, `max` or `min`, and the smooth parts of the payoffs;
+2. the leading entries, sorted, of each vector under a `max` or a `min`;
+3. sums, means and products of vectors;
+4. every variable of the state, so that none is lost.
+
+A coordinate's cost is what each of its powers adds to the degree of a basis function. Coordinates are data:
+a stored fit keeps them, and so its meaning, whatever later becomes of this choice.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import FloatArray
+from solvers.core.result import Record
+from solvers.formulas import Formula
+from solvers.formulas.nodes import COMPARISONS, Node, Shape, dependence, fold
+from solvers.formulas.syntax import LONGEST_TEXT
+from solvers.formulas.writing import write
+
+# More would leave too low a degree for any.
+_MOST_PARTS, _MOST_VECTORS, _SORTED_ENTRIES = 8, 2, 5
+# Beside a sort, or among more than a few, a variable of the state is only a correction.
+_FEW_VARIABLES, MINOR_COST = 3, 6
+# Callers wrap a part in a little more text.
+_LONGEST_PART = LONGEST_TEXT - 200
+# A coordinate repeats others if they leave this share of its variance unexplained.
+_REPEATED = 1e-6
+# As a share of its spread. Narrower suits a jump, and wider a plain strike.
+_KINK_WIDTH = 0.6
+_LARGEST = 1e30
+
+_EXTREMES = {"max": 1, "maximum": 1, "min": -1, "minimum": -1}
+_SWITCHES = COMPARISONS | {"where", "abs", "floor", "ceil", "floor_divide", "mod", "look_up"}
+_SUMS = {"sum", "mean", "prod", "matmul"}
+
+
+class Coordinate(Record):
+    formula: str = Field(description="A number, or with `rank` a vector.")
+    rank: int = Field(default=0, description="Takes the k-th greatest entry, or for −k the k-th least.")
+    width: float | None = Field(default=None, description="If given, x becomes arcsinh(x/width).")
+    is_kink: bool = Field(default=False, description="Whether values bend at x = 0, so the width shrinks.")
+    cost: int = Field(default=1, description="What each power adds to the degree of a basis function.")
+
+
+class Parts(NamedTuple):
+    """The texts of some formulas' parts. A vector comes with 1 under a `max`, and −1 under a `min`."""
+
+    kinks: list[str]
+    smooth: list[str]
+    vectors: list[tuple[str, int]]
+    sums: list[str]
+
+
+class CoordinateMap:
+    """Evaluates coordinates on a batch of values."""
+
+    def __init__(self, coordinates: Sequence[Coordinate], shapes: Mapping[str, Shape]) -> None:
+        self._coordinates, self._shapes = coordinates, shapes
+
+    def __call__(self, values: Mapping[str, Any], resolution: float = 1.0) -> Iterator[FloatArray]:
+        """Yield a row for each coordinate. Kinks are seen more finely by the factor `resolution`."""
+        for coordinate, row in zip(self._coordinates, self.plain(values), strict=True):
+            if coordinate.width is None:
+                yield row
+            else:
+                width = coordinate.width * (resolution if coordinate.is_kink else 1.0)
+                yield np.arcsinh((row / width).astype(np.float32))
+
+    def plain(self, values: Mapping[str, Any]) -> Iterator[FloatArray]:
+        """Yield the rows before their arcsinh. A part is 0 where it is undefined, under a `where` say."""
+        found = {text: formula.evaluate(values) for text, formula in self._formulas.items()}
+        found = {text: np.sort(part) if self._formulas[text].shape else part for text, part in found.items()}
+        for coordinate in self._coordinates:
+            row, rank = found[coordinate.formula], coordinate.rank
+            row = row[:, -rank - (rank < 0)] if rank else row
+            is_sound = np.abs(row).max(initial=0) < _LARGEST
+            yield row if is_sound else np.nan_to_num(row).clip(-_LARGEST, _LARGEST)
+
+    @cached_property
+    def _formulas(self) -> dict[str, Formula]:
+        texts = dict.fromkeys(coordinate.formula for coordinate in self._coordinates)
+        return {text: Formula.parse(text, self._shapes, shape=None) for text in texts}
+
+
+def parts_of(formulas: Sequence[Formula], state: Sequence[str]) -> Parts:
+    """Take the formulas apart, keeping what depends on the names in `state`."""
+    parts = Parts([], [], [], [])
+    for formula in formulas:
+        _collect(formula.root, dependence(formula.root, state), parts)
+    kinks, smooth, sums = (
+        [text for text in dict.fromkeys(texts) if len(text) <= _LONGEST_PART][:_MOST_PARTS]
+        for texts in (parts.kinks, parts.smooth, parts.sums)
+    )
+    vectors = [vector for vector in dict.fromkeys(parts.vectors) if len(vector[0]) <= _LONGEST_PART]
+    return Parts(kinks, smooth, vectors[:_MOST_VECTORS], sums)
+
+
+def choose_coordinates(
+    parts: Parts, variables: Sequence[str], shapes: Mapping[str, Shape], sample: Mapping[str, Any]
+) -> list[Coordinate]:
+    """Choose among the parts and the `variables`, such as `s[2]`, on a `sample` of the values to be met."""
+    candidates = [Coordinate(formula=text, is_kink=True) for text in parts.kinks + parts.smooth]
+    for text, sign in parts.vectors:
+        length = Formula.parse(text, shapes, shape=None).shape[0]
+        ranks = range(1, min(length, _SORTED_ENTRIES) + 1)
+        candidates += [Coordinate(formula=text, rank=sign * rank, cost=rank) for rank in ranks]
+    candidates += [Coordinate(formula=text, cost=2) for text in parts.sums]
+    state_cost = MINOR_COST if parts.vectors or len(variables) > _FEW_VARIABLES else 1
+    candidates += [Coordinate(formula=text, cost=state_cost) for text in variables]
+
+    chosen: list[Coordinate] = []
+    rows: list[FloatArray] = []
+    kink_count = 0
+    for candidate, row in zip(candidates, CoordinateMap(candidates, shapes).plain(sample), strict=True):
+        is_smooth = candidate.formula in parts.smooth and candidate.formula not in parts.kinks
+        # A payoff's own kink is at 0, where it begins to pay.
+        is_kink = candidate.is_kink and not (is_smooth and row.min() * row.max() >= 0)
+        if _repeats(row, rows, is_kink) or (candidate.is_kink and kink_count == _MOST_PARTS):
+            continue
+        kink_count += candidate.is_kink
+        cost = 2 if candidate.is_kink and kink_count > 2 else candidate.cost
+        width = float(np.ptp(np.quantile(row, [0.16, 0.84])) / 2 or row.std())
+        width *= _KINK_WIDTH if is_kink else 1
+        chosen.append(candidate.model_copy(update={"width": width, "is_kink": is_kink, "cost": cost}))
+        rows.append(row)
+    return chosen or [Coordinate(formula=variables[0])]
+
+
+def _repeats(row: FloatArray, earlier: list[FloatArray], is_kink: bool) -> bool:
+    """A kink repeats a multiple of itself. Others repeat any linear mix, or anything in the same order."""
+    if np.ptp(row) <= _REPEATED * np.abs(row).max():
+        return True
+    if is_kink:
+        return any((row @ other) ** 2 > (1 - _REPEATED) * (row @ row) * (other @ other) for other in earlier)
+    order = row.argsort()
+    steps = [np.diff(other[order]) for other in earlier]
+    if any((step > 0).all() or (step < 0).all() for step in steps):
+        return True
+    standard = np.array([(other - other.mean()) / other.std() for other in [row, *earlier]]).T
+    if len(earlier) > len(row) / 2:  # So many would explain anything.
+        return False
+    residual = standard[:, 0] - standard[:, 1:] @ np.linalg.lstsq(standard[:, 1:], standard[:, 0])[0]
+    return bool(residual.var() < _REPEATED)
+
+
+def _collect(root: Node, moves: dict[Node, bool], parts: Parts) -> None:
+    def switches(node: Node, below: list[bool]) -> bool:
+        # The greatest of several moving numbers is a sorted entry, and counts as smooth.
+        is_clipped = node.operation in ("maximum", "minimum") and not all(moves[o] for o in node.operands)
+        return moves[node] and (any(below) or is_clipped or node.operation in _SWITCHES)
+
+    is_rough, seen = fold(root, switches), set()
+
+    def visit(node: Node, is_within_part: bool) -> None:
+        if not moves[node] or node in seen:
+            return
+        seen.add(node)
+        operands = list(node.operands)
+        if not node.shape:
+            if not (is_rough[node] or is_within_part):
+                parts.smooth.append(write(node))
+                is_within_part = True
+            if node.operation in _EXTREMES:
+                operands = _chained(node)
+                is_within_part |= _add_extreme(node, operands, moves, parts)
+            elif node.operation in COMPARISONS:
+                parts.kinks.append(f"({write(operands[0])} - {write(operands[1])})")
+            elif node.operation == "abs":
+                parts.kinks.append(write(operands[0]))
+            elif node.operation in _SUMS:
+                parts.sums.append(write(node))
+        for operand in operands:
+            visit(operand, is_within_part or bool(node.shape))
+
+    visit(root, False)
+
+
+def _chained(node: Node) -> list[Node]:
+    """Return the operands of `max(a, b, c)`, which is a tree of pairs."""
+    is_link = [operand.operation == node.operation and not operand.shape for operand in node.operands]
+    return [
+        leaf
+        for operand, links in zip(node.operands, is_link, strict=True)
+        for leaf in (_chained(operand) if links else [operand])
+    ]
+
+
+def _add_extreme(node: Node, operands: list[Node], moves: dict[Node, bool], parts: Parts) -> bool:
+    """Add the vector under a `max` or `min`, and its kinks at fixed levels. Say whether there is a vector."""
+    sign, moving = _EXTREMES[node.operation], [operand for operand in operands if moves[operand]]
+    extreme = write(moving[0])
+    is_vector = len(moving) > 1 or len(moving[0].shape) == 1
+    if is_vector:
+        vector = f"[{', '.join(map(write, moving))}]" if len(moving) > 1 else extreme
+        parts.vectors.append((vector, sign))
+        extreme = f"{'max' if sign > 0 else 'min'}({vector})"
+    parts.kinks.extend(f"({extreme} - {write(level)})" for level in operands if not moves[level])
+    return is_vector
