@@ -1,7 +1,7 @@
 """Monte Carlo estimates, and the bounds on an optimum that two of them give."""
 
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -31,6 +31,15 @@ class Estimate(Record):
             raise InputError("The simulated values overflow. Rescale the problem, or shorten its horizon.")
         return cls(value=value, std_error=spread / math.sqrt(len(samples)))
 
+    def __add__(self, other: Self) -> Self:
+        """Add an independent estimate."""
+        return type(self)(
+            value=self.value + other.value, std_error=math.hypot(self.std_error, other.std_error)
+        )
+
+    def __sub__(self, other: Self) -> Self:
+        return self + -other
+
     def __neg__(self) -> Self:
         return type(self)(value=-self.value, std_error=self.std_error)
 
@@ -57,6 +66,41 @@ def check_order(
         )
 
 
+def interval(
+    lower: Estimate,
+    upper: Estimate,
+    confidence: float,
+    sample_count: int | None = None,
+    allowances: tuple[float, float] = (0.0, 0.0),
+) -> tuple[float, float]:
+    """Move each bound out by its own sampling error, and by its allowance for errors that are not sampled."""
+    check_order(lower, upper, sample_count, sum(allowances))
+    reach = quantile(confidence, sample_count)
+    # If the bounds cross, noise has misplaced one of them, and nothing says which.
+    lows, highs = ([lower, upper],) * 2 if lower.value > upper.value else ([lower], [upper])
+    low = min(side.value - reach * side.std_error for side in lows)
+    high = max(side.value + reach * side.std_error for side in highs)
+    return low - allowances[0], high + allowances[1]
+
+
+class Goal(NamedTuple):
+    """A standard error to reach, and the most paths that it is worth."""
+
+    std_error: float
+    most_paths: float
+
+
+def run_size(spread: float, *goals: Goal, fewest: float = 0) -> int:
+    """Return the paths that meet each goal or reach its limit, given one path's standard deviation.
+
+    That comes from a pilot, which is not used again: a size that depended on its own sample would bias it.
+    """
+    ratios = [min(spread / max(goal.std_error, 1e-300), 1e9) for goal in goals]
+    return math.ceil(
+        max(fewest, *(min(ratio**2, goal.most_paths) for ratio, goal in zip(ratios, goals, strict=True)))
+    )
+
+
 class Bounds(Result):
     """Two estimates that bracket an optimum: a policy's own value, and a dual bound."""
 
@@ -77,15 +121,11 @@ class Bounds(Result):
         confidence: float,
         target_width: float | None,
         sample_count: int | None = None,
+        allowances: tuple[float, float] = (0.0, 0.0),
         **fields: Any,
     ) -> Self:
-        """Widen each side by its own sampling error. `fields` are those that a subclass adds."""
-        check_order(lower, upper, sample_count)
-        reach = quantile(confidence, sample_count)
-        low, high = lower.value - reach * lower.std_error, upper.value + reach * upper.std_error
-        if lower.value > upper.value:  # Noise has misplaced one side, and nothing says which.
-            low = min(low, upper.value - reach * upper.std_error)
-            high = max(high, lower.value + reach * lower.std_error)
+        """The other arguments are those of `interval`, and `fields` those that a subclass adds."""
+        low, high = interval(lower, upper, confidence, sample_count, allowances)
         converged = target_width is None or high - low <= target_width
         sides = {"lower": lower, "upper": upper, "gap": gap}
         return cls(**sides, interval=[low, high], confidence=confidence, converged=converged, **fields)

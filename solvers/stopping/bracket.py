@@ -85,14 +85,9 @@ def bracket(
         error = (room**2 - measured.std_error**2) / (2 * room)
     with progress.portion(0.65, 1):
         lower = measure_to(error, lower_measure, stream.child(3), pilot, most, paths_for_rare(pilot))
-    upper = plus(lower.estimate, measured) if is_anchored else measured
-    gap = measured if is_anchored else plus(measured, -lower.estimate)
+    upper = lower.estimate + measured if is_anchored else measured
+    gap = measured if is_anchored else measured - lower.estimate
     return Bracket(lower, upper, gap, refined, above.paths, above.bonus)
-
-
-def plus(first: Estimate, second: Estimate) -> Estimate:
-    """Add independent estimates."""
-    return Estimate(value=first.value + second.value, std_error=math.hypot(first.std_error, second.std_error))
 
 
 def _room(width: float, bonus: float, gap: float) -> float:

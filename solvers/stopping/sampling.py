@@ -12,7 +12,7 @@ import numpy as np
 
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
-from solvers.core.estimates import Estimate
+from solvers.core.estimates import Estimate, Goal, run_size
 from solvers.core.random_normals import PathIds, Stream, path_ids
 from solvers.core.threads import blocks, parallel_map
 from solvers.stopping.policy import Departures, Outcome, Policy, follow, follow_plainly
@@ -118,10 +118,6 @@ def policy_value(problem: StoppingProblem, policy: Policy, end: int | None = Non
     return lambda stream, paths: tally(problem, run, stream, paths)
 
 
-def _paths_needed(pilot: Tally, target: float) -> float:
-    return _SAFETY * pilot.paths * min(pilot.estimate.std_error / target, 1e9) ** 2
-
-
 def within_reach(target: float, pilot: Tally, most_paths: int) -> float:
     """Return the target, unless the most paths would miss it by far: then it is not worth running them."""
     best = pilot.estimate.std_error * math.sqrt(pilot.paths / most_paths)
@@ -138,13 +134,16 @@ def measure_to(
 ) -> Tally:
     """Measure afresh, with enough paths for a standard error of `target`, or else with the most allowed."""
     target, least_paths = within_reach(target, pilot, most_paths), max(least_paths, 2 * pilot.paths)
+
+    def size(pilot: Tally, fewest: float) -> int:
+        spread = pilot.estimate.std_error * math.sqrt(_SAFETY * pilot.paths)
+        return run_size(spread, Goal(target, most_paths), fewest=min(fewest, most_paths))
+
     for attempt in range(4):
-        paths = math.ceil(min(max(_paths_needed(pilot, target), least_paths), most_paths))
+        paths = size(pilot, least_paths)
         if paths > _PILOT_REACH * pilot.paths:
             pilot = measure(stream.child(attempt, 0), min(paths // 16, _PILOT_REACH * pilot.paths))
-            paths = math.ceil(
-                min(max(_paths_needed(pilot, target), 2 * pilot.paths, least_paths), most_paths)
-            )
+            paths = size(pilot, max(2 * pilot.paths, least_paths))
         pilot = measure(stream.child(attempt, 1), paths)
         if pilot.estimate.std_error <= target or paths == most_paths:
             break

@@ -5,7 +5,6 @@ from dataclasses import replace
 from solvers.core.estimates import Estimate
 from solvers.core.random_normals import Stream
 from solvers.stopping import effort
-from solvers.stopping.bracket import plus
 from solvers.stopping.policy import Policy
 from solvers.stopping.problem import StoppingProblem
 from solvers.stopping.refinement import Plan, dual_cost, refined_by_dual
@@ -37,5 +36,5 @@ def with_shortfall(
     policy, dual = refined_by_dual(plan, stream.child(0), policy, tolerance, refits)
     gap = dual.pilot.estimate
     if plan.martingale != "policy":
-        gap = plus(gap, -policy_value(problem, policy)(stream.child(1), _VALUE_PATHS).estimate)
+        gap -= policy_value(problem, policy)(stream.child(1), _VALUE_PATHS).estimate
     return policy, Estimate(value=max(gap.value, 0.0), std_error=gap.std_error)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from solvers.core import progress
-from solvers.core.estimates import Estimate, check_order, quantile
+from solvers.core.estimates import Estimate, interval, quantile
 from solvers.core.random_normals import Stream
 from solvers.core.task import Task
 from solvers.options.deal import Deal
@@ -22,7 +22,7 @@ from solvers.options.simulation.tails import check_weighted, tilt_for
 from solvers.options.simulation.user_paths import STREAM, check_paid, fit, path_count, screened, shuffled
 from solvers.options.valuation import ResolvedTimes, calendar_of, terms_of
 from solvers.stopping import duals, effort
-from solvers.stopping.bracket import Bracket, bracket, plus
+from solvers.stopping.bracket import Bracket, bracket
 from solvers.stopping.policy import Policy
 from solvers.stopping.problem import StoppingProblem
 from solvers.stopping.refinement import Martingale
@@ -120,7 +120,7 @@ def _sized(
     if share := bias_share(Grid(simulated.scene.times, problem.can_stop), longer):
         coarse = Simulated.of(deal, longer, simulated.scene.nets_european, problem.tilt)
         value = policy_value(coarse.problem, first_fit(coarse)[0])(stream.child(4), found.lower.paths)
-        change = plus(value.estimate, -found.lower.estimate)
+        change = value.estimate - found.lower.estimate
         bias = _BIAS_CAUTION * share * unit * max(abs(change.value) - change.std_error, 0.0)
     return simulated, found, width, bias
 
@@ -174,7 +174,6 @@ def _in_money(
 ) -> OptionBounds:
     """The engine's bounds are on the value of holding. Add exercise now."""
     deal, unit, paid = simulated.deal, simulated.scene.money_unit, payoff_now(simulated.deal)
-    reach = quantile(request.confidence, min(len(found.lower.samples), GROUPS))
     lower, upper = (
         Estimate(value=float(simulated.in_money(np.array([side.value]))[0]), std_error=side.std_error * unit)
         for side in (found.lower.estimate, found.upper)
@@ -182,14 +181,14 @@ def _in_money(
     gap = Estimate(value=found.gap.value * unit, std_error=found.gap.std_error * unit)
     check_weighted(simulated.problem.tilt, lower, width or 0.0)
     unsampled = _unsampled_error(simulated, upper.value, bias)
-    check_order(lower, upper, len(found.lower.samples), 2 * unsampled)
-    low = max(lower.value - reach * lower.std_error - unsampled, paid)
-    high = max(upper.value + reach * upper.std_error + unsampled, low)
+    count = min(len(found.lower.samples), GROUPS)
+    ends = interval(lower, upper, request.confidence, count, (unsampled, unsampled))
+    low, high = (max(end, paid) for end in ends)
     exact = Estimate(value=paid, std_error=0.0)
     exercises = paid > 0 and paid >= lower.value
     if exercises:
         lower, upper = exact, upper if upper.value > paid else exact
-        gap = plus(upper, -lower)
+        gap = upper - lower
     rule = FittedRule.of(terms_of(request), simulated, found.policy, scattered=deal.path_values is None)
     return OptionBounds(
         lower=lower,

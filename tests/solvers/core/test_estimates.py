@@ -1,6 +1,6 @@
 import pytest
 
-from solvers.core.estimates import Bounds, CrossedBoundsError, Estimate
+from solvers.core.estimates import Bounds, CrossedBoundsError, Estimate, Goal, run_size
 
 
 def between(lower, upper, std_error):
@@ -21,3 +21,9 @@ def test_bounds_that_cross_within_noise_give_an_interval_that_holds_both():
 def test_bounds_that_cross_by_more_than_noise_are_a_bug(std_error):
     with pytest.raises(CrossedBoundsError, match="bug"):
         between(2, 1, std_error)
+
+
+def test_a_run_meets_each_goal_unless_that_takes_more_than_it_is_worth():
+    assert run_size(2, Goal(0.25, 1000)) == 64
+    assert run_size(2, Goal(0.25, 1000), Goal(0, 500)) == 500
+    assert run_size(0, Goal(0, 1000), fewest=10) == 10
