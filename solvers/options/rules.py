@@ -15,7 +15,7 @@ from solvers.options.grids.rollback import interpolated
 from solvers.options.grids.scenarios import Tree
 from solvers.options.grids.solution import GridSolution
 from solvers.options.markets import Binomial
-from solvers.options.payoffs import exercise_values
+from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.resolve import OptionRequest, resolve
 from solvers.options.valuation import ExerciseBoundary, decisions, read_states
 from solvers.options.vanilla.american import EUROPEAN, FIXED_TIME, as_puts
@@ -125,6 +125,7 @@ class GridRule(_Rule):
     def act(self, states: Sequence[Any], time: float) -> Decisions:
         spots = _read_spots(states)[:, 0]
         row = max(int(np.searchsorted(self.times, time, side="right")) - 1, 0)
+        self._check_reach(row, spots)
         held = self._held(row, spots)
         if row + 1 < len(self.times):
             later = self._held(row + 1, spots)
@@ -137,6 +138,23 @@ class GridRule(_Rule):
         is_best = payoffs >= held if self.boundary is None else self.boundary.contains(spots, time)
         stops = (payoffs > 0) & (is_best | (time >= self.deal.expiry))
         return decisions(stops, np.where(stops, payoffs, np.maximum(held, payoffs)))
+
+    def _check_reach(self, row: int, spots: FloatArray) -> None:
+        """Past its ends the grid goes on in a straight line, which is right only if the payoff does."""
+        if plain_payoff(self.deal):
+            return
+        prices = self.centres[row] * self.ratios + self.escrows[row]
+        on_grid, paid = (
+            exercise_values(self.deal.payoff, each[:, None], self.deal.expiry) for each in (prices, spots)
+        )
+        is_bent = ~np.isclose(
+            interpolated(prices, on_grid, spots), paid, rtol=1e-3, atol=1e-6 * on_grid.max()
+        )
+        for index in np.flatnonzero(is_bent & ((spots < prices[0]) | (spots > prices[-1]))):
+            raise InputError(
+                f"The grid reaches from {prices[0]:.4g} to {prices[-1]:.4g}. Price at a nearer spot.",
+                f"/states/{index}",
+            )
 
     def _held(self, row: int, spots: FloatArray) -> FloatArray:
         wanted = (spots - self.escrows[row]) / self.centres[row]

@@ -13,11 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import FloatArray
-from solvers.options.contracts import LEAST_PRICE
+from solvers.core.errors import InputError
+from solvers.options.contracts import LEAST_PRICE, FormulaPayoff
 from solvers.options.deal import Deal
 from solvers.options.grids.mesh import LEAST_DEVIATION, Style
 from solvers.options.grids.opening import is_near_boundary, refined_openings
 from solvers.options.grids.solution import GridSolution, solve_grid
+from solvers.options.grids.spikes import find_spikes
 from solvers.options.grids.timeline import fitted_timelines, timeline, waits_between_dividends
 from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.vanilla.closed_form import (
@@ -47,6 +49,8 @@ _MANY_STEPS = 50
 # Relative to the volatility, and absolute. Shorter bumps would pick up the grid's own roughness.
 _BUMP, _RATE_BUMP = 0.01, 5e-4
 _INSTANT = 1e-6
+# A formula is searched for spikes at so many times. A closer look at it sees this share of a cell.
+_SEARCHED_POINTS, _FINEST_PEAK = 64, 0.01
 # Near the boundary: each refinement costs one more solve, and a full bump would carry it past the spot.
 _OPENING_REFINEMENTS, _NEAR_BUMP = 2, 0.1
 # The rate moves the nodes past a payoff's jumps and peaks, and only a bump of some cells averages that out.
@@ -68,6 +72,7 @@ def by_finite_differences(deal: Deal, effort: float = 1.0, with_history: bool = 
     step = deal.expiry / steps
     coarse = solve_grid(deal, coarse_line, Style(step))
     fine = solve_grid(deal, fine_line, Style(step / _REFINEMENT), with_history)
+    _check_no_spike(fine)
     correction = (fine.value - coarse.value) / (_REFINEMENT - 1)
     floor = fine.payoff_now
     if plain_payoff(deal) and not len(deal.dividends):
@@ -151,6 +156,25 @@ def lattice_greeks(deal: Deal, steps: int, price: float) -> tuple[FloatArray, Fl
         return finite_difference_greeks(by_finite_differences(deal))
     found = _measures(price, smoothed, solve)[0]
     return found, np.zeros_like(found)
+
+
+def _check_no_spike(solution: GridSolution) -> None:
+    """Refuse a peak that falls between the points at which the grid looks at the payoff."""
+    deal, line, mesh = solution.deal, solution.line, solution.mesh
+    if not isinstance(deal.payoff, FormulaPayoff):
+        return
+    cell = mesh.ratios[1] / mesh.ratios[0] - 1
+    # At expiry the payoff is averaged over each cell. An American's is also searched for corners.
+    points = np.flatnonzero(line.may_stop)
+    points = points[np.unique(np.linspace(0, len(points) - 1, _SEARCHED_POINTS).astype(int))]
+    prices = np.outer(mesh.centres[points], mesh.ratios) + line.escrows[points, None]
+    fixed = cell * (_FINEST_PEAK if deal.is_european or deal.is_american else 1)
+    moving = fixed if deal.is_european else cell
+    for price, width in find_spikes(deal.payoff, line.times[points], prices, fixed, moving):
+        raise InputError(
+            f"Has a peak at s = {price:.6g} narrower than {width:.2g}, which the grid could miss. Widen it.",
+            "/option/payoff/formula",
+        )
 
 
 def _unseen_value(solution: GridSolution) -> float:

@@ -55,6 +55,12 @@ CASES = {
     "odd labels in time": ("mdp.solve", ring(ODD_LABELS) | HORIZON, "reward", ["Values at time 0", "Policy"]),
     "many actions in time": ("mdp.solve", ring([1, 2, 4, *range(9, 40)]) | HORIZON, "reward", ["Policy"]),
     "many actions": ("mdp.solve", ring(list(range(1500))), "reward", ["Policy"]),
+    "poor rule": (
+        "options.price",
+        option() | {"method": {"type": "lsm", "regressor": {"type": "polynomial", "degree": 0}}},
+        "No fit brought the exercise rule's shortfall within the target",
+        ["Exercise boundary"],
+    ),
     "huge": ("mdp.solve", ring([1, 2], reward=1e300), "tolerance of 1e-6 was not reached", ["Values"]),
     "tiny": ("mdp.solve", annuity(1e-300), "reward is 2e-300.", ["Values"]),
     "average": (

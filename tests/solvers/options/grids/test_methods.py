@@ -5,7 +5,7 @@ from scipy.stats import multivariate_normal, norm
 
 from solvers.core.errors import InputError
 from solvers.options import chain
-from tests.solvers.options.requests import CURVE, EUROPEAN, greek_values, priced
+from tests.solvers.options.requests import AMERICAN, CURVE, EUROPEAN, greek_values, priced
 
 
 def lattice(steps):
@@ -215,3 +215,27 @@ def test_what_a_grid_cannot_hold_is_refused():
         priced(formula("log(s - 30)"))
     with pytest.raises(InputError, match="too large for a grid"):
         priced(expiry=100, volatility=10, method=lattice(10))
+
+
+@pytest.mark.parametrize(
+    ("text", "exercise"),
+    [
+        ("1e6 * (abs(s - 40) < 1e-6)", AMERICAN),
+        ("1e6 * (40 < s < 40.000001)", EUROPEAN),
+        ("s + 1e6 * exp(-((s / 40 - 1) * 1e7)**2)", EUROPEAN),
+        ("100 * (abs(s - 40 - t) < 0.001)", AMERICAN),
+        ("100 * (abs(s - 40) < 0.005)", {"type": "bermudan", "count": 4}),
+    ],
+)
+def test_a_peak_too_narrow_for_the_grid_is_refused(text, exercise):
+    with pytest.raises(InputError, match=r"/option/payoff/formula.*peak at s = 40"):
+        priced({"type": "formula", "formula": text}, exercise=exercise)
+
+
+def test_act_goes_past_the_grid_only_where_the_payoff_is_straight():
+    straight, bent = (
+        priced({"type": "formula", "formula": text}, exercise=EUROPEAN) for text in ("s - 40", "s**2")
+    )
+    assert straight.act([900], 0.5).values == pytest.approx([900 - 40 * np.exp(-0.03)], rel=1e-4)
+    with pytest.raises(InputError, match=r"/states/1.*grid reaches"):
+        bent.act([36, 900], 0.5)
