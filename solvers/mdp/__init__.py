@@ -1,12 +1,10 @@
 """Finite Markov decision processes: exact, robust, reduced and learned."""
 
 from solvers.mdp.approximation.aggregation import Aggregation
+from solvers.mdp.approximation.approximate_lp import ApproximateLp, KernelValueBasis, PolynomialValueBasis
 from solvers.mdp.approximation.clustering import GivenClustering, KMeansClustering, SupportVectorClustering
-from solvers.mdp.approximation.linear_program import ApproximateLp, KernelValueBasis, PolynomialValueBasis
 from solvers.mdp.approximation.result import Approximation
 from solvers.mdp.approximation.task import approximate
-from solvers.mdp.criteria import Average, Discounted, FiniteHorizon, Total
-from solvers.mdp.evaluation import Evaluation, evaluate
 from solvers.mdp.exact.methods import (
     Auto,
     BackwardInduction,
@@ -15,19 +13,21 @@ from solvers.mdp.exact.methods import (
     PolicyIteration,
     ValueIteration,
 )
-from solvers.mdp.learning.adp import ForwardAdp
-from solvers.mdp.learning.results import Learned
+from solvers.mdp.learning.forward_adp import ForwardAdp
+from solvers.mdp.learning.result import Learned
 from solvers.mdp.learning.task import learn
 from solvers.mdp.models.arrays import ArraysModel
+from solvers.mdp.models.criteria import Average, Discounted, FiniteHorizon, Total
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.formula import FormulaModel
 from solvers.mdp.models.grid import GridModel
+from solvers.mdp.models.scenarios import Scenarios
 from solvers.mdp.models.table import TableModel
-from solvers.mdp.relaxation import MdpBounds, bounds
-from solvers.mdp.robust.scenarios import Scenarios
-from solvers.mdp.robust.sets import BudgetUncertainty, IntervalUncertainty, L1Uncertainty
-from solvers.mdp.rules import FormulaRule
-from solvers.mdp.solution import Solution
+from solvers.mdp.models.uncertainty_sets import BudgetUncertainty, IntervalUncertainty, L1Uncertainty
+from solvers.mdp.policies.bounds import MdpBounds, bounds
+from solvers.mdp.policies.evaluation import Evaluation, evaluate
+from solvers.mdp.policies.formula_rule import FormulaRule
+from solvers.mdp.results.solution import Solution
 from solvers.mdp.solving import solve
 
 __all__ = [

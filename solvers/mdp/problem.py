@@ -10,22 +10,22 @@ from scipy import sparse
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.limits import check_size
-from solvers.mdp.bellman import Bellman, Step
-from solvers.mdp.criteria import Average, Criterion, Discounted, FiniteHorizon, Total, discount_of
-from solvers.mdp.exact import total
-from solvers.mdp.exact.average import solve_average
-from solvers.mdp.exact.discounted import solve_discounted
-from solvers.mdp.exact.distribution import LongRun, long_run_distribution
-from solvers.mdp.exact.gains import gain_bounds
+from solvers.mdp.backup.bellman import Bellman, Step
+from solvers.mdp.exact.algorithms.backward_induction import backward_induction, follow_plan
+from solvers.mdp.exact.algorithms.linear_program import solve_program
+from solvers.mdp.exact.criteria import total
+from solvers.mdp.exact.criteria.average import solve_average
+from solvers.mdp.exact.criteria.constant_gain import gain_bounds
+from solvers.mdp.exact.criteria.discounted import solve_discounted
 from solvers.mdp.exact.graphs import ending_policy, is_recurrent, may_reach, risks
-from solvers.mdp.exact.horizon import backward_induction, follow_plan
-from solvers.mdp.exact.linear_program import solve_program
+from solvers.mdp.exact.long_run.distribution import LongRun, long_run_distribution
 from solvers.mdp.exact.methods import Auto, Method
 from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.models.augmentation import Staged, Unstaged
+from solvers.mdp.models.criteria import Average, Criterion, Discounted, FiniteHorizon, Total, discount_of
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
-from solvers.mdp.robust.scenarios import ScenarioRewards
-from solvers.mdp.robust.sets import Uncertainty
-from solvers.mdp.staging import Staged, Unstaged
+from solvers.mdp.models.scenarios import ScenarioRewards
+from solvers.mdp.models.uncertainty_sets import Uncertainty
 
 _AUTO = Auto()
 

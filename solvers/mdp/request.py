@@ -6,11 +6,11 @@ from pydantic import Field, model_validator
 
 from solvers.core.errors import InputError
 from solvers.core.spec import Request
-from solvers.mdp.criteria import Average, Criterion, FiniteHorizon, Total
+from solvers.mdp.models.criteria import Average, Criterion, FiniteHorizon, Total
+from solvers.mdp.models.scenarios import Scenarios
 from solvers.mdp.models.specs import Model, build_model, transition_count
+from solvers.mdp.models.uncertainty_sets import Uncertainty
 from solvers.mdp.problem import Problem
-from solvers.mdp.robust.scenarios import Scenarios
-from solvers.mdp.robust.sets import Uncertainty
 
 _QUICK_TRANSITIONS = 500_000
 

@@ -10,17 +10,17 @@ from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located
 from solvers.core.task import Task
-from solvers.mdp.criteria import Average
-from solvers.mdp.exact.distribution import expected_visits
+from solvers.mdp.exact.long_run.distribution import expected_visits
 from solvers.mdp.exact.methods import Auto, LinearProgram, Method, check_fit
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.by_state import read_state_numbers
+from solvers.mdp.models.criteria import Average
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.specs import transition_count
 from solvers.mdp.problem import Problem
 from solvers.mdp.request import ProblemRequest
-from solvers.mdp.robust.comparison import Robustness
-from solvers.mdp.solution import Solution
+from solvers.mdp.results.robustness import Robustness
+from solvers.mdp.results.solution import Solution
 from solvers.mdp.warm_start import helpful_start
 
 # Other methods than `auto` can be far slower.

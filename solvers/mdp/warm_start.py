@@ -3,9 +3,9 @@
 import numpy as np
 
 from solvers.core.arrays import FloatArray
-from solvers.mdp.criteria import Discounted, Total
-from solvers.mdp.exact.flow import SHALLOW
+from solvers.mdp.exact.auto.gauss_seidel import SHALLOW
 from solvers.mdp.exact.graphs import Arrivals
+from solvers.mdp.models.criteria import Discounted, Total
 from solvers.mdp.problem import Problem
 
 

@@ -15,8 +15,8 @@ from app.pages.summary import counted
 from solvers.core.arrays import FloatArray, LabelArray
 from solvers.mdp import Evaluation, Solution
 from solvers.mdp.approximation.result import Approximation
-from solvers.mdp.learning.results import Learned
-from solvers.mdp.results import PolicyResult
+from solvers.mdp.learning.result import Learned
+from solvers.mdp.results.policy_result import PolicyResult
 
 _MOST_SCENARIOS, _MOST_CLUSTERS, _MOST_MARKED = 5, 500, 40
 

@@ -8,8 +8,8 @@ from app.pages.summaries.bounds import policy_bracket
 from app.pages.summary import Summary, SummaryTable, ceiling, counted, listed, number, percent, spoken
 from solvers.mdp import Evaluation, MdpBounds, Solution
 from solvers.mdp.approximation.result import Approximation
-from solvers.mdp.learning.results import Learned
-from solvers.mdp.results import PolicyResult
+from solvers.mdp.learning.result import Learned
+from solvers.mdp.results.policy_result import PolicyResult
 
 
 def solution(result: Solution, request: Any) -> Summary:

@@ -51,7 +51,7 @@ class SupportVectorClustering(Spec):
             )
         if len(points) == 1:
             return rows
-        from solvers.mdp.approximation.support_vectors import support_vector_clusters
+        from solvers.mdp.approximation.support_vector_clustering import support_vector_clusters
 
         scaled = in_widths(points, np.arange(len(points)), self.gamma, _DEFAULT_WIDTH)
         if self.gamma and not np.abs(scaled).max() <= _WIDEST_SPREAD:

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.mdp.approximation.partition import Partition
-from solvers.mdp.criteria import FiniteHorizon, Total
 from solvers.mdp.exact.graphs import Arrivals, end_components, ending_policy, risks
+from solvers.mdp.models.criteria import FiniteHorizon, Total
 from solvers.mdp.models.finite import FiniteMdp, members
 from solvers.mdp.problem import Problem
 

@@ -13,9 +13,9 @@ from solvers.core import progress
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.mdp.approximation.partition import Partition
 from solvers.mdp.approximation.reduction import Reducer
-from solvers.mdp.criteria import Average, Discounted, FiniteHorizon, Total
 from solvers.mdp.exact.methods import Method
 from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.models.criteria import Average, Discounted, FiniteHorizon, Total
 from solvers.mdp.problem import Problem
 
 # A change spreads by one step a round. Past this many, or with this share of the states as clusters,

@@ -8,7 +8,7 @@ from pydantic import Field
 from solvers.core.arrays import FloatTable, Ints, Labels
 from solvers.mdp.approximation.partition import Partition
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.solution import Solution
+from solvers.mdp.results.solution import Solution
 
 
 class Approximation(Solution):

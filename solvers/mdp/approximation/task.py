@@ -18,21 +18,21 @@ from solvers.core.spec import Seed
 from solvers.core.tables import is_table
 from solvers.core.task import Task
 from solvers.mdp.approximation.aggregation import Aggregation, aggregate
+from solvers.mdp.approximation.approximate_lp import ApproximateLp, solve_approximate_lp
 from solvers.mdp.approximation.clustering import GivenClustering, cluster
-from solvers.mdp.approximation.linear_program import ApproximateLp, solve_approximate_lp
 from solvers.mdp.approximation.partition import Partition
 from solvers.mdp.approximation.refinement import Reduced
 from solvers.mdp.approximation.result import Approximation
-from solvers.mdp.criteria import Average, FiniteHorizon
 from solvers.mdp.exact.optimum import Optimum
-from solvers.mdp.grading import grade
-from solvers.mdp.learning.adp import ForwardAdp, forward_adp
+from solvers.mdp.learning.forward_adp import ForwardAdp, forward_adp
+from solvers.mdp.models.criteria import Average, FiniteHorizon
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.specs import transition_count
+from solvers.mdp.policies.grading import grade
 from solvers.mdp.problem import Problem
 from solvers.mdp.request import ProblemRequest
-from solvers.mdp.results import in_user_sign
-from solvers.mdp.robust.comparison import Robustness
+from solvers.mdp.results.policy_result import in_user_sign
+from solvers.mdp.results.robustness import Robustness
 
 _QUICK_TRANSITIONS = 10_000
 # Loading kernels and libraries may be most of a shorter run.

@@ -10,8 +10,8 @@ from scipy.sparse import csgraph
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
+from solvers.mdp.backup.rows import Rows, mean_value
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.rows import Rows, mean_value
 
 
 class Arrivals(NamedTuple):

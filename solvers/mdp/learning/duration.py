@@ -6,8 +6,8 @@ import numpy as np
 
 from solvers.core import progress
 from solvers.core.arrays import BoolArray, FloatArray
-from solvers.mdp.criteria import Total
 from solvers.mdp.learning.q_learning import QTable
+from solvers.mdp.models.criteria import Total
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.problem import Problem
 

@@ -11,7 +11,7 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError, quote
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline
-from solvers.mdp.criteria import Average, Criterion, Discounted, FiniteHorizon, discount_of
+from solvers.mdp.models.criteria import Average, Criterion, Discounted, FiniteHorizon, discount_of
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import State, find_state
 

@@ -12,7 +12,10 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import inline, kernel
-from solvers.mdp.bellman_kernels import pair_value
+from solvers.mdp.backup.kernels import pair_value
+from solvers.mdp.backup.nature import Nature
+from solvers.mdp.backup.rows import Rows
+from solvers.mdp.learning.count_based_exploration import Scout, record, scouted_action, takes_turn
 from solvers.mdp.learning.episodes import (
     DRAW_BLOCK,
     FOR_ACTION,
@@ -24,11 +27,8 @@ from solvers.mdp.learning.episodes import (
     sample_outcome,
 )
 from solvers.mdp.learning.exploration import Rule, choose
-from solvers.mdp.learning.scouting import Scout, record, scouted_action, takes_turn
 from solvers.mdp.learning.step_sizes import Decay, step_at
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.robust.nature import Nature
-from solvers.mdp.rows import Rows
 
 # The pair is -1 for an exploratory move.
 _MOVE = np.dtype([("period", np.int64), ("state", np.int64), ("pair", np.int64), ("backup", np.float64)])

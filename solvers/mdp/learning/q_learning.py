@@ -8,6 +8,7 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
+from solvers.mdp.learning.count_based_exploration import Scout, record, scouted_action, takes_turn
 from solvers.mdp.learning.episodes import (
     FOR_ACTION,
     FOR_OUTCOME,
@@ -18,7 +19,6 @@ from solvers.mdp.learning.episodes import (
     sample_outcome,
 )
 from solvers.mdp.learning.exploration import Rule, choose
-from solvers.mdp.learning.scouting import Scout, record, scouted_action, takes_turn
 from solvers.mdp.learning.step_sizes import Decay, next_step
 from solvers.mdp.models.finite import FiniteMdp
 

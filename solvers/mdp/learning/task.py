@@ -12,24 +12,24 @@ from solvers.core.limits import check_size
 from solvers.core.spec import Request, Seed
 from solvers.core.tables import Table, TableField, loaded
 from solvers.core.task import Task
-from solvers.mdp.criteria import Criterion, FiniteHorizon, Total
-from solvers.mdp.exact.loops import Untangled
-from solvers.mdp.grading import grade
+from solvers.mdp.exact.criteria.end_component_quotient import Untangled
 from solvers.mdp.learning import episodes, q_learning
+from solvers.mdp.learning.count_based_exploration import Scout
 from solvers.mdp.learning.duration import quickest_end, steps_to_earn
 from solvers.mdp.learning.ending import prefer_ending
 from solvers.mdp.learning.episodes import EpisodeLength, Simulator, Start, Steps
 from solvers.mdp.learning.experience import checked_log, replay_model
 from solvers.mdp.learning.exploration import AutoExploration, Exploration
 from solvers.mdp.learning.q_learning import QTable, TailMean
-from solvers.mdp.learning.results import MOST_UNTRIED, Learned, LearningCurve, UntriedPair
-from solvers.mdp.learning.scouting import Scout
+from solvers.mdp.learning.result import MOST_UNTRIED, Learned, LearningCurve, UntriedPair
 from solvers.mdp.learning.step_sizes import SHORT_HORIZON, StepSize, decay_of
+from solvers.mdp.models.criteria import Criterion, FiniteHorizon, Total
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.models.outcomes import Outcomes
 from solvers.mdp.models.specs import Model, build_model, transition_count
+from solvers.mdp.policies.grading import grade
 from solvers.mdp.problem import Problem
-from solvers.mdp.results import in_user_sign
+from solvers.mdp.results.policy_result import in_user_sign
 
 _FEWEST_STEPS, _MOST_STEPS = 1_000_000, 60_000_000
 _STEPS_PER_PAIR = 20_000

@@ -14,8 +14,8 @@ from solvers.formulas import Formula, FormulaText, System, Variable
 from solvers.formulas.distributions import Finite
 from solvers.formulas.expansion import Combinations, Expansion, check_rows
 from solvers.formulas.problem import Dynamics
-from solvers.mdp.criteria import Criterion, FiniteHorizon, discount_of
 from solvers.mdp.models.base import ModelSpec
+from solvers.mdp.models.criteria import Criterion, FiniteHorizon, discount_of
 from solvers.mdp.models.finite import FiniteMdp, offsets
 
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from solvers.core.errors import located
-from solvers.mdp.criteria import Criterion
 from solvers.mdp.models.arrays import ArraysModel
 from solvers.mdp.models.base import ModelSpec
+from solvers.mdp.models.criteria import Criterion
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.formula import FormulaModel
 from solvers.mdp.models.grid import GridModel

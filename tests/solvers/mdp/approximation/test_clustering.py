@@ -4,7 +4,7 @@ import pytest
 from solvers.core.errors import InputError
 from solvers.core.threads import using_threads
 from solvers.mdp import approximate
-from solvers.mdp.approximation import support_vectors
+from solvers.mdp.approximation import support_vector_clustering
 from solvers.mdp.approximation.partition import Partition
 from tests.solvers.mdp.approximation.models import DISCOUNTED, chain
 
@@ -46,7 +46,7 @@ def test_far_clusters_on_a_line_stay_apart():
 
 
 def test_groups_that_are_not_neighbours_can_still_join(monkeypatch):
-    monkeypatch.setattr(support_vectors, "_SEGMENT_WORK", 0)
+    monkeypatch.setattr(support_vector_clustering, "_SEGMENT_WORK", 0)
     points = np.append(np.linspace(0, 0.1, 30), np.linspace(0.9, 1, 30))[:, None]
     assert set(clusters_of(points, type="support_vector", gamma=0.1)) == {0}
 

@@ -13,7 +13,7 @@ from scipy.sparse.linalg import spsolve
 from benchmarks import mdp_families as families
 from solvers.core.threads import using_threads
 from solvers.mdp import evaluate, solve
-from solvers.mdp.exact import linear_solver
+from solvers.mdp.exact.linear import solver
 from tests.solvers.mdp.oracles import discounted, table
 
 
@@ -58,10 +58,8 @@ def test_ties_far_out_of_the_money_do_not_hold_up_a_stopping_problem():
 
 @pytest.mark.parametrize("band", [0, np.inf])
 def test_a_failing_krylov_solve_has_a_fallback(monkeypatch, band):
-    monkeypatch.setattr(
-        linear_solver.Preconditioned, "solve", lambda self, right_side, *_: (right_side, np.nan)
-    )
-    monkeypatch.setattr(linear_solver, "_AFFORDABLE_BAND", band)
+    monkeypatch.setattr(solver.Preconditioned, "solve", lambda self, right_side, *_: (right_side, np.nan))
+    monkeypatch.setattr(solver, "_AFFORDABLE_BAND", band)
     pairs = families.tandem(30, 0.98)
     assert_optimal(pairs, solve(model=pairs.model(), criterion=discounted(0.98)))
 

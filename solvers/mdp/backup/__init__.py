@@ -1,0 +1,1 @@
+"""The Bellman backup, which every method shares: nominal, or against nature."""

@@ -1,0 +1,193 @@
+"""The Bellman backup: (TV)(s) = max over a of r(s,a) + γ·E V(s').
+
+A robust model swaps only the expectation. A terminal state counts as staying put for no reward, so that
+T(V + c) = TV + γc holds for every model.
+
+An action that cannot win may be skipped. Since its value was last computed, it has risen by at most γ times
+the largest rise of V; while that ceiling is below the best value so far, its row need not be read.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.errors import InputError
+from solvers.core.intrinsics import extremes
+from solvers.mdp.backup.kernels import (
+    Choices,
+    Terms,
+    back_up_all,
+    back_up_promising,
+    richest,
+    shape,
+    value_pairs,
+)
+from solvers.mdp.backup.nature import Nature
+from solvers.mdp.backup.rows import LONG_ROW, Rows, gather, in_blocks
+from solvers.mdp.models.finite import EPSILON, FiniteMdp
+from solvers.mdp.models.uncertainty_sets import Uncertainty
+
+OVERFLOW = "The values overflow. Rescale the rewards or costs to smaller numbers."
+# Covers underflow, which relative bounds do not.
+_TINY = 1e-305
+# Short rows are worth skipping only if the others can be fetched early: where they outgrow the cache, are
+# this long, and a state has no more than so many.
+_CACHED_OUTCOMES, _SCATTERED_ROW, _SCANNED_ACTIONS = 1_000_000, 4.5, 64
+# While more than this share of states change their action, a third or so of the rows may win, at random.
+# Reading them all is then faster than choosing, unless rows are long.
+_SETTLING = 0.02
+_NO_PAIRS = np.empty(0, dtype=np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One backup of `values`. The residual, `backed_up - values`, lies between `low` and `high`."""
+
+    values: FloatArray
+    backed_up: FloatArray
+    pairs: IntArray
+    low: float
+    high: float
+    rounding: float  # How far any backed-up value or residual may be from the exact one.
+    size: float  # The largest absolute value.
+    change_count: int
+    runners_up: IntArray | None = None
+    margins: FloatArray | None = None
+
+
+class Bellman:
+    def __init__(
+        self,
+        model: FiniteMdp,
+        discount: float,
+        uncertainty: Uncertainty | None = None,
+        uncertain_states: int | None = None,
+        reward_error: float = 0.0,
+    ) -> None:
+        """Only the first `uncertain_states` states (by default, all) are open to the uncertainty.
+
+        `reward_error` is what rounding may already have done to the rewards.
+        """
+        self.model, self.discount, self.rows = model, float(discount), Rows.of(model)
+        uncertain_count = int(model.first_pair[uncertain_states or -1])
+        self.nature = None if uncertainty is None else Nature.of(model, uncertainty, uncertain_count)
+        # Half a unit in the last place for each term of a row: in its mean, and twice in its sum's defect.
+        self.precision = EPSILON * (1.5 * model.longest_row + 2) * (1 if self.nature is None else 4)
+        self.reward_error = reward_error + _TINY
+        if model.outcome_rewards is not None:
+            self.reward_error += self.precision * float(np.abs(model.outcome_rewards).max(initial=0))
+        is_reward_known = self.nature is None or model.outcome_rewards is None
+        # Where nature moves the reward too, it is inside the expectation.
+        self.rewards = model.rewards if is_reward_known else np.zeros(model.pair_count)
+        outcome_count = len(model.successors)
+        self._always_skips = outcome_count >= LONG_ROW * model.pair_count or self.nature is not None
+        is_scattered = outcome_count >= max(_CACHED_OUTCOMES, _SCATTERED_ROW * model.pair_count)
+        self._looks_ahead = is_scattered and model.pair_count <= _SCANNED_ACTIONS * model.state_count
+        ceilings = np.empty(0)
+        if self._always_skips or self._looks_ahead:
+            ceilings = model.rewards.copy() if is_reward_known else np.full(model.pair_count, math.inf)
+        self._terms = Terms(model.first_pair, self.rows, self.rewards, self.discount, ceilings)
+        self._change_count = model.state_count
+        self._drift = 0.0
+        self._last_values = np.zeros(model.state_count)
+
+    def myopic(self) -> tuple[FloatArray, IntArray]:
+        """Return each state's largest reward and the pair that pays it: the backup of 0, for free."""
+        values, pairs = np.zeros(self.model.state_count), np.empty(self.model.state_count, dtype=np.int32)
+        richest(self.model.first_pair, self.model.rewards, values, pairs)
+        return values, pairs
+
+    def backup(
+        self, values: FloatArray, pairs: IntArray | None = None, *, ranks: bool = False, holds: bool = False
+    ) -> Step:
+        """Each state keeps its entry of `pairs` unless another gains more than rounding, or it `holds`.
+
+        With `ranks`, also find each state's best other pair and how far it falls short.
+        """
+        model, values = self.model, np.ascontiguousarray(values, dtype=np.float64)
+        rise, size = extremes(values, self._last_values)[1], max(map(abs, extremes(values)))
+        self._last_values[:] = values
+        rounding = self.precision * size + self.reward_error
+        self._drift += self.discount * rise
+        self._drift += 2 * rounding + 4 * EPSILON * (abs(self._drift) + abs(rise))
+        if not math.isfinite(4 * self._drift + 4 * size):
+            raise InputError(OVERFLOW, "/model")
+        pairs = self.myopic()[1] if pairs is None else pairs.astype(np.int32)
+        ranked_count = len(values) if ranks else 0
+        choices = Choices(
+            np.empty(len(values)), pairs, np.empty(ranked_count, np.int32), np.empty(ranked_count)
+        )
+        tie = math.inf if holds else rounding
+        is_settling = self._change_count <= _SETTLING * len(values)
+        skips = self._always_skips or (is_settling and self._looks_ahead)
+
+        def run(first: int, last: int) -> int:
+            arguments = values, self._drift, tie, choices, first, last
+            if skips:
+                return back_up_promising(self._terms, self.own_nature(), self._looks_ahead, *arguments)
+            return back_up_all(self._terms, *arguments)
+
+        self._change_count = sum(in_blocks(run, len(values), self.work(model.pair_count)))
+        low, high = extremes(choices.backed_up, values)
+        rounding += 3 * EPSILON * (size + max(high, -low))
+        if not math.isfinite(rounding + high - low):
+            raise InputError(OVERFLOW, "/model")
+        ranking = (choices.runners_up, choices.margins) if ranks else (None, None)
+        return Step(values, choices.backed_up, pairs, low, high, rounding, size, self._change_count, *ranking)
+
+    def pair_values(self, values: FloatArray, pairs: IntArray | None = None) -> FloatArray:
+        """Return r + γ·E V for these pairs (by default, all), with NaN for -1."""
+        return self._reply(values, np.arange(self.model.pair_count) if pairs is None else pairs, None)
+
+    def reply(self, values: FloatArray, pairs: IntArray) -> tuple[FloatArray, Rows]:
+        """Return the pairs' values, and their rows with the probabilities that nature gives them."""
+        rows = gather(self.rows, pairs)
+        return self._reply(values, pairs, rows), rows
+
+    def shaped(self, values: FloatArray) -> tuple[FiniteMdp, FloatArray]:
+        """Return the nominal model whose optimum is this one's less `values`, and its rewards' errors.
+
+        Its rewards, r + γ·E V − V(s), are summed from differences of values, so their rounding does not
+        grow with the values themselves.
+        """
+        model = self.model
+        rewards, sizes = np.empty(model.pair_count), np.empty(model.pair_count)
+        arguments = model.first_pair, self.rows, model.rewards, self.discount, values, rewards, sizes
+        in_blocks(lambda first, last: shape(*arguments, first, last), len(values), len(model.successors))
+        errors = self.precision * sizes + 3 * EPSILON * (np.abs(model.rewards) + np.abs(rewards))
+        return replace(model, rewards=rewards, outcome_rewards=None), errors + self.reward_error
+
+    def _reply(self, values: FloatArray, pairs: IntArray, replies: Rows | None) -> FloatArray:
+        values, pairs = np.ascontiguousarray(values, np.float64), np.ascontiguousarray(pairs, np.int32)
+        worth = np.empty(len(pairs))
+        replies = replies or Rows(_NO_PAIRS, _NO_PAIRS, np.empty(0), False)
+
+        def run(first: int, last: int) -> None:
+            nature = self.own_nature()
+            value_pairs(
+                self.rows, self.rewards, nature, self.discount, values, pairs, worth, replies, first, last
+            )
+
+        in_blocks(run, len(pairs), self.work(len(pairs)))
+        return worth
+
+    def own_nature(self) -> Nature | None:
+        """Return nature with scratch space for one thread."""
+        return None if self.nature is None else self.nature.for_thread()
+
+    def work(self, pair_count: int) -> int:
+        """Return what so many pairs cost to value, in outcomes."""
+        outcome_count = len(self.rows.successors) * pair_count // max(self.model.pair_count, 1)
+        return outcome_count * (4 if self.nature else 1)
+
+
+def alternatives(
+    model: FiniteMdp, values: FloatArray, pairs: IntArray, is_allowed: BoolArray
+) -> tuple[IntArray, FloatArray | None]:
+    """Return each state's best allowed pair but for its own, and its undiscounted shortfall."""
+    kept = np.flatnonzero(is_allowed)
+    held = np.where(pairs < 0, -1, np.searchsorted(kept, pairs))
+    step = Bellman(model.with_pairs(kept), 1.0).backup(values, held, ranks=True, holds=True)
+    return np.append(kept, -1)[step.runners_up], step.margins

@@ -1,0 +1,1 @@
+"""The method `auto`: its rules, and the accelerations that they choose among."""

@@ -1,0 +1,1 @@
+"""Solvers for one policy's linear system, (I − γP)·x = b."""

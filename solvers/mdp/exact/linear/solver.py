@@ -1,0 +1,121 @@
+"""Evaluates one policy after another, by the cheapest means that suits the chains seen so far."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import extremes
+from solvers.mdp.exact.linear.bicgstab import Preconditioned
+from solvers.mdp.exact.linear.chain import Chain
+from solvers.mdp.exact.linear.gaussian_elimination import eliminate
+from solvers.mdp.exact.linear.orders import following_order, narrow_order, places_in
+from solvers.mdp.exact.linear.substitution import substitute
+from solvers.mdp.exact.linear.sweeps import Sweeper
+
+# A dense solve that costs no more than this many sweeps is taken at once.
+_DENSE_SWEEPS = 20
+# Ordering, factorising and a few products cost about this many sweeps, and more for long rows.
+_KRYLOV_SWEEPS = 40
+_MOST_PRODUCTS = 400
+# A sparse factorisation is a last resort, if states × bandwidth² is at most this.
+_AFFORDABLE_BAND = 1e11
+
+# Takes a chain, a right side and a budget of work. Returns the exact solution, or None if that is too dear.
+_Attempt = Callable[[Chain, FloatArray, float], FloatArray | None]
+
+
+class LinearSolver:
+    """Plain sweeps win on a chain that mixes fast.
+
+    Once they are slow, it looks for an order in which the chain factorises with little fill: the states' own,
+    its reverse, one that follows the chain, or one that keeps neighbours close. Failing those, it takes
+    Krylov steps in order of value, since a good policy moves towards higher values.
+    """
+
+    def __init__(self, means: Literal["any", "direct", "iterative"] = "any") -> None:
+        self.means, self.sweeper = means, Sweeper()
+        # Whether to stop short on finding that sweeps are slow, before any search for an order.
+        self.pauses = False
+        self.is_slow = self.has_factorised = False
+        self._attempts: list[_Attempt] = [_in_own_order, _in_reverse, _along_chain, _InNarrowOrder()]
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the chains so far could be factorised cheaply."""
+        return self.has_factorised and not self.is_inexact
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether every order has been tried in vain."""
+        return not self._attempts
+
+    def solve(
+        self, chain: Chain, right_side: FloatArray, target: float, values: FloatArray | None = None
+    ) -> FloatArray:
+        """Solve (I − γP)·x = b, until the width of the residual is at most `target`."""
+        dense_sweeps = chain.dense_cost / chain.sweep_cost if self.means == "any" else np.inf
+        krylov_sweeps = _KRYLOV_SWEEPS + chain.outcome_count / len(right_side)
+        if self.means == "direct" or (dense_sweeps <= _DENSE_SWEEPS and not self.is_slow):
+            self.has_factorised = True
+            return chain.solve_directly(right_side)
+        swept, may_pause = np.zeros(0), self.pauses and not self.is_slow
+        if not self.is_slow:
+            swept, residual = self.sweeper.solve(chain, right_side, target, patience=krylov_sweeps)
+            if residual is None:
+                return swept
+            self.is_slow = True
+        budget = min(dense_sweeps, krylov_sweeps) * chain.sweep_cost
+        while self._attempts:
+            if may_pause and self._attempts[0] is _along_chain:
+                return swept
+            if (solution := self._attempts[0](chain, right_side, budget)) is not None:
+                self.has_factorised = True
+                return solution
+            del self._attempts[0]
+        self.has_factorised = True
+        if dense_sweeps <= krylov_sweeps:
+            return chain.solve_directly(right_side)
+        order = following_order(chain) if values is None else np.argsort(-values).astype(np.int32)
+        return _by_krylov(Preconditioned(chain.packed(), order), right_side, target)
+
+
+class _InNarrowOrder:
+    """This order is dear to find, and the last policy's often suits this one too."""
+
+    _order: IntArray | None = None
+
+    def __call__(self, chain: Chain, right_side: FloatArray, budget: float) -> FloatArray | None:
+        solution = None if self._order is None else eliminate(chain, self._order, right_side, budget)
+        if solution is not None:
+            return solution
+        self._order = narrow_order(chain)
+        return eliminate(chain, self._order, right_side, budget)
+
+
+def _in_own_order(chain: Chain, right_side: FloatArray, budget: float) -> FloatArray | None:
+    return eliminate(chain, np.arange(len(right_side), dtype=np.int32), right_side, budget)
+
+
+def _in_reverse(chain: Chain, right_side: FloatArray, budget: float) -> FloatArray | None:
+    return eliminate(chain, np.arange(len(right_side) - 1, -1, -1, dtype=np.int32), right_side, budget)
+
+
+def _along_chain(chain: Chain, right_side: FloatArray, budget: float) -> FloatArray | None:
+    solve = eliminate if chain.has_long_rows else substitute
+    chain = chain.packed()
+    return solve(chain, following_order(chain), right_side, budget)
+
+
+def _by_krylov(system: Preconditioned, right_side: FloatArray, target: float) -> FloatArray:
+    chain = system.chain
+    solution, left = system.solve(right_side, target, _MOST_PRODUCTS)
+    enough = max(target, chain.width(*extremes(right_side)) / 10)
+    if left <= enough and np.isfinite(solution).all():
+        return solution
+    places, entries = places_in(narrow_order(chain)), chain.matrix().tocoo()
+    bandwidth = float(np.abs(places[entries.row] - places[entries.col]).max())
+    if len(right_side) * bandwidth**2 <= _AFFORDABLE_BAND:
+        return chain.solve_directly(right_side)
+    return Sweeper().solve(chain, right_side, target, most=_MOST_PRODUCTS, damping=0.9)[0]

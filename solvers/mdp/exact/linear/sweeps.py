@@ -1,0 +1,172 @@
+"""Solves a chain that mixes fast by sweeps: repeated products with its matrix."""
+
+import math
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.intrinsics import extremes, unsigned
+from solvers.core.kernels import kernel
+from solvers.mdp.backup.rows import AHEAD, LONG_ROW, Rows, in_blocks, mean_value, prefetch_row
+from solvers.mdp.exact.linear.chain import Chain
+
+# Sweeps are judged over this many, and are slow if each leaves more than this share of the residual.
+_WINDOW = 4
+_SLOW_RATE = 0.88
+# A chain that mixes fast may start slowly, so the first window must show more: hardly any fall at all.
+_STILL_RATE = 0.99
+# A ratio is steady if it moves by at most this share of its distance from 1.
+_STEADY = 0.2
+# A leap may leave this share of the residual.
+_WORTH_A_LEAP = 0.4
+# Short rows are padded to one length if that stores at most this many entries for each outcome.
+_MOST_PADDING = 1.6
+_NO_ROW = -2
+
+
+class _Moves(NamedTuple):
+    """The chain's matrix P: padded to rows of one length, or else, with no columns there, as it came."""
+
+    successors: NDArray[np.uint32]
+    probabilities: FloatArray
+    rows: Rows
+    pairs: IntArray
+
+    @classmethod
+    def with_room(cls, rows: Rows, pairs: IntArray, width: int) -> Self:
+        return cls(np.empty((len(pairs), width), np.uint32), np.empty((len(pairs), width)), rows, pairs)
+
+
+class Sweeper:
+    """Keeps the last chain's padded rows, since the next policy shares most of them."""
+
+    def __init__(self) -> None:
+        self._moves: _Moves | None = None
+
+    def solve(
+        self,
+        chain: Chain,
+        right_side: FloatArray,
+        target: float,
+        *,
+        most: float = math.inf,
+        patience: float = math.inf,
+        damping: float = 1.0,
+    ) -> tuple[FloatArray, FloatArray | None]:
+        """Sum the series Σ (γP)ᵏ·b. Past `patience` more slow sweeps, stop instead with the residual."""
+        (moves, work), size = self._moves_of(chain), len(right_side)
+        term, previous = chain.centred(right_side).copy(), np.empty(size)
+        total, (low, high) = damping * term, extremes(term)
+        widths = [chain.width(low, high)]
+        while widths[-1] > target and len(widths) <= most:
+            shift = 0.0 if chain.is_anchored else (low + high) / 2 * (damping * chain.discount + 1 - damping)
+            term, previous = previous, term
+            in_blocks(
+                partial(_sweep, moves, chain.discount, damping, shift, previous, term, total), size, work
+            )
+            low, high = extremes(term)
+            widths.append(chain.width(low, high))
+            if len(widths) <= _WINDOW or widths[-1] <= target or patience == math.inf:
+                continue
+            rate = min(widths[-1] / widths[-1 - _WINDOW], 1) ** (1 / _WINDOW)
+            is_slow = rate > (_SLOW_RATE if len(widths) > 2 * _WINDOW else _STILL_RATE)
+            if is_slow and widths[-1] * rate**patience > target:
+                return total - term, term
+            if len(widths) % _WINDOW == 1 and _leap(chain, widths, previous, term, total):
+                low, high = extremes(term)
+                widths[-1] = chain.width(low, high)
+        return total, None
+
+    def _moves_of(self, chain: Chain) -> tuple[_Moves, int]:
+        """Also return the work of one sweep, in outcomes."""
+        size, width, moves = len(chain.pairs), _longest_row(chain.rows, chain.pairs), self._moves
+        if width >= LONG_ROW or width * size > _MOST_PADDING * chain.outcome_count:
+            chain = chain.packed()
+            return _Moves.with_room(chain.rows, chain.pairs, 0), int(chain.sweep_cost)
+        if moves is None or moves.rows is not chain.rows or moves.successors.shape[1] != width:
+            moves = self._moves = _Moves.with_room(chain.rows, np.full(size, _NO_ROW, np.int32), width)
+        in_blocks(partial(_pad, moves, chain.pairs), size, chain.outcome_count)
+        return moves, size * width // 2
+
+
+def _leap(
+    chain: Chain, widths: list[float], previous: FloatArray, term: FloatArray, total: FloatArray
+) -> bool:
+    """Where only one slow mode is left, terms fall by a steady ratio ρ, and Aitken's rule sums them at once.
+
+    That leaves the residual (term − ρ·previous) / (1 − ρ).
+    """
+    ratio = widths[-1] / widths[-2]
+    if not abs(ratio - widths[-2] / widths[-3]) < _STEADY * (1 - ratio):
+        return False
+    rest = term - ratio * previous
+    if not chain.width(*extremes(rest)) < _WORTH_A_LEAP * (1 - ratio) * widths[-1]:
+        return False
+    total += ratio / (1 - ratio) * term
+    term[:] = rest / (1 - ratio)
+    return True
+
+
+@kernel()
+def _longest_row(rows: Rows, pairs: IntArray) -> int:
+    longest = 1
+    for pair in pairs:
+        # For -1 both ends are entry 0, which exists even if no row does.
+        start, stop = rows.first_outcome[unsigned(max(pair, 0))], rows.first_outcome[unsigned(pair + 1)]
+        longest = max(longest, stop - start)
+    return longest
+
+
+@kernel()
+def _pad(moves: _Moves, pairs: IntArray, first: int, last: int) -> None:
+    """Copy each row that has changed, filled up with moves of probability 0. A terminal state stays put."""
+    successors, probabilities, rows, copied = moves
+    for state in range(first, last):
+        ahead = unsigned(min(state + AHEAD, last - 1))
+        if pairs[ahead] != copied[ahead]:
+            prefetch_row(rows, pairs[ahead])
+        pair, length = pairs[state], 0
+        if pair == copied[state]:
+            continue
+        copied[state] = pair
+        if pair >= 0:
+            start = rows.first_outcome[pair]
+            length = rows.first_outcome[pair + 1] - start
+            for slot in range(unsigned(length)):
+                successors[unsigned(state), slot] = rows.successors[unsigned(start) + slot]
+                probabilities[unsigned(state), slot] = rows.probabilities[unsigned(start) + slot]
+        for slot in range(length, successors.shape[1]):
+            successors[state, slot], probabilities[state, slot] = state, slot == 0 and pair < 0
+
+
+@kernel(reorder=False)
+def _sweep(
+    moves: _Moves,
+    discount: float,
+    damping: float,
+    shift: float,
+    term: FloatArray,
+    following: FloatArray,
+    total: FloatArray,
+    first: int,
+    last: int,
+) -> None:
+    """following = damping·γP·term + (1 − damping)·term − shift. Its share is added to the total."""
+    successors, probabilities, rows, pairs = moves
+    start, stop = unsigned(first), unsigned(last)
+    if successors.shape[1]:
+        # Rows of one length need no offsets, and leave no branch to mispredict.
+        for state in range(start, stop):
+            mean = 0.0
+            for slot in range(successors.shape[1]):
+                mean += probabilities[state, slot] * term[successors[state, slot]]
+            following[state] = mean
+    else:
+        for state in range(start, stop):
+            following[state] = mean_value(rows, pairs[state], term) if pairs[state] >= 0 else term[state]
+    for state in range(start, stop):
+        following[state] = damping * discount * following[state] + (1 - damping) * term[state] - shift
+        total[state] += damping * following[state]

@@ -1,0 +1,1 @@
+"""Where a policy spends its time: its limiting distribution and its occupancy measure."""

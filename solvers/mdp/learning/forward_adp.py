@@ -1,0 +1,241 @@
+"""Forward approximate dynamic programming: values learned along sampled paths, from the model's backups.
+
+The run is cut into rounds. With a regressor, each round starts from its predictions, and ends by
+refitting it to the states that were visited; so it carries what was learned to those that were not.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core import progress
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.errors import InputError, located
+from solvers.core.limits import check_size
+from solvers.core.spec import Spec
+from solvers.mdp.backup.bellman import Bellman
+from solvers.mdp.exact.criteria.end_component_quotient import Untangled
+from solvers.mdp.exact.graphs import risks
+from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.learning import episodes
+from solvers.mdp.learning.count_based_exploration import Scout
+from solvers.mdp.learning.ending import prefer_ending
+from solvers.mdp.learning.episodes import EpisodeLength, Simulator, Start, Steps
+from solvers.mdp.learning.exploration import AutoExploration, Exploration
+from solvers.mdp.learning.forward_pass import ValueTable, walk
+from solvers.mdp.learning.step_sizes import StepSize, decay_of
+from solvers.mdp.models.augmentation import Staged
+from solvers.mdp.models.criteria import Discounted, FiniteHorizon, Total
+from solvers.mdp.problem import Problem
+from solvers.regression import Predictor, Regressor
+
+_ROUNDS = 25
+# With a regressor there are fewer rounds, if these many fits would not be enough for them.
+_MOST_FITS = 150
+# The default run visits each state so many times for each step of the horizon, within a budget of
+# outcomes read. The rest of a step costs about as much as reading `_STEP_OUTCOMES`.
+_VISITS = 200
+_FEWEST_STEPS = 100_000
+_MOST_OUTCOMES = 2e9
+_STEP_OUTCOMES = 40
+_QUICK_TRANSITIONS = 5_000
+
+
+class ForwardAdp(Spec):
+    """Learns values along sampled paths, in a table or through a regressor on the states' attributes."""
+
+    type: Literal["forward_adp"] = "forward_adp"
+    passes: Literal["single", "double"] = Field(
+        default="single",
+        description="`single` updates each state as it is left; `double` walks an episode, and then updates "
+        "backward from its returns.",
+    )
+    regressor: Regressor | None = Field(
+        default=None, description="Fits the values to the states' attributes. By default, a look-up table."
+    )
+    exploration: Exploration = Field(
+        default=AutoExploration(), description="How actions are chosen on the walk."
+    )
+    steps: Steps = None
+    start: Start = None
+    episode_length: EpisodeLength = None
+    initial_value: float | None = Field(
+        default=None,
+        description="What every state is first taken to be worth, in reward or cost. By default 0, or the "
+        "nearest value that the rewards allow.",
+    )
+    step_size: StepSize = Field(
+        default=1.0, description="A schedule, or a constant. Backups have no noise to average away."
+    )
+
+    def is_quick(self, transitions: float) -> bool:
+        is_short = (self.steps or 0) <= 100 * _FEWEST_STEPS
+        return self.regressor is None and is_short and transitions <= _QUICK_TRANSITIONS
+
+
+def forward_adp(
+    problem: Problem, method: ForwardAdp, *, seed: int, tolerance: float, start: FloatArray | None = None
+) -> Optimum:
+    """A table's run ends early once its bound meets the tolerance.
+
+    `start` holds values to begin from. Only a run that would converge without them takes them, so that they
+    shorten it and do not change its answer.
+    """
+    episodes.refuse_average(problem.criterion)
+    layout = _Layout.of(problem)
+    bellman, horizon = layout.bellman, episodes.effective_horizon(problem.model, problem.criterion)
+    wanted, affordable = _step_counts(bellman, episodes.period_count(problem.criterion), horizon)
+    steps = method.steps or min(wanted, affordable)
+    check_size("steps", steps, "/method/steps")
+    is_warm = steps >= wanted and _forgets_its_start(problem, method)
+    values = _initial_values(problem, method, start if is_warm else None)
+    fits = None if method.regressor is None else _Fits(problem, method.regressor, values, seed)
+    table = ValueTable.starting_at(layout.lift(values), problem.staging.model)
+    starts = episodes.find_start(problem.model, method.start, "/method/start")
+    episodes.refuse_overflow(steps, problem.staging.model.rewards, values)
+    simulator = layout.simulator(starts, method.episode_length)
+    is_double = method.passes == "double"
+    decay = decay_of(method.step_size, horizon)
+    rule = method.exploration.rule(problem.model.rewards)
+    scouts = starts is not None and isinstance(method.exploration, AutoExploration)
+    scout = Scout.of(simulator) if scouts else None
+
+    generator, history, done = np.random.default_rng(seed), [], 0
+    for length in episodes.stages(steps if len(simulator.starts) else 0, fits.rounds if fits else _ROUNDS):
+        for draws in episodes.uniform_draws(generator, length):
+            walk(
+                simulator,
+                bellman.rows,
+                bellman.rewards,
+                bellman.nature,
+                rule,
+                scout,
+                decay,
+                is_double,
+                draws,
+                table,
+            )
+            done += len(draws)
+            progress.report(done / steps, "walking")
+        earlier, values = values, layout.lower(table.values)
+        if fits:
+            values = fits.refit(values, layout.lower(table.updates), layout.is_lost)
+            table.values[:], table.updates[:] = layout.lift(values), 0
+        history.append(float(np.abs(values - earlier).max()))
+        if not fits and history[-1] <= tolerance and problem.error_bound(layout.report(values)) <= tolerance:
+            break
+    found, _ = problem.certify(layout.report(values))
+    pairs = _ending_pairs(problem, found) if isinstance(problem.criterion, Total) else found.pairs
+    return replace(found, pairs=pairs, iterations=len(history), method=method.type, history=history)
+
+
+@dataclass(frozen=True, eq=False)
+class _Layout:
+    """The model that is walked: with scenarios it is the staged one, in which each step takes two.
+
+    The problem's own values are held as `[period, (scenario,) state]`, and the table's as the walk needs.
+    """
+
+    problem: Problem
+    bellman: Bellman
+    is_lost: BoolArray  # Under `total`, the states that would pay for ever. The walk never risks them.
+
+    @classmethod
+    def of(cls, problem: Problem) -> "_Layout":
+        staged = problem.staging.model
+        check_size("result_values", episodes.period_count(problem.criterion) * staged.state_count)
+        if not isinstance(problem.criterion, Total):
+            return cls(problem, problem.bellman, np.zeros(problem.model.state_count, dtype=bool))
+        is_lost = ~Untangled(staged).is_finite
+        safe = staged.with_pairs(np.flatnonzero(~is_lost[staged.pair_states] & ~risks(staged, is_lost)))
+        return cls(problem, Bellman(safe, 1.0), problem.staging.lower(np.where(is_lost, 1.0, 0.0)) > 0)
+
+    def simulator(self, starts: IntArray | None, episode_length: int | None) -> Simulator:
+        staging, criterion, model = self.problem.staging, self.problem.criterion, self.bellman.model
+        if isinstance(criterion, Discounted | FiniteHorizon):
+            criterion = criterion.replace(discount=self.bellman.discount)
+        if isinstance(criterion, FiniteHorizon):
+            criterion = criterion.model_copy(update={"horizon": criterion.horizon * staging.steps})
+        if starts is not None:
+            starts = np.flatnonzero(staging.states == starts[0]) if isinstance(staging, Staged) else starts
+            starts = starts[~model.is_terminal[starts]]
+        return Simulator.of(model, criterion, starts, episode_length and episode_length * staging.steps)
+
+    def lift(self, values: FloatArray) -> FloatArray:
+        staging = self.problem.staging
+        rows = np.array([staging.lift(row, self.bellman.discount) for row in values])
+        return np.repeat(rows, staging.steps, axis=0)[staging.steps - 1 :]
+
+    def lower(self, table: FloatArray | IntArray) -> FloatArray:
+        return self.problem.staging.lower(table[:: self.problem.staging.steps].astype(np.float64))
+
+    def report(self, values: FloatArray) -> FloatArray:
+        is_timed = isinstance(self.problem.criterion, FiniteHorizon)
+        return values if is_timed else np.where(self.is_lost, np.nan, values[0])
+
+
+class _Fits:
+    """One fit of the regressor for each period and scenario."""
+
+    def __init__(self, problem: Problem, regressor: Regressor, values: FloatArray, seed: int) -> None:
+        attributes = problem.model.attributes
+        if attributes is None:
+            raise InputError(
+                "A regressor needs the states' `attributes`. Add them to the model, or leave it out.",
+                "/method/regressor",
+            )
+        self.attributes, self.is_terminal = attributes, problem.model.is_terminal
+        self.regressor, self.seed = regressor, seed
+        self.latest: Predictor | None = None
+        self.rounds = int(np.clip(_MOST_FITS // math.prod(values.shape[:-1]), 2, _ROUNDS))
+
+    def refit(self, values: FloatArray, visits: FloatArray, is_lost: BoolArray) -> FloatArray:
+        """Replace each row that was visited by its fit. More visits weigh more, though not in proportion."""
+        fitted = values.copy()
+        for row in np.argwhere(visits.any(axis=-1)):
+            with located("/method/regressor"):
+                self.latest = self.regressor.train(
+                    self.attributes, values[*row], np.sqrt(visits[*row]), seed=self.seed, start=self.latest
+                )
+            # Held within the targets' range, a fit cannot feed its own overshoot back and diverge.
+            targets = values[*row][visits[*row] > 0]
+            fitted[*row] = self.latest.predict(self.attributes).clip(targets.min(), targets.max())
+        return np.where(self.is_terminal | is_lost, 0.0, fitted)
+
+
+def _forgets_its_start(problem: Problem, method: ForwardAdp) -> bool:
+    """Full backups of every state do, unless there is no discount: then a free loop keeps any value."""
+    rewards = (problem.scenarios or problem.model).rewards
+    contracts = not isinstance(problem.criterion, Total) or bool((rewards < 0).all())
+    return contracts and method.regressor is None and method.start is None and method.step_size == 1
+
+
+def _initial_values(problem: Problem, method: ForwardAdp, start: FloatArray | None) -> FloatArray:
+    model, criterion = problem.model, problem.criterion
+    copies = () if problem.scenarios is None else (len(problem.scenarios.names),)
+    rows = criterion.horizon + 1 if isinstance(criterion, FiniteHorizon) else 1
+    values = np.empty((rows, *copies, model.state_count))
+    if method.initial_value is not None:
+        values[:] = model.sign * method.initial_value
+    else:
+        values[:] = episodes.neutral_value(model, criterion) if start is None else np.nan_to_num(start)
+    if isinstance(criterion, FiniteHorizon):
+        values[-1] = criterion.final_values(model)
+    return np.where(model.is_terminal, 0.0, values)
+
+
+def _step_counts(bellman: Bellman, periods: int, horizon: float) -> tuple[int, int]:
+    """Return the steps in which a table converges, and the most that a default run takes."""
+    model = bellman.model
+    step_cost = (_STEP_OUTCOMES + len(model.successors) / model.state_count) * (4 if bellman.nature else 1)
+    wanted = max(_FEWEST_STEPS, _VISITS * horizon * periods * model.state_count)
+    return math.ceil(wanted), math.ceil(_MOST_OUTCOMES / step_cost)
+
+
+def _ending_pairs(problem: Problem, found: Optimum) -> IntArray:
+    staging = problem.staging
+    scores = Problem(staging.model, problem.criterion).pair_values(staging.lift(found.values, 1.0))
+    return staging.lower_pairs(prefer_ending(staging.model, scores, staging.lift_pairs(found.pairs)))

@@ -1,0 +1,163 @@
+"""Restates a problem with a draw before each decision as an ordinary model, so that every method fits it.
+
+The draw is of a scenario, of a randomised policy's action, or of both. Each step becomes two, each with the
+discount √γ. A node, which knows what was drawn, earns the reward and moves to the next state's hub; the hub
+makes the next draw. A move that keeps its scenario goes to a hub of that scenario.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.mdp.models.finite import FiniteMdp, offsets
+from solvers.mdp.models.scenarios import ScenarioRewards
+
+
+@dataclass(frozen=True, eq=False)
+class Unstaged:
+    """A problem with no draw: the model as it is."""
+
+    model: FiniteMdp
+
+    @property
+    def steps(self) -> int:
+        """How many of the model's steps make one of the problem's."""
+        return 1
+
+    @property
+    def node_count(self) -> int:
+        return self.model.state_count
+
+    def lift(self, values: FloatArray, discount: float) -> FloatArray:
+        return values
+
+    def lift_pairs(self, pairs: IntArray) -> IntArray:
+        return pairs
+
+    def spread(self, weights: FloatArray) -> FloatArray:
+        """Share each state's weight among its nodes."""
+        return weights
+
+    def by_state(self, visits: FloatArray) -> FloatArray:
+        """Sum the visits of each state's nodes."""
+        return visits
+
+    def shares_by_state(self, shares: FloatArray) -> FloatArray:
+        return shares
+
+    def lower(self, values: FloatArray) -> FloatArray:
+        return values
+
+    def lower_pairs(self, pairs: IntArray) -> IntArray:
+        return pairs
+
+    def lift_marks(self, is_marked: BoolArray) -> BoolArray:
+        """Mark the nodes of the marked states, and the hubs that lead to any."""
+        return self.lift(is_marked.astype(np.float64), 1.0) > 0
+
+    def lower_marks(self, is_marked: BoolArray) -> BoolArray:
+        """Mark the states that have a marked node."""
+        return self.lower(is_marked.astype(np.float64)) > 0
+
+    def following(self, pairs: IntArray) -> Self:
+        """Keep only one pair of each state."""
+        return replace(self, model=self.model.with_pairs(pairs[pairs >= 0]))
+
+
+@dataclass(frozen=True, eq=False)
+class Staged(Unstaged):
+    """The nodes come first, scenario by scenario, and then the hubs."""
+
+    shape: tuple[int, ...]  # Of the problem's own values.
+    states: IntArray  # By node.
+    means: sparse.csr_array  # From the nodes to the problem's own values.
+    draws: sparse.csr_array  # From the nodes to the hubs.
+    sources: IntArray  # By a node's pair, the problem's own pair.
+
+    @classmethod
+    def of(
+        cls, model: FiniteMdp, scenarios: ScenarioRewards | None, shares: FloatArray | None = None
+    ) -> Self:
+        """With `shares`, the probability of each pair under a policy, a node stands for one chosen pair."""
+        size, count = model.state_count, 1 if scenarios is None else len(scenarios.names)
+        if shares is None:
+            pairs, states = np.arange(model.pair_count), np.arange(size)
+            pair_counts, weights = np.diff(model.first_pair), np.ones(size)
+        else:
+            pairs, ends = np.flatnonzero(shares), np.flatnonzero(model.is_terminal)
+            states = np.append(model.pair_states[pairs], ends)
+            pair_counts, weights = (
+                1 * (np.arange(len(states)) < len(pairs)),
+                np.append(shares[pairs], np.ones(len(ends))),
+            )
+        mean = sparse.csr_array((weights, (states, np.arange(len(states)))), shape=(size, len(states)))
+        means = sparse.kron(sparse.eye_array(count), mean, format="csr")
+        draws = sparse.hstack([mean / count] * count, format="csr")
+        sources, states = np.tile(pairs, count), np.tile(states, count)
+        nodes = model.with_pairs(sources, offsets(np.tile(pair_counts, count)))
+        hubs, rewards, paid = nodes.successors, nodes.rewards, nodes.outcome_rewards
+        if scenarios is not None:
+            rewards, owners = scenarios.rewards[:, pairs].ravel(), nodes.outcome_pairs
+            if paid is not None:
+                paid = np.where(scenarios.is_listed[:, pairs].ravel()[owners], rewards[owners], paid)
+            if scenarios.redraw == "on_move":
+                stays = hubs == model.pair_states[sources][owners]
+                hubs = hubs + stays * size * (1 + owners // max(len(pairs), 1))
+                draws = sparse.vstack([draws, means], format="csr")
+        hub_count, padding = draws.shape[0], np.zeros(draws.nnz)
+        staged = FiniteMdp(
+            states=np.append(model.states[states], np.resize(model.states, hub_count)),
+            actions=model.actions,
+            first_pair=np.append(nodes.first_pair, len(sources) + 1 + np.arange(hub_count)),
+            pair_actions=np.append(nodes.pair_actions, np.zeros(hub_count)),
+            first_outcome=np.append(nodes.first_outcome, len(hubs) + draws.indptr[1:]),
+            successors=np.append(len(states) + hubs, draws.indices),
+            probabilities=np.append(nodes.probabilities, draws.data),
+            rewards=np.append(rewards, np.zeros(hub_count)),
+            sign=model.sign,
+            outcome_rewards=None if paid is None else np.append(paid, padding),
+            deviations=None if nodes.deviations is None else np.append(nodes.deviations, padding),
+        )
+        return cls(staged, (size,) if scenarios is None else (count, size), states, means, draws, sources)
+
+    @property
+    def steps(self) -> int:
+        return 2
+
+    @property
+    def node_count(self) -> int:
+        return len(self.states)
+
+    def lift(self, values: FloatArray, discount: float) -> FloatArray:
+        """Give each node its state's value in its scenario, and each hub the value of its draw."""
+        nodes = self.means.T.sign() @ np.broadcast_to(values, self.shape).ravel()
+        return np.append(nodes, discount * (self.draws @ nodes))
+
+    def lift_pairs(self, pairs: IntArray) -> IntArray:
+        pairs = np.broadcast_to(pairs, self.shape).reshape(-1, self.shape[-1])
+        shifted = pairs + len(self.sources) // len(pairs) * np.arange(len(pairs))[:, None]
+        return np.append(
+            np.where(pairs < 0, -1, shifted), self.model.first_pair[self.node_count : -1]
+        ).astype(np.int32)
+
+    def spread(self, weights: FloatArray) -> FloatArray:
+        return np.append(weights @ self.draws[: len(weights)], np.zeros(self.draws.shape[0]))
+
+    def by_state(self, visits: FloatArray) -> FloatArray:
+        return np.bincount(self.states, visits[: self.node_count], self.shape[-1]).astype(np.float64)
+
+    def shares_by_state(self, shares: FloatArray) -> FloatArray:
+        # Half the time in a class that goes on is spent at its hubs.
+        return self.by_state(np.where(self.model.is_terminal, shares, 2 * shares))
+
+    def lower(self, values: FloatArray) -> FloatArray:
+        means = (self.means @ values[..., : self.node_count].T).T
+        return np.ascontiguousarray(means).reshape(*values.shape[:-1], *self.shape)
+
+    def lower_pairs(self, pairs: IntArray) -> IntArray:
+        return np.append(self.sources, -1)[pairs[..., : self.node_count]].reshape(
+            *pairs.shape[:-1], *self.shape
+        )

@@ -1,0 +1,1 @@
+"""Given policies: reading them, evaluating them, and bounding their duality gap."""

@@ -1,0 +1,131 @@
+"""The task `bounds`: a policy's duality gap, by information relaxation."""
+
+import math
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from solvers.core import progress
+from solvers.core.errors import InputError
+from solvers.core.estimates import Bounds, Estimate, check_order, quantile
+from solvers.core.limits import check_size
+from solvers.core.spec import Confidence, Request, Seed
+from solvers.core.task import Task
+from solvers.mdp.models.criteria import Criterion, FiniteHorizon
+from solvers.mdp.models.lookup import State, find_state
+from solvers.mdp.models.specs import Model, build_model, transition_count
+from solvers.mdp.policies.formula_rule import RepairedShare
+from solvers.mdp.policies.importance_sampling import Surprises
+from solvers.mdp.policies.information_relaxation import Foresight
+from solvers.mdp.policies.reading import PolicyField, read_policy
+from solvers.mdp.problem import Problem
+from solvers.mdp.results.policy_result import Objective, in_user_sign
+
+_PILOT_PATHS, _FEWEST_PATHS, _MOST_PATHS = 2000, 50, 2_000_000
+# Work is counted in outcomes that the paths could read.
+_USUAL_WORK, _MOST_WORK = 1e9, 2e10
+# With no target, the standard error is brought down to this share of the bounds' size.
+_RELATIVE_ERROR = 1e-3
+
+
+class MdpBoundsRequest(Request):
+    model: Model = Field(description="The states, actions, probabilities and rewards or costs.")
+    criterion: Criterion = Field(description="A `finite_horizon`.")
+    policy: PolicyField
+    start: State = Field(description="The state at time 0: a label, or a formula model's variables by name.")
+    penalty: Literal["policy_value", "none"] = Field(
+        default="policy_value",
+        description="The charge for foresight: from the policy's own value, or none (perfect foresight).",
+    )
+    target_width: float | None = Field(
+        default=None,
+        gt=0,
+        description="The width of `interval` to aim for, in reward or cost. It cannot be below the gap.",
+    )
+    paths: int | None = Field(
+        default=None,
+        ge=2,
+        le=100_000_000,
+        description="How many paths to draw. By default, a pilot run decides.",
+    )
+    confidence: Confidence
+    seed: Seed
+
+    @model_validator(mode="after")
+    def _check_criterion(self) -> Self:
+        if not isinstance(self.criterion, FiniteHorizon):
+            raise InputError(
+                "Information relaxation needs the criterion finite_horizon. For the others, `evaluate` "
+                "gives a policy's exact loss.",
+                "/criterion/type",
+            )
+        return self
+
+    def is_quick(self) -> bool:
+        assert isinstance(self.criterion, FiniteHorizon)
+        return self.paths is None and transition_count(self.model) * self.criterion.horizon <= 10_000
+
+
+class MdpBounds(Bounds):
+    """The policy's own value is exact; the dual bound is sampled, and is never short of the optimum."""
+
+    objective: Objective = Field(description="Whether the bounds are on a reward or on a cost.")
+    optimal_value: float = Field(
+        description="The optimum from `start`, by backward induction, for comparison."
+    )
+    paths: int = Field(description="How many paths the dual bound averages.")
+    repaired_share: RepairedShare
+
+
+@Task
+def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
+    """Bound how far a policy is from the optimum over a finite horizon, by information relaxation."""
+    criterion, model = request.criterion, build_model(request.model, request.criterion)
+    assert isinstance(criterion, FiniteHorizon)
+    check_size("result_values", criterion.horizon * model.pair_count, "/criterion/horizon")
+    problem, start = Problem(model, criterion), find_state(model, request.start, "/start")
+    with progress.portion(0, 0.1):
+        policy, repaired_share = read_policy(problem, request.policy, request.model)
+        own, optimum = problem.evaluate(policy), problem.solve()
+    value, best = float(own.values[0, start]), float(optimum.values[0, start])
+    own_value, rounding = Estimate(value=value, std_error=0.0), own.error_bound + optimum.error_bound
+    check_order(own_value, Estimate(value=best, std_error=0.0), rounding=rounding)
+    charges, loss = own.values if request.penalty == "policy_value" else None, max(best - value, 0.0)
+    foresight = Foresight.of(Surprises.of(problem, start, optimum, charges))
+    paths = request.paths or _size_run(request, foresight, value, loss)
+    check_size("path_dates", paths * criterion.horizon, "/paths")
+    with progress.portion(0.1, 1):
+        gain = foresight.gain(paths, [request.seed, 1])
+    gap = Estimate(value=loss + gain.value, std_error=gain.std_error)
+    sides = [own_value, Estimate(value=value + gap.value, std_error=gap.std_error)]
+    reach = quantile(request.confidence, paths) * gap.std_error
+    ends = [value - own.error_bound, value + gap.value + reach + rounding]
+    if model.sign < 0:
+        sides, ends = [-side for side in reversed(sides)], [-end for end in reversed(ends)]
+    return MdpBounds(
+        lower=sides[0],
+        upper=sides[1],
+        gap=gap,
+        interval=ends,
+        confidence=request.confidence,
+        converged=ends[1] - ends[0] <= (request.target_width or math.inf),
+        objective=model.objective,
+        optimal_value=in_user_sign(model, best),
+        paths=paths,
+        repaired_share=repaired_share,
+    )
+
+
+def _size_run(request: MdpBoundsRequest, foresight: Foresight, value: float, loss: float) -> int:
+    """The pilot's paths are not reused, so that the size of the sample does not depend on the sample."""
+    pilot_count = int(np.clip(_USUAL_WORK / 10 / foresight.work, _FEWEST_PATHS, _PILOT_PATHS))
+    with progress.portion(0.1, 0.1):
+        pilot = foresight.gain(pilot_count, [request.seed, 0])
+    gap = loss + pilot.value
+    wanted, work = _RELATIVE_ERROR * max(abs(value), abs(value + gap)), _USUAL_WORK
+    if request.target_width is not None and request.target_width > gap - 3 * pilot.std_error:
+        room = max(request.target_width - gap - pilot.std_error, pilot.std_error / 10)
+        wanted, work = room / (quantile(request.confidence) + 2), _MOST_WORK
+    shortfall = min(pilot.std_error / wanted, 1e6) if wanted else 1.0
+    return int(max(min(pilot_count * shortfall**2, work / foresight.work, _MOST_PATHS), pilot_count))

@@ -1,0 +1,113 @@
+"""The task `evaluate`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core import progress
+from solvers.core.arrays import Floats, FloatTable, Labels, LabelTable
+from solvers.core.task import Task
+from solvers.mdp.models.lookup import State, find_state
+from solvers.mdp.policies.formula_rule import RepairedShare
+from solvers.mdp.policies.grading import SHARPER, compared
+from solvers.mdp.policies.reading import PolicyField, read_policy
+from solvers.mdp.request import ProblemRequest
+from solvers.mdp.results.policy_result import in_user_sign
+from solvers.mdp.results.robustness import Robustness
+from solvers.mdp.results.solution import Solution
+from solvers.mdp.warm_start import helpful_start
+
+_UNPROVEN = (
+    "The policy takes so long to pass between some of its states that iteration cannot prove how they share "
+    "the time, and the model is too large to find that by state reduction. Use fewer states, or a `start` "
+    "from which fewer are reached."
+)
+
+
+class MdpEvaluateRequest(ProblemRequest):
+    policy: PolicyField
+    start: State | None = Field(
+        default=None,
+        description="The state from which `long_run_distribution` starts: a label, or a formula model's "
+        "variables by name. By default, any with equal chance.",
+    )
+
+
+class Evaluation(Solution):
+    """What a given policy is worth. `policy` shows the likeliest action of a randomised one."""
+
+    optimal_values: FloatTable = Field(
+        description="What each state is worth at best, laid out like `values`."
+    )
+    optimal_policy: LabelTable = Field(description="A policy that earns `optimal_values`.")
+    optimal_gain: float | Floats | None = Field(default=None, description="Under `average`, the best `gain`.")
+    loss: float | None = Field(
+        description="The largest difference between a value (under `average`, a gain) and the optimal one. "
+        "Null if it is infinite: the policy never ends from a state that could."
+    )
+    accuracy: float = Field(description="The share of states in which the policy takes only optimal actions.")
+    reach: float = Field(
+        description="The share of states from which the policy surely reaches a terminal state."
+    )
+    differing_states: Labels = Field(
+        description="The states in which it takes an action that is not optimal."
+    )
+    repaired_share: RepairedShare
+    long_run_distribution: Floats | None = Field(
+        description="The share of time that the policy spends in each state in the long run, under the "
+        "stated probabilities. A policy that varies with time is held at its first step. Null if it cannot "
+        "be proven."
+    )
+    long_run_error_bound: float | None = Field(
+        default=None,
+        description="No share in `long_run_distribution`, nor any sum of them, is further than this from the "
+        "exact one.",
+    )
+    long_run_reason: str | None = Field(default=None, description="Why `long_run_distribution` is null.")
+
+    def columns(self) -> dict[str, Any]:
+        gain = None if self.optimal_gain is None else np.full(len(self.states), self.optimal_gain)
+        best = {
+            "optimal_action": self.optimal_policy,
+            "optimal_value": self.optimal_values,
+            "optimal_gain": gain,
+        }
+        return super().columns() | best | {"long_run_share": self.long_run_distribution}
+
+
+@Task
+def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluation:
+    """Find what a given policy is worth, beside the optimum: what it loses, and in which states."""
+    problem, tolerance = request.problem(), request.tolerance
+    model, (policy, repaired_share) = problem.model, read_policy(problem, request.policy, request.model)
+    start = np.ones(model.state_count)
+    if request.start is not None:
+        start = 1.0 * (np.arange(model.state_count) == find_state(model, request.start, "/start"))
+    with progress.portion(0, 0.8):
+        earlier = parent and parent.model_copy(update={"values": parent.optimal_values, "scenarios": None})
+        warm = helpful_start(problem, earlier.start_for(problem) if earlier else None, tolerance)
+        optimum = problem.solve(SHARPER * tolerance, start=warm)
+        marks = compared(problem, policy, problem.evaluate(policy, tolerance), optimum, tolerance)
+    with progress.portion(0.8, 0.9):
+        robustness = problem.uncertainty and Robustness.of(problem, policy, marks.own, tolerance)
+    with progress.portion(0.9, 1):
+        own, long_run = marks.own, problem.long_run(policy, start)
+    return Evaluation.of(
+        problem,
+        replace(own, error_bound=max(own.error_bound, optimum.error_bound)),
+        tolerance,
+        robustness=robustness,
+        optimal_values=in_user_sign(model, problem.scenario_mean(optimum.values)),
+        optimal_policy=model.action_labels(problem.commonest(optimum.pairs)),
+        optimal_gain=in_user_sign(model, problem.scenario_mean(optimum.gain)),
+        loss=marks.loss,
+        accuracy=marks.accuracy,
+        reach=marks.reach,
+        repaired_share=repaired_share,
+        differing_states=model.states[~marks.is_optimal.reshape(-1, model.state_count).all(axis=0)],
+        long_run_distribution=long_run and long_run.shares,
+        long_run_error_bound=long_run and long_run.error_bound,
+        long_run_reason=None if long_run else _UNPROVEN,
+    )

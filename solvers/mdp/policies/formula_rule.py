@@ -1,0 +1,102 @@
+"""A formula model's policy, stated in formulas."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core import progress
+from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.errors import InputError, quote
+from solvers.core.limits import check_size
+from solvers.core.spec import Spec
+from solvers.formulas import FormulaText
+from solvers.formulas.layout import Layout
+from solvers.mdp.backup.bellman import Bellman
+from solvers.mdp.models.criteria import FiniteHorizon
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.formula import FormulaModel
+from solvers.mdp.models.variables import Variables
+from solvers.mdp.problem import Problem
+
+# What rounding may leave of a whole number.
+_WHOLE = 1e-9
+
+RepairedShare = Annotated[
+    float | None,
+    Field(
+        default=None,
+        description="For a policy in `formulas`, the share of its decisions that asked for an action not on "
+        "offer, and took the nearest that is.",
+    ),
+]
+
+
+class FormulaRule(Spec):
+    """A rule of the user's own, for a formula model."""
+
+    formulas: dict[str, FormulaText] = Field(
+        max_length=100,
+        description="For each action, a formula of the state, the parameters and, over a finite horizon, "
+        "`t`. Where a state does not offer the action asked for, it takes the nearest that it does.",
+    )
+
+    def pairs(self, problem: Problem, spec: object) -> tuple[IntArray, float]:
+        """Return the policy, and the share of its decisions that had to be moved to an action on offer."""
+        if not isinstance(spec, FormulaModel):
+            raise InputError(
+                "Only a formula model has variables. Give this one a table of actions.", "/formulas"
+            )
+        model, criterion = problem.model, problem.criterion
+        system = spec.system(criterion.horizon if isinstance(criterion, FiniteHorizon) else None)
+        for name in sorted(self.formulas.keys() ^ system.actions.keys()):
+            fault = "is not an action" if name in self.formulas else "needs a formula"
+            raise InputError(f"{quote(name)} {fault}. Give one formula for each action.", "/formulas")
+        formulas = {
+            name: system.parse(self.formulas[name], action.shape, f"/formulas/{name}")
+            for name, action in system.actions.items()
+        }
+        varies = any("t" in formula.names for formula in formulas.values())
+        period_count = (system.horizon or 1) if varies else 1
+        check_size("result_values", period_count * model.state_count)
+        states, actions = Layout(system.state).split(model.attributes), Layout(system.actions)
+        offered = Variables(actions.entry_names).values(model.actions)
+        pairs, moved_count = np.empty((period_count, model.state_count), dtype=np.int32), 0
+        for time in range(period_count):
+            values = {
+                name: formula.evaluate(states | {"t": float(time)}) for name, formula in formulas.items()
+            }
+            asked = _whole(model, actions, actions.join(values))
+            pairs[time], count = _nearest(model, offered, asked)
+            moved_count += count
+            progress.report(0, "reading the rule")
+        share = moved_count / max(int((pairs >= 0).sum()), 1)
+        if not varies:
+            return pairs[0], share
+        return pairs if problem.scenarios is None else pairs[:, None], share
+
+
+def _whole(model: FiniteMdp, actions: Layout, asked: FloatArray) -> FloatArray:
+    asked = np.where(model.is_terminal[:, None], 0.0, asked)
+    with np.errstate(invalid="ignore"):
+        is_whole = (np.abs(asked - np.rint(asked)) <= _WHOLE) & (np.abs(asked) < 2**53)
+    for state, entry in np.argwhere(~is_whole)[:1]:
+        name = actions.entry_names[entry]
+        raise InputError(
+            f"In the state {quote(model.states[state])} this gives {name} = {asked[state, entry]:.10g}, "
+            "but an action is a whole number. Use `floor` or `ceil`.",
+            f"/formulas/{name.split('[')[0]}",
+        )
+    return np.rint(asked)
+
+
+def _nearest(model: FiniteMdp, offered: FloatArray, asked: FloatArray) -> tuple[IntArray, int]:
+    """Return each state's pair nearest to what it asks for, and how many states do not get just that."""
+    # Squares of distances to a far target would round to ties.
+    within = np.clip(asked, np.nanmin(offered, axis=0), np.nanmax(offered, axis=0))
+    squares = np.zeros(model.pair_count)
+    for entry in range(asked.shape[1]):
+        squares += (offered[model.pair_actions, entry] - within[model.pair_states, entry]) ** 2
+    closeness, pairs = Bellman(replace(model, rewards=-squares, outcome_rewards=None), 1.0).myopic()
+    return pairs, int((((closeness < 0) | (within != asked).any(axis=1)) & ~model.is_terminal).sum())

@@ -1,0 +1,1 @@
+"""Answers in the user's labels and sign."""

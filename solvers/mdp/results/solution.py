@@ -1,0 +1,164 @@
+"""The answer to a problem, in the user's labels and sign."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from solvers.core.arrays import FloatArray, Floats, FloatTable, Ints, Labels, LabelTable
+from solvers.core.errors import InputError, quote
+from solvers.core.labels import Label, plain_label
+from solvers.core.result import Decisions, Record
+from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.problem import Problem
+from solvers.mdp.results.policy_result import PolicyResult, in_user_sign
+from solvers.mdp.results.robustness import Robustness
+
+_MOST_POINTS = 200
+
+
+class Convergence(Record):
+    iterations: Ints = Field(description="Iteration numbers, from 1; thinned out for a long run.")
+    residuals: Floats = Field(description="The width of the Bellman residual at each, in reward or cost.")
+
+    @classmethod
+    def of(cls, history: list[float]) -> Self:
+        shown = np.arange(len(history))
+        if len(history) > _MOST_POINTS:
+            shown = np.linspace(0, len(history) - 1, _MOST_POINTS).astype(int)
+        return cls(iterations=shown + 1, residuals=np.array(history)[shown])
+
+
+class ScenarioSolution(Record):
+    name: Label = Field(description="The scenario's label.")
+    values: FloatTable = Field(description="What each state is worth once this scenario is seen.")
+    policy: LabelTable = Field(description="Each state's action in this scenario.")
+    runner_up: LabelTable | None = Field(default=None, description="Each state's best other action in it.")
+    margin: FloatTable | None = Field(default=None, description="What taking that action once would lose.")
+
+
+class Solution(PolicyResult):
+    """Values and a policy, with a proven bound on the values' error."""
+
+    error_bound: float = Field(
+        description="No value is further than this from the exact one, rounding included. Under `average` "
+        "it holds for `gain`, both as the optimum and as what `policy` earns."
+    )
+    converged: bool = Field(description="Whether `error_bound` is within the tolerance. It holds either way.")
+    iterations: int = Field(description="How many times every state was backed up.")
+    method: str = Field(description="The method that ran.")
+    gain: float | Floats | None = Field(
+        default=None,
+        description="Under `average`, the reward or cost per step: a list by state if it differs by state.",
+    )
+    unreachable: Labels = Field(
+        description="Under `total`, the states that cannot end and would pay for ever. Their values are null."
+    )
+    runner_up: LabelTable | None = Field(
+        default=None,
+        description="Each state's best other action, laid out like `policy`; null if it has none.",
+    )
+    margin: FloatTable | None = Field(
+        default=None, description="What taking the runner-up once would lose, in reward or cost; 0 is a tie."
+    )
+    occupancy: Floats | None = Field(
+        default=None,
+        description="From `linear_program`, its dual: the (discounted) number of times that each state "
+        "takes its action, starting from `state_weights`. Under `average`, the share of time, or null if "
+        "that cannot be proven.",
+    )
+    scenarios: list[ScenarioSolution] | None = Field(
+        default=None,
+        description="The answer in each scenario. `values` is then their mean, and `policy` their "
+        "commonest action.",
+    )
+    robustness: Robustness | None = Field(
+        default=None, description="With `uncertainty`: nature's choice, and what planning for it buys."
+    )
+    convergence: Convergence = Field(description="How the residual fell.")
+
+    @classmethod
+    def of(cls, problem: Problem, optimum: Optimum, tolerance: float, **fields: Any) -> Self:
+        """`fields` are those that the optimum does not give, and those of a subclass."""
+        model, values, pairs, gain = problem.model, optimum.values, optimum.pairs, optimum.gain
+        runner_up = None if optimum.runners_up is None else model.action_labels(optimum.runners_up)
+        ranking = {"runner_up": runner_up, "margin": optimum.margins}
+        if problem.scenarios is None:
+            fields = ranking | fields
+        else:
+            pairs = np.broadcast_to(pairs, np.broadcast_shapes(pairs.shape, values.shape[-2:]))
+            by_scenario = {
+                "values": in_user_sign(model, values),
+                "policy": model.action_labels(pairs),
+            } | ranking
+            fields["scenarios"] = [
+                ScenarioSolution(
+                    name=name, **{key: a[..., index, :] for key, a in by_scenario.items() if a is not None}
+                )
+                for index, name in enumerate(problem.scenarios.names.tolist())
+            ]
+            values, pairs, gain = (
+                problem.scenario_mean(values),
+                problem.commonest(pairs),
+                problem.scenario_mean(gain),
+            )
+        return cls(
+            objective=model.objective,
+            states=model.states,
+            values=in_user_sign(model, values),
+            policy=model.action_labels(pairs),
+            error_bound=optimum.error_bound,
+            converged=optimum.error_bound <= tolerance,
+            iterations=optimum.iterations,
+            method=optimum.method,
+            gain=in_user_sign(model, gain),
+            unreachable=model.states[np.isnan(values if values.ndim == 1 else values[0])],
+            convergence=Convergence.of(optimum.history),
+            **fields,
+        )
+
+    def start_for(self, problem: Problem) -> FloatArray | None:
+        """Return these values, by label, as a start for another problem: None if too few carry over."""
+        model, values = problem.model, self.values
+        if self.scenarios and problem.scenarios and len(self.scenarios) == len(problem.scenarios.names):
+            values = np.stack([scenario.values for scenario in self.scenarios], axis=-2)
+        values = values[0] if self.values.ndim == 2 else values
+        if not np.array_equal(self.states, model.states):
+            positions = self.state_index.find(model.states)
+            values = np.where(positions < 0, np.nan, values[..., positions])
+        is_known = ~np.isnan(values)
+        if self.objective != model.objective or is_known.mean() < 0.5:
+            return None
+        start = model.sign * np.where(is_known, values, np.median(values[is_known]))
+        copies = () if problem.scenarios is None else (len(problem.scenarios.names),)
+        return np.where(model.is_terminal, np.zeros((*copies, 1)), start)
+
+    def columns(self) -> dict[str, Any]:
+        columns = super().columns() | {"runner_up": self.runner_up, "margin": self.margin}
+        columns["gain"] = None if self.gain is None else np.full(len(self.states), self.gain)
+        columns["occupancy"] = self.occupancy
+        for scenario in self.scenarios or []:
+            columns |= {f"action_{scenario.name}": scenario.policy, f"value_{scenario.name}": scenario.values}
+        return columns | (self.robustness.columns() if self.robustness else {})
+
+    def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
+        """With scenarios, a state may be given as `{"state": label, "scenario": name}`."""
+        asks = (isinstance(state, dict) and state.keys() & {"state", "scenario"} for state in states)
+        if not self.scenarios or not any(asks):
+            return super().act(states, time)
+        by_name = {plain_label(scenario.name): scenario for scenario in self.scenarios}
+        names = [plain_label(state.get("scenario")) if isinstance(state, dict) else "" for state in states]
+        for position, name in enumerate(names):
+            if name not in by_name:
+                known = ", ".join(map(quote, list(by_name)[:8]))
+                raise InputError(
+                    f"Should have a `state`, and a `scenario` such as {known}", f"/states/{position}"
+                )
+        positions = self._positions([state.get("state") for state in states])
+        actions, values = np.full(len(states), None), np.empty(len(states))
+        for name in set(names):
+            is_in = np.array(names) == name
+            decisions = self._decide(by_name[name].policy, by_name[name].values, positions[is_in], time)
+            actions[is_in], values[is_in] = decisions.actions, decisions.values
+        return Decisions(actions=actions, values=values)

@@ -1,1 +1,0 @@
-"""Uncertain transition probabilities, and reward scenarios."""
