@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.harness import show, timed
 from solvers import mdp
-from solvers.core.threads import serial_blas
+from solvers.core.host import serial_blas
 from solvers.regression import KernelRegressor, LocalPolynomialRegressor, NeighborsRegressor
 
 DISCOUNT = 0.9

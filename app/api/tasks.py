@@ -47,7 +47,7 @@ def router(service: Service) -> APIRouter:
             kind.route,
             name=kind.name.replace(".", "_"),
             summary=kind.summary,
-            description=kind.task.__doc__,
+            description=kind.task.description,
             tags=[kind.family],
             openapi_extra=description.submission(kind),
         )(submit_route(kind))

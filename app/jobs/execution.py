@@ -19,11 +19,12 @@ from app.jobs.references import resolve
 from app.kinds import KINDS
 from app.problems import Problem
 from solvers.core.errors import InputError
+from solvers.core.host import serial_blas
 from solvers.core.limits import limited
 from solvers.core.progress import Monitor, monitoring, report
 from solvers.core.result import Result
 from solvers.core.spec import DatasetReference, Reference
-from solvers.core.threads import serial_blas, thread_count, using_threads
+from solvers.core.threads import thread_count, using_threads
 
 _REPORT_SECONDS = 0.1
 

@@ -36,7 +36,7 @@ def columns_of(data: Any) -> list[tuple[str, Column]]:
     if not isinstance(data, Mapping):
         raise InputError('Should be a list of rows, an object of columns, or {"dataset": id}')
     if "dataset" in data and data.keys() <= {"dataset", "columns"}:
-        raise InputError("Should be the id that POST /v1/datasets returned", "/dataset")
+        raise InputError("Should be text: the `id` that the upload of a dataset returned", "/dataset")
     return [(str(header), _column(cells, header)) for header, cells in data.items()]
 
 

@@ -101,7 +101,7 @@ Seed = Annotated[
         default_factory=lambda: secrets.randbits(31),
         ge=0,
         lt=2**63,
-        description="Fixes every random draw. Left out, one is chosen and kept in the job's request.",
+        description="Fixes every random draw. Left out, one is chosen, which a job keeps in its request.",
     ),
 ]
 Confidence = Annotated[

@@ -1,35 +1,49 @@
-"""A task ties a request type to the function that answers it."""
+"""A task ties a request type to the function that answers it.
+
+Called with the request's fields as keywords, as specs or plain data, it returns the typed result.
+"""
 
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar, get_type_hints
+from functools import cached_property
+from typing import Generic, Self, TypeVar, get_type_hints
 
+from solvers.core.calls import Calls
 from solvers.core.errors import InputError, quote
 from solvers.core.headers import column_name
+from solvers.core.host import serial_blas
 from solvers.core.result import Result, TableUse
+from solvers.core.signature import describe_arguments, signature_of
 from solvers.core.sources import listed
 from solvers.core.spec import Request, Spec
 from solvers.core.tables import Table
-from solvers.core.threads import serial_blas
 
 Question = TypeVar("Question", bound=Request)
 Answer = TypeVar("Answer", bound=Result)
 
 
-class Task(Generic[Question, Answer]):
-    """Called with a request's fields as keywords, as specs or plain data, it returns the typed result."""
-
+class Task(Calls[Answer], Generic[Question, Answer]):
     def __init__(self, function: Callable[[Question, Answer | None], Answer]) -> None:
         """Wrap `function(request, parent)`, where `parent` is an earlier answer to start warm from."""
         hints = get_type_hints(function)
         self.request_type: type[Question] = hints["request"]
         self.result_type: type[Answer] = hints["return"]
+        self.description = inspect.getdoc(function)
         self._function = function
-        self.__name__ = function.__name__
-        self.__doc__ = inspect.getdoc(function)
+        self.__name__ = self.__qualname__ = function.__name__
+        self.__module__ = function.__module__
 
-    def __call__(self, *, parent: Answer | None = None, **fields: Any) -> Answer:
-        return self.run(self.request_type.parse(fields), parent)
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """With this, `help` takes a task for a function, and shows its signature."""
+        return self
+
+    @cached_property
+    def __doc__(self) -> str:  # type: ignore[override]
+        return f"{self.description}\n\n{describe_arguments(self.request_type, self.__signature__)}"
+
+    @cached_property
+    def __signature__(self) -> inspect.Signature:
+        return signature_of(self.request_type, self.result_type)
 
     def run(self, request: Question, parent: Answer | None = None) -> Answer:
         with serial_blas():

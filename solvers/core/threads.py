@@ -14,7 +14,6 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numba
-from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -66,20 +65,6 @@ def blocks(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """BLAS's own threads spin against ours, and their number changes the rounding of sums."""
-    with _blas().limit(limits=1):
-        yield
-
-
 @cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="solver")
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (SciPy brings a second BLAS, which must be loaded to be found.)
-
-    return ThreadpoolController().select(user_api="blas")

@@ -5,9 +5,8 @@ Penalties apply to standardised columns and targets, and spare the constant. Wit
     ridge  minimises  mean r² + penalty ‖β‖₂²          lasso  minimises  ½ mean r² + penalty ‖β‖₁.
 """
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Literal, TypeAlias
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
+from solvers.core.host import ignoring
 from solvers.core.threads import blocks, parallel_map
 from solvers.regression.normal_equations import eliminate
 
@@ -93,13 +93,11 @@ def huber(design: FloatArray, y: FloatArray, weights: FloatArray) -> FloatArray:
     return np.asarray(coefficients + spread * transform @ model.coef_)
 
 
-@contextmanager
-def unconverged_allowed() -> Iterator[None]:
+def unconverged_allowed() -> AbstractContextManager[None]:
     """A fit that stops early is still a fit, and every policy built on one is graded afterwards."""
     from sklearn.exceptions import ConvergenceWarning
 
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        yield
+    return ignoring(ConvergenceWarning)
 
 
 def _standardize(products: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:

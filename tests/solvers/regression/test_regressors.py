@@ -7,9 +7,10 @@ from pydantic import Field
 
 from solvers.core.arrays import to_json
 from solvers.core.errors import InputError
+from solvers.core.host import serial_blas
 from solvers.core.result import Record
 from solvers.core.spec import Spec
-from solvers.core.threads import serial_blas, using_threads
+from solvers.core.threads import using_threads
 from solvers.regression import Fitted, Regressor
 
 
