@@ -1,9 +1,14 @@
 """Early-exercise options: `price` one, put `bounds` on its price, or price a whole `chain`."""
 
+from solvers.markets import Binomial, BlackScholes, Heston, Paths
+from solvers.markets.curves import ZeroCurve
+from solvers.markets.dividends import Dividend
 from solvers.options.chains.request import ChainDefaults, ChainRequest
 from solvers.options.chains.result import ChainPrices
 from solvers.options.chains.task import chain
-from solvers.options.contracts import (
+from solvers.options.pricing import AutoPricing, Lattice, OptionPrice, PriceRequest, price
+from solvers.options.simulation import Lsm, OptionBounds, OptionBoundsRequest, TsitsiklisVanRoy, bounds
+from solvers.options.terms import (
     American,
     AveragingPeriod,
     Bermudan,
@@ -13,9 +18,6 @@ from solvers.options.contracts import (
     Option,
     Put,
 )
-from solvers.options.markets import Binomial, BlackScholes, Dividend, Heston, Paths, ZeroCurve
-from solvers.options.pricing import AutoPricing, Lattice, OptionPrice, PriceRequest, price
-from solvers.options.simulation import Lsm, OptionBounds, OptionBoundsRequest, TsitsiklisVanRoy, bounds
 
 __all__ = [
     "American",

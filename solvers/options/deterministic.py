@@ -5,8 +5,9 @@ import numpy as np
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.estimates import Estimate
-from solvers.options.contracts import LEAST_PRICE
+from solvers.markets.fields import LEAST_PRICE
 from solvers.options.deal import Deal
+from solvers.options.grids.binomial_tree import Tree
 from solvers.options.grids.methods import (
     by_finite_differences,
     finite_difference_error,
@@ -15,7 +16,6 @@ from solvers.options.grids.methods import (
     lattice_greeks,
     on_lattice,
 )
-from solvers.options.grids.scenarios import Tree
 from solvers.options.payoffs import plain_payoff
 from solvers.options.resolve import OptionRequest
 from solvers.options.rules import GridRule, PlainRule, TreeRule

@@ -8,8 +8,8 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.formulas import Formula
-from solvers.options.contracts import Call, FormulaPayoff, Put
 from solvers.options.deal import Deal
+from solvers.options.terms import Call, FormulaPayoff, Put
 
 _LARGEST_PAYOFF = 1e100
 _FORMULA = "/option/payoff/formula"

@@ -10,12 +10,12 @@ from solvers.core.limits import check_size
 from solvers.core.result import Columns, Decisions, Result
 from solvers.core.spec import Seed, Spec
 from solvers.core.task import Task
+from solvers.markets import Binomial
+from solvers.markets.dates import DatedRequest
 from solvers.options import simulation
-from solvers.options.dates import DatedRequest
 from solvers.options.deal import Deal
 from solvers.options.deterministic import by_best_method, by_lattice, by_tree
-from solvers.options.grids.scenarios import Tree
-from solvers.options.markets import Binomial, BlackScholes
+from solvers.options.grids.binomial_tree import Tree
 from solvers.options.payoffs import plain_payoff
 from solvers.options.resolve import OptionRequest, resolve
 from solvers.options.rules import GridRule, PlainRule, TreeRule
@@ -25,6 +25,7 @@ from solvers.options.valuation import ResolvedTimes, Valuation, calendar_of, rea
 _USUAL_STEPS = 1000
 # A lattice keeps at least five standard deviations on each side.
 _NODES_PER_ROOT_STEP = 10
+# Sizes that take about a second, and so need not wait behind long jobs.
 _QUICK_STEPS, _QUICK_PERIODS = 50_000, 40
 
 Rule = PlainRule | GridRule | TreeRule | FittedRule
@@ -81,7 +82,7 @@ class PriceRequest(OptionRequest):
         return None if has_grid or isinstance(self.market, Binomial) else Lsm()
 
     def is_quick(self) -> bool:
-        if self.awaits_dataset:
+        if self.market.awaits_dataset:
             return False
         deal = resolve(self)
         if method := self.sampling(deal):
@@ -149,7 +150,7 @@ def price(request: PriceRequest, parent: OptionPrice | None) -> OptionPrice:
 
 
 def _is_one_dimensional(deal: Deal) -> bool:
-    return isinstance(deal.market, BlackScholes) and deal.asset_count == 1 and not deal.is_asian
+    return deal.market.traits.is_lognormal and deal.asset_count == 1 and not deal.is_asian
 
 
 def _check_tree(request: PriceRequest, tree: Tree) -> None:

@@ -9,12 +9,12 @@ import numpy as np
 from solvers.core.arrays import FloatArray, Floats, FloatTable, Ints
 from solvers.core.errors import InputError
 from solvers.core.result import Decisions, Record
-from solvers.options.contracts import LEAST_PRICE
+from solvers.markets import Binomial
+from solvers.markets.fields import LEAST_PRICE
 from solvers.options.deal import Deal
+from solvers.options.grids.binomial_tree import Tree
 from solvers.options.grids.rollback import interpolated
-from solvers.options.grids.scenarios import Tree
 from solvers.options.grids.solution import GridSolution
-from solvers.options.markets import Binomial
 from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.resolve import OptionRequest, resolve
 from solvers.options.valuation import ExerciseBoundary, decisions, read_states
@@ -23,6 +23,7 @@ from solvers.options.vanilla.boundary_equation import boundary_at, quadrature
 from solvers.options.vanilla.boundary_kernels import premium_rate
 from solvers.options.vanilla.closed_form import PRICE, Vanillas, at_best_fixed_time, european
 
+# More quadrature points, or stored nodes, would make `act` finer, and it slower or its rule larger.
 _PREMIUM_POINTS = 64
 _MOST_STORED_NODES = 200
 

@@ -11,8 +11,8 @@ from solvers.core.arrays import BoolArray, FloatArray, Floats, FloatTable
 from solvers.core.errors import InputError, located
 from solvers.core.estimates import Estimate
 from solvers.core.result import Decisions, Record
-from solvers.options.contracts import LARGEST_PRICE
-from solvers.options.dates import DatedRequest, read_date
+from solvers.markets.dates import DatedRequest, read_date
+from solvers.markets.fields import LARGEST_PRICE
 from solvers.options.deal import Deal
 from solvers.options.resolve import OptionRequest
 

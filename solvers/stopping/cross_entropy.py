@@ -13,8 +13,9 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from solvers.core.arrays import BoolArray, FloatArray
+from solvers.core.paths import PathSource
 from solvers.core.random_normals import Singles, Stream, path_ids
-from solvers.stopping.tilting import Diffusion, Tilt
+from solvers.stopping.tilting import Tilt
 
 _POWERS = np.array([1.0, 2.0, 4.0])
 # The shares of the paths that serve each power, and of those with no drift.
@@ -22,6 +23,7 @@ _POWERS = np.array([1.0, 2.0, 4.0])
 _SEARCH_SHARES, _FINAL_SHARES, _PLAIN_SHARE = np.array([0.6, 0.3, 0.1]), np.array([0.8, 0.2, 0]), 0.25
 # In standard deviations. Past the last, a probability is below 1e-260.
 RADII = np.array([1, 2, 3, 4, 5, 6, 7.5, 9, 11, 14, 18, 23, 29, 35])
+# More rays, paths or drifts would find stranger rewards, and slow the search before every formula.
 _RANDOM_RAYS, _PATHS_PER_POINT, _MOST_DRIFTS = 16, 8, 400
 # A ray is dropped if its best product is this far below the best of all, in logarithms.
 _NEGLIGIBLE = 25.0
@@ -29,6 +31,7 @@ _NEGLIGIBLE = 25.0
 _GOOD_ROUNDS, _EFFECTIVE_PATHS, _EFFECTIVE_PER_DRIFT, _MOST_ROUNDS = 2, 32, 2, 20
 # Until then the paths of a round double, within these limits and that on the numbers it takes.
 _PATHS, _PATHS_PER_DRIFT, _MOST_WORK = (2**12, 2**19), 48, 2**24
+# A drift that found nothing grows so much: faster could step over a narrow reward.
 _OUTWARD = 1.1
 # Drifts this near are merged, and one with less than this part of an equal share is dropped.
 _SAME_DRIFT, _LEAST_SHARE = 0.7, 1e-4
@@ -54,19 +57,19 @@ class _Best(NamedTuple):
 
 
 def search(
-    source: Diffusion, payoff: Payoff, can_stop: BoolArray, rays: FloatArray, stream: Stream
+    source: PathSource, payoff: Payoff, can_stop: BoolArray, rays: FloatArray, stream: Stream
 ) -> Search | None:
     """Return None if no path is paid. `rays` are the unit drifts in which a reward is likeliest to hide."""
 
     def sample(tilt: Tilt, stream: Stream, paths: int) -> _Best:
         ids = path_ids(slice(0, paths))
         best, motion, times = np.zeros(paths), np.zeros((source.factor_count, paths)), np.ones(paths)
-        for arrival in tilt.walk(source, stream, ids, source.start(ids)):
-            if can_stop[arrival.step]:
-                paid = payoff(arrival.step, arrival.states)
+        for reached in tilt.walk(source, stream, ids, source.start(ids)):
+            if can_stop[reached.step]:
+                paid = payoff(reached.step, reached.states)
                 is_better = paid > best
-                np.copyto(motion, arrival.motion, where=is_better)
-                best, times = np.maximum(best, paid), np.where(is_better, arrival.time, times)
+                np.copyto(motion, reached.motion, where=is_better)
+                best, times = np.maximum(best, paid), np.where(is_better, reached.time, times)
         with np.errstate(divide="ignore"):
             return _Best(np.log(best), motion, times)
 
@@ -127,7 +130,9 @@ def _improved(tilt: Tilt, best: _Best, power_shares: FloatArray) -> tuple[Tilt, 
     counts = totals**2 / (np.square(weights).sum(axis=1) + 1e-200)
     trust = counts / (counts + tilt.drifts.shape[1])
     measured = {
-        "paid_chance": float(np.exp(log_weights[np.isfinite(best.log_rewards)]).sum() / len(log_weights)),
+        "paid_probability": float(
+            np.exp(log_weights[np.isfinite(best.log_rewards)]).sum() / len(log_weights)
+        ),
         "kurtosis": float(np.exp(min(moments[2] - 2 * moments[1], 700))),
     }
     # A drift whose own paths were not paid may yet be near a reward: it keeps a share, and looks farther out.

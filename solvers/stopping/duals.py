@@ -1,4 +1,6 @@
-"""Upper bounds by duality: for any martingale M from 0, the optimum is at most E max over k of (h_k − M_k).
+"""Upper bounds by martingale duality (Rogers, Haugh-Kogan), with nested paths (Andersen-Broadie).
+
+For any martingale M from 0, the optimum is at most E max over k of (h_k − M_k).
 
 Take any values L_k, with L = h at the last date, and let Q_k be an unbiased estimate of E_k L_k₊₁ from
 inner paths. Then M has the increments L_k₊₁ − Q_k, and
@@ -21,12 +23,13 @@ from solvers.core import progress
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.random_normals import PathIds, Singles, Stream, path_ids
 from solvers.core.threads import blocks, parallel_map
-from solvers.stopping.policy import Departures, Outcome, Policy, follow
-from solvers.stopping.position import Position
+from solvers.stopping.policy import Outcome, PathStarts, Policy, follow
 from solvers.stopping.problem import StoppingProblem
-from solvers.stopping.sampling import Measure, Tally, grouped_for, tally
-from solvers.stopping.tilting import Arrival
+from solvers.stopping.sampling import Measure, SampleMean, grouped_for, sample_mean
+from solvers.stopping.state_block import StateBlock
+from solvers.stopping.tilting import PathsAtDate
 
+# Two mirrored pairs: fewer would be cheaper, and their noise would raise the bound.
 _LEAST_INNER_BITS = 2
 # Inner paths are enough for the fitted margin to stand this many of their standard errors from 0.
 _CLEARANCE = 3.0
@@ -53,22 +56,24 @@ def foresight(problem: StoppingProblem) -> Measure:
 
     def run(stream: Stream, ids: PathIds) -> Outcome:
         best = np.zeros((2, len(ids)), np.float32)
-        for arrival in problem.walk(stream, ids, problem.source.start(ids)):
-            if problem.can_stop[arrival.step]:
-                best = np.maximum(best, _rewards(problem, Position.of(problem, arrival.step, arrival.states)))
-        return _outcome(problem, best * problem.weights(arrival.motion, arrival.time))
+        for reached in problem.walk(stream, ids, problem.source.start(ids)):
+            if problem.can_stop[reached.step]:
+                best = np.maximum(
+                    best, _rewards(problem, StateBlock.of(problem, reached.step, reached.states))
+                )
+        return _outcome(problem, best * problem.weights(reached.motion, reached.time))
 
-    return lambda stream, paths: tally(problem, run, stream, paths)
+    return lambda stream, paths: sample_mean(problem, run, stream, paths)
 
 
 def excess(problem: StoppingProblem, policy: Policy, inner_bits: int, *, is_nested: bool) -> Measure:
     """Measure the dual bound less Q₀, with at most 2^`inner_bits` inner paths from a state.
 
     If `is_nested`, L is the policy's own value (Andersen-Broadie): Q₀ is then the lower bound, and inner
-    paths run until the policy stops them. Otherwise L is the fitted value, and they run to the next chance.
+    paths run until the policy stops them. Otherwise L is the fitted value, and they run to the next date.
     """
 
-    def measure(stream: Stream, paths: int) -> Tally:
+    def measure(stream: Stream, paths: int) -> SampleMean:
         outer = grouped_for(stream.child(0), paths)
         size = min(max(_BATCH_NUMBERS // (problem.last * (problem.source.width + 6)), 1), _BATCH_PATHS)
         excesses = []
@@ -79,15 +84,15 @@ def excess(problem: StoppingProblem, policy: Policy, inner_bits: int, *, is_nest
                 means = _inner_means(problem, policy, inner, branchings, is_nested)
             greatest = _greatest(branchings, means, problem.final_bonus(ends.states))
             excesses.append(greatest * problem.weights(ends.motion, ends.time))
-        return Tally.of(_outcome(problem, np.hstack(excesses)), outer)
+        return SampleMean.of(_outcome(problem, np.hstack(excesses)), outer)
 
     return measure
 
 
-def _rewards(problem: StoppingProblem, position: Position) -> Singles:
+def _rewards(problem: StoppingProblem, block: StateBlock) -> Singles:
     """Return the reward without the bonus, and with it."""
-    bonus = 0.0 if problem.bonus is None else problem.bonus(position.step, position.states)
-    return np.array([position.reward, position.reward + bonus])
+    bonus = 0.0 if problem.bonus is None else problem.bonus(block.step, block.states)
+    return np.array([block.reward, block.reward + bonus])
 
 
 def _outcome(problem: StoppingProblem, maxima: Singles) -> Outcome:
@@ -97,28 +102,28 @@ def _outcome(problem: StoppingProblem, maxima: Singles) -> Outcome:
 
 def _branchings(
     problem: StoppingProblem, policy: Policy, stream: Stream, ids: PathIds, most_bits: int, is_nested: bool
-) -> tuple[list[_Branching], Arrival]:
+) -> tuple[list[_Branching], PathsAtDate]:
     """Walk the outer paths. Return where they branch, and where they end."""
     branchings = []
-    for arrival in problem.walk(stream, ids, problem.source.start(ids)):
-        step, states = arrival.step, arrival.states
+    for reached in problem.walk(stream, ids, problem.source.start(ids)):
+        step, states = reached.step, reached.states
         if step == problem.last or not problem.can_stop[step]:
             continue
-        stage, position = policy.stages[step], Position.of(problem, step, states)
-        stops, values = stage.decide(position, can_stop=True)
-        rewards = _rewards(problem, position)
+        stage, block = policy.stages[step], StateBlock.of(problem, step, states)
+        stops, values = stage.decide(block, can_stop=True)
+        rewards = _rewards(problem, block)
         if is_nested:
             paths, values = np.flatnonzero(rewards[1] > 0), np.where(stops, values, np.float32("nan"))
-            noise = _CLEARANCE * stage.noise * position.description.scale
+            noise = _CLEARANCE * stage.noise * block.description.scale
             clearance = np.where(
-                position.reward > 0, np.abs(stage.margins(position), dtype=np.float64) + 1e-30, np.inf
+                block.reward > 0, np.abs(stage.margins(block), dtype=np.float64) + 1e-30, np.inf
             )
             bits = _inner_bits(noise / clearance, most_bits)
         else:
             paths, bits = np.arange(len(ids)), np.full(len(ids), most_bits)
         states_there, rewards_there = states.take(paths, axis=1), rewards.take(paths, axis=1)
         branchings.append(_Branching(step, paths, states_there, bits[paths], rewards_there, values[paths]))
-    return branchings, arrival
+    return branchings, reached
 
 
 def mean_inner_paths(most_bits: int) -> float:
@@ -155,11 +160,9 @@ def _inner_means(
         sizes = counts[rows]
         firsts = np.cumsum(sizes) - sizes
         ids = (np.repeat(first_ids[rows] - firsts, sizes) + np.arange(sizes.sum())).astype(np.uint32)
-        departures = Departures(
-            ids, np.repeat(states[:, rows], sizes, axis=1), np.repeat(origins[rows], sizes)
-        )
-        end = None if is_nested else problem.next_chance(origins[rows.start])
-        returns = follow(problem, policy, stream.child(number), departures, end).returns
+        starts = PathStarts(ids, np.repeat(states[:, rows], sizes, axis=1), np.repeat(origins[rows], sizes))
+        end = None if is_nested else problem.next_exercise(origins[rows.start])
+        returns = follow(problem, policy, stream.child(number), starts, end).returns
         return np.asarray(np.add.reduceat(returns, firsts, dtype=np.float64) / sizes)
 
     means = np.concatenate([np.empty(0), *parallel_map(run, range(len(edges) - 1))])

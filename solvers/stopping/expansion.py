@@ -24,6 +24,7 @@ from solvers.regression.polynomials import Family, fill, hermite
 from solvers.stopping.gram import add_gram
 from solvers.stopping.problem import Description, Layout
 
+# Higher degrees, or orders of a shock, fit little more than noise in single precision.
 _MOST_DEGREE = 12
 # A layout has at most so many coordinates, and so many shocks.
 _MOST_AXES = 256
@@ -32,6 +33,7 @@ _MOST_ORDER = 4
 _TILE = 512
 # Coordinates are squashed beyond about this many standard deviations.
 _REACH = 2.5
+# Values are held level beyond so many. Farther out follows the tails, and their noise.
 _STEADY_REACH = 3.0
 # Fresh paths pass the range of the fitted ones by up to about this share of it.
 _RANGE_SLACK = 0.25

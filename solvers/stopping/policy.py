@@ -12,8 +12,8 @@ from solvers.core.random_normals import PathIds, Singles, Stream
 from solvers.core.result import Record
 from solvers.regression import Fitted
 from solvers.stopping.expansion import Expansion
-from solvers.stopping.position import Position
 from solvers.stopping.problem import StoppingProblem
+from solvers.stopping.state_block import StateBlock
 
 # Stopped paths are carried along until fewer than this share are alive: dropping them has a cost too.
 _LIVE_SHARE = 0.75
@@ -31,34 +31,34 @@ class Stage(Record):
         default=None, description="A classifier's log-odds that stopping is best."
     )
 
-    def outlook(self, position: Position) -> tuple[Singles, Singles]:
+    def value_and_increment(self, block: StateBlock) -> tuple[Singles, Singles]:
         """Return the rough value of continuing, and the martingale's increment."""
-        layout = position.layout if self.has_martingale else position.layout.without_shocks()
-        return self.surface.evaluate(layout, position.description)
+        layout = block.layout if self.has_martingale else block.layout.without_shocks()
+        return self.surface.evaluate(layout, block.description)
 
-    def increments(self, position: Position) -> Singles:
+    def increments(self, block: StateBlock) -> Singles:
         if self.has_martingale:
-            return self.outlook(position)[1]
-        return np.zeros(position.states.shape[1], np.float32)
+            return self.value_and_increment(block)[1]
+        return np.zeros(block.states.shape[1], np.float32)
 
-    def margins(self, position: Position) -> Singles:
+    def margins(self, block: StateBlock) -> Singles:
         """Return what stopping gains over continuing, where it pays. A classifier's has only that sign."""
         if self.margin is not None:
-            smooth = self.margin.evaluate(position.layout.without_shocks(), position.description)[0]
-            return smooth + self.margin.slope * position.reward if self.margin.slope else smooth
+            smooth = self.margin.evaluate(block.layout.without_shocks(), block.description)[0]
+            return smooth + self.margin.slope * block.reward if self.margin.slope else smooth
         if self.continuation is not None:
-            return position.less_on_paying(self.continuation.predict(position.paying_inputs), position.reward)
+            return block.less_on_paying(self.continuation.predict(block.paying_inputs), block.reward)
         if self.log_odds is not None:
-            odds = self.log_odds.predict(position.paying_inputs)
-            return position.less_on_paying(-odds, np.zeros_like(position.reward))
-        return position.reward - self.outlook(position)[0]
+            odds = self.log_odds.predict(block.paying_inputs)
+            return block.less_on_paying(-odds, np.zeros_like(block.reward))
+        return block.reward - self.value_and_increment(block)[0]
 
-    def decide(self, position: Position, can_stop: bool) -> tuple[BoolArray, Singles]:
+    def decide(self, block: StateBlock, can_stop: bool) -> tuple[BoolArray, Singles]:
         """Return where the policy stops, and the fitted value of doing as it does."""
-        rough = np.maximum(self.surface.steady_value(position.layout, position.description), 0)
+        rough = np.maximum(self.surface.steady_value(block.layout, block.description), 0)
         if not can_stop:
             return np.zeros(len(rough), bool), rough
-        reward, margins = position.reward, self.margins(position)
+        reward, margins = block.reward, self.margins(block)
         stops = (reward > 0) & (margins > 0)
         held = np.maximum(rough, reward) if self.log_odds else np.where(reward > 0, reward - margins, rough)
         return stops, np.where(stops, reward, held)
@@ -80,7 +80,7 @@ class Outcome(NamedTuple):
     bonus: float = 0.0
 
 
-class Departures(NamedTuple):
+class PathStarts(NamedTuple):
     """Paths that set out from `states` at the rising dates `origins`, having chosen to continue there."""
 
     ids: PathIds
@@ -89,33 +89,31 @@ class Departures(NamedTuple):
 
 
 def follow(
-    problem: StoppingProblem, policy: Policy, stream: Stream, departures: Departures, end: int | None = None
+    problem: StoppingProblem, policy: Policy, stream: Stream, starts: PathStarts, end: int | None = None
 ) -> Outcome:
     """Return unbiased samples of the policy's value. Paths that reach an `end` get the fitted value there."""
     source = problem.source
-    first, end = int(departures.origins[0]), problem.last if end is None else end
+    first, end = int(starts.origins[0]), problem.last if end is None else end
     stops = np.zeros(problem.last + 1, np.int64)
-    convoy = _Convoy(departures)
-    for step, due in enumerate(np.searchsorted(departures.origins, range(first, end), side="right"), first):
-        travelled = convoy.admit(due)
-        if convoy.live_count == 0:
+    live = _LivePaths(starts)
+    for step, due in enumerate(np.searchsorted(starts.origins, range(first, end), side="right"), first):
+        travelled = live.admit(due)
+        if live.live_count == 0:
             continue
         stage = policy.stages[step]
-        position = Position.of(
-            problem, step, convoy.states, partial(source.draw, step, stream, convoy.ids, first)
-        )
-        increments = stage.increments(position)
+        block = StateBlock.of(problem, step, live.states, partial(source.draw, step, stream, live.ids, first))
+        increments = stage.increments(block)
         may_stop = travelled if problem.can_stop[step] else 0
-        reward, margins = (position.reward, stage.margins(position)) if may_stop else (increments,) * 2
-        stops[step] = _settle(reward, margins, increments, may_stop, convoy.earned, convoy.is_live)
-        convoy.states = source.advance(step, convoy.states, position.noise)
-        convoy.release(stops[step])
-    if convoy.live_count:
-        final = fitted_values(problem, policy, end, convoy.states) * convoy.is_live
+        reward, margins = (block.reward, stage.margins(block)) if may_stop else (increments,) * 2
+        stops[step] = _settle(reward, margins, increments, may_stop, live.earned, live.is_live)
+        live.states = source.advance(step, live.states, block.noise)
+        live.release(stops[step])
+    if live.live_count:
+        final = fitted_values(problem, policy, end, live.states) * live.is_live
         if end == problem.last:
-            stops[end] = np.count_nonzero(problem.is_paid(convoy.states, final) & convoy.is_live)
-        convoy.earned += final
-    return Outcome(convoy.returns(), stops)
+            stops[end] = np.count_nonzero(problem.is_paid(live.states, final) & live.is_live)
+        live.earned += final
+    return Outcome(live.returns(), stops)
 
 
 def follow_plainly(
@@ -135,9 +133,9 @@ def follow_plainly(
         if step < end and not problem.can_stop[step]:
             continue
         if step < end:
-            position = Position.of(problem, step, moved)
-            paid, ends = position.reward, is_live & (position.reward > 0)
-            ends &= ends.any() and policy.stages[step].margins(position) > 0
+            block = StateBlock.of(problem, step, moved)
+            paid, ends = block.reward, is_live & (block.reward > 0)
+            ends &= ends.any() and policy.stages[step].margins(block) > 0
             is_paid = ends
         else:
             paid, ends = fitted_values(problem, policy, end, moved), is_live
@@ -151,22 +149,22 @@ def follow_plainly(
     return Outcome(returns, stops, weighted_stops)
 
 
-class _Convoy:
+class _LivePaths:
     """The paths under way, packed together, and the returns of those that have left."""
 
-    def __init__(self, departures: Departures) -> None:
-        self._departures, self._admitted = departures, 0
-        self._returns, self._slots = np.empty(len(departures.ids), np.float32), np.empty(0, np.int64)
-        self.ids, self.states = departures.ids[:0], departures.states[:, :0]
+    def __init__(self, starts: PathStarts) -> None:
+        self._starts, self._admitted = starts, 0
+        self._returns, self._slots = np.empty(len(starts.ids), np.float32), np.empty(0, np.int64)
+        self.ids, self.states = starts.ids[:0], starts.states[:, :0]
         self.earned, self.is_live, self.live_count = np.empty(0, np.float32), np.empty(0, bool), 0
 
     def admit(self, due: int) -> int:
-        """Append the departures before the index `due`, and return how many paths are ahead of them."""
+        """Append the starts before the index `due`, and return how many paths are ahead of them."""
         ahead, new = len(self.ids), slice(self._admitted, due)
         if count := due - self._admitted:
             self._slots = np.append(self._slots, np.arange(self._admitted, due))
-            self.ids = np.append(self.ids, self._departures.ids[new])
-            self.states = np.hstack([self.states, self._departures.states[:, new]])
+            self.ids = np.append(self.ids, self._starts.ids[new])
+            self.states = np.hstack([self.states, self._starts.states[:, new]])
             self.earned = np.append(self.earned, np.zeros(count, np.float32))
             self.is_live = np.append(self.is_live, np.ones(count, bool))
             self.live_count += count
@@ -189,8 +187,8 @@ class _Convoy:
 def fitted_values(problem: StoppingProblem, policy: Policy, step: int, states: Singles) -> Singles:
     if step == problem.last:
         return problem.final_reward(states)
-    position = Position.of(problem, step, states)
-    return policy.stages[step].decide(position, problem.can_stop[step])[1]
+    block = StateBlock.of(problem, step, states)
+    return policy.stages[step].decide(block, problem.can_stop[step])[1]
 
 
 @kernel()

@@ -7,36 +7,19 @@ rewards and states should be scaled to about 1. Sums over paths are taken in dou
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray
+from solvers.core.paths import PathSource
 from solvers.core.random_normals import PathIds, Singles, Stream
-from solvers.stopping.tilting import Arrival, Diffusion, Tilt
+from solvers.stopping.tilting import PathsAtDate, Tilt
 
 # Blocks hold about this many numbers in each array, within these counts of paths. Threads trade
 # Python's lock between kernels, so in smaller blocks they would mostly wait for each other.
 _BLOCK_NUMBERS = 2**18
 _BLOCK_PATHS = (2**12, 2**16)
-
-
-class PathSource(Protocol):
-    """Steps states `[component, path]` forward. Step k leads from date k to date k + 1."""
-
-    @property
-    def width(self) -> int:
-        """How many components a state has."""
-
-    def start(self, ids: PathIds) -> Singles: ...
-
-    def scatter(self, stream: Stream, ids: PathIds) -> Singles:
-        """Return states around the start, so that a fit also learns what paths rarely reach."""
-
-    def draw(self, step: int, stream: Stream, ids: PathIds, origin: int = 0) -> Singles:
-        """Return a step's noise, in at most `width` rows, for paths that began at date `origin`."""
-
-    def advance(self, step: int, states: Singles, noise: Singles) -> Singles: ...
 
 
 class Shock(NamedTuple):
@@ -92,14 +75,14 @@ def walk(
     ids: PathIds,
     states: Singles,
     first: int = 0,
-) -> Iterator[Arrival]:
+) -> Iterator[PathsAtDate]:
     """Yield paths at each date after `first`, under the tilt if there is one."""
     if tilt is not None:
-        yield from tilt.walk(cast(Diffusion, source), stream, ids, states, first)
+        yield from tilt.walk(source, stream, ids, states, first)
         return
     for step in range(first, last):
         states = source.advance(step, states, source.draw(step, stream, ids, first))
-        yield Arrival(step + 1, states, np.empty((0, len(ids))), 0.0)
+        yield PathsAtDate(step + 1, states, np.empty((0, len(ids))), 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,19 +103,19 @@ class StoppingProblem:
     # The share of the usual limit on work that each fit and each run may take.
     budget: float = 1.0
     # Whether the reward has kinks or jumps where it is positive.
-    is_rough: bool = False
-    # Sends paths to where a rare reward is. The source must then be a `Diffusion`.
+    has_kinks: bool = False
+    # Sends paths to where a rare reward is.
     tilt: Tilt | None = None
 
     @property
     def last(self) -> int:
         return len(self.can_stop) - 1
 
-    def next_chance(self, step: int) -> int:
+    def next_exercise(self, step: int) -> int:
         """Return the first date after `step` at which a path may stop."""
         return step + 1 + int(self.can_stop[step + 1 :].argmax())
 
-    def walk(self, stream: Stream, ids: PathIds, states: Singles, first: int = 0) -> Iterator[Arrival]:
+    def walk(self, stream: Stream, ids: PathIds, states: Singles, first: int = 0) -> Iterator[PathsAtDate]:
         return walk(self.source, self.last, self.tilt, stream, ids, states, first)
 
     def weights(self, motion: FloatArray, time: float) -> FloatArray:

@@ -15,25 +15,28 @@ from solvers.core.arrays import FloatArray
 from solvers.core.estimates import Estimate, Goal, run_size
 from solvers.core.random_normals import PathIds, Stream, path_ids
 from solvers.core.threads import blocks, parallel_map
-from solvers.stopping.policy import Departures, Outcome, Policy, follow, follow_plainly
+from solvers.stopping.policy import Outcome, PathStarts, Policy, follow, follow_plainly
 from solvers.stopping.problem import StoppingProblem
 
 # A run has at least so many groups, unless it has fewer paths.
 GROUPS = 128
+# A larger pilot sizes a run better, and is all waste where the run is small.
 PILOT_PATHS = 2**13
 # A pilot sizes a run of up to this many times its own paths; beyond that a larger pilot pays for itself.
 _PILOT_REACH = 48
 # The variances of the pilot and of the run are both estimates.
 _SAFETY = 1.4
+# A target this far below the best error within the limit gets a shorter run.
 _HOPELESS = 6
 # Where few paths are paid, a run takes enough for so many to be, up to this limit. With fewer it may see none
 # of the larger rewards, and then its standard error is as far off as its mean.
 _PAID_PATHS, _MOST_FOR_RARE = 128, 2**19
+# More sections give a steadier error, and each has fewer paths to fit on.
 _SECTIONS, _SECTION_PATHS = (2, 16), 64
 _NO_BIASES = np.empty((0, 1))
 
 
-class Tally(NamedTuple):
+class SampleMean(NamedTuple):
     """Independent `samples` of a mean, and the probability of stopping at each date."""
 
     samples: FloatArray
@@ -57,30 +60,30 @@ class Tally(NamedTuple):
         return cls(samples, _stops(outcome) / paths, paths, (outcome.stops.sum() + 1) / paths, outcome.bonus)
 
 
-Measure = Callable[[Stream, int], Tally]
+Measure = Callable[[Stream, int], SampleMean]
 
 
 def section_count(paths: int) -> int:
     return int(np.clip(paths // _SECTION_PATHS, *_SECTIONS))
 
 
-def sectioned(whole: Tally, sections: Sequence[Tally]) -> Tally:
+def sectioned(whole: SampleMean, sections: Sequence[SampleMean]) -> SampleMean:
     """Take the error from separate fits on equal sections of the paths, unless that would lower it.
 
     Fitted values are not independent samples: they all share the noise of their fit.
     """
     means = np.array([section.estimate.value for section in sections])
     by_section = whole._replace(samples=whole.estimate.value + means - means.mean())
-    return max(whole, by_section, key=lambda tally: tally.estimate.std_error)
+    return max(whole, by_section, key=lambda mean: mean.estimate.std_error)
 
 
 def grouped_for(stream: Stream, paths: int) -> Stream:
     return stream.grouped((paths // GROUPS).bit_length() - 1)
 
 
-def tally(
+def sample_mean(
     problem: StoppingProblem, run: Callable[[Stream, PathIds], Outcome], stream: Stream, paths: int
-) -> Tally:
+) -> SampleMean:
     """Average what `run` returns for each block of paths."""
     stream = grouped_for(stream, paths)
 
@@ -103,7 +106,7 @@ def tally(
         sums[rows.start >> stream.group_bits :][: len(block_sums)] += block_sums
         stops += block_stops
         paid, bonus = paid + block_paid, bonus + block_bonus
-    return Tally(_samples(sums, paths, stream), stops, paths, paid / paths, bonus)
+    return SampleMean(_samples(sums, paths, stream), stops, paths, paid / paths, bonus)
 
 
 def policy_value(problem: StoppingProblem, policy: Policy, end: int | None = None) -> Measure:
@@ -113,29 +116,34 @@ def policy_value(problem: StoppingProblem, policy: Policy, end: int | None = Non
         start = problem.source.start(ids)
         if problem.tilt is not None:
             return follow_plainly(problem, policy, stream, ids, start, end=end)
-        return follow(problem, policy, stream, Departures(ids, start, np.zeros(len(ids), np.int64)), end)
+        return follow(problem, policy, stream, PathStarts(ids, start, np.zeros(len(ids), np.int64)), end)
 
-    return lambda stream, paths: tally(problem, run, stream, paths)
+    return lambda stream, paths: sample_mean(problem, run, stream, paths)
 
 
-def within_reach(target: float, pilot: Tally, most_paths: int) -> float:
+def within_reach(target: float, pilot: SampleMean, most_paths: int) -> float:
     """Return the target, unless the most paths would miss it by far: then it is not worth running them."""
     best = pilot.estimate.std_error * math.sqrt(pilot.paths / most_paths)
     return target if target * _HOPELESS > best else best * _HOPELESS
 
 
-def paths_for_rare(pilot: Tally) -> float:
+def paths_for_rare(pilot: SampleMean) -> float:
     """Return the fewest paths on which a policy's standard error can be trusted."""
     return min(_PAID_PATHS / pilot.paid_share, _MOST_FOR_RARE)
 
 
 def measure_to(
-    target: float, measure: Measure, stream: Stream, pilot: Tally, most_paths: int, least_paths: float = 0
-) -> Tally:
+    target: float,
+    measure: Measure,
+    stream: Stream,
+    pilot: SampleMean,
+    most_paths: int,
+    least_paths: float = 0,
+) -> SampleMean:
     """Measure afresh, with enough paths for a standard error of `target`, or else with the most allowed."""
     target, least_paths = within_reach(target, pilot, most_paths), max(least_paths, 2 * pilot.paths)
 
-    def size(pilot: Tally, fewest: float) -> int:
+    def size(pilot: SampleMean, fewest: float) -> int:
         spread = pilot.estimate.std_error * math.sqrt(_SAFETY * pilot.paths)
         return run_size(spread, Goal(target, most_paths), fewest=min(fewest, most_paths))
 

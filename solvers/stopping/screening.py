@@ -9,9 +9,10 @@ import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray
 from solvers.core.random_normals import Stream, path_ids
-from solvers.stopping.position import Position
 from solvers.stopping.problem import StoppingProblem
+from solvers.stopping.state_block import StateBlock
 
+# More paths and dates would find fainter coordinates, and more of those would dilute the basis.
 _PATHS, _DATES, _MOST_CHOSEN = 2**13, 4, 8
 # Thousands of terms are tried, so one must stand this many standard errors out.
 _SIGNIFICANT = 4.5
@@ -21,18 +22,18 @@ def telling_coordinates(
     problem: StoppingProblem, stream: Stream, paths: int, is_minor: BoolArray
 ) -> list[int]:
     """Return some of the minor coordinates, the most telling first."""
-    chances = np.flatnonzero(problem.can_stop[1:]) + 1
-    if not is_minor.any() or len(chances) < 2:
+    dates = np.flatnonzero(problem.can_stop[1:]) + 1
+    if not is_minor.any() or len(dates) < 2:
         return []
-    tried = chances[np.unique(np.linspace(0, len(chances) - 2, _DATES).astype(int))]
+    tried = dates[np.unique(np.linspace(0, len(dates) - 2, _DATES).astype(int))]
     ids, rewards, coordinates = path_ids(slice(0, min(paths, _PATHS))), [], []
     for step, states, *_ in problem.walk(stream, ids, problem.source.start(ids)):
-        position = Position.of(problem, step, states)
+        block = StateBlock.of(problem, step, states)
         if problem.can_stop[step]:
-            rewards.append(np.maximum(position.reward, 0))
+            rewards.append(np.maximum(block.reward, 0))
         if step in tried:
-            coordinates.append(_standardised(position.description.coordinates.astype(np.float64)))
-    later = [np.array(rewards[index + 1 :], np.float64) for index in np.searchsorted(chances, tried)]
+            coordinates.append(_standardised(block.description.coordinates.astype(np.float64)))
+    later = [np.array(rewards[index + 1 :], np.float64) for index in np.searchsorted(dates, tried)]
     targets = [np.array([each[0], each[-1], each.max(axis=0)]) for each in later]
 
     chosen: list[int] = []

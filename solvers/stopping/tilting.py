@@ -9,13 +9,14 @@ One drift is 0, which keeps the weights bounded (Hesterberg's defensive mixture)
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
 from scipy.special import ndtri
 
 from solvers.core.arrays import FloatArray, Floats, FloatTable, IntArray
+from solvers.core.paths import PathSource
 from solvers.core.random_normals import PathIds, Singles, Stream
 from solvers.core.result import Record
 from solvers.core.threads import blocks
@@ -24,20 +25,7 @@ from solvers.core.threads import blocks
 _TERMS_AT_ONCE = 2**16
 
 
-class Diffusion(Protocol):
-    """A path source whose noise is made from so many independent normals a step."""
-
-    factor_count: int
-    times: FloatArray
-
-    def start(self, ids: PathIds) -> Singles: ...
-
-    def noise_from(self, normals: Singles) -> Singles: ...
-
-    def advance(self, step: int, states: Singles, noise: Singles) -> Singles: ...
-
-
-class Arrival(NamedTuple):
+class PathsAtDate(NamedTuple):
     """Paths at a date, with W by factor and path, and the time on its clock."""
 
     step: int
@@ -49,15 +37,17 @@ class Arrival(NamedTuple):
 class Tilt(Record):
     drifts: FloatTable = Field(description="θ, by component and factor.")
     shares: Floats = Field(description="π, by component.")
-    paid_chance: float = Field(default=1.0, description="The probability that a plain path is paid at all.")
+    paid_probability: float = Field(
+        default=1.0, description="The probability that a plain path is paid at all."
+    )
     kurtosis: float = Field(default=1.0, description="E h⁴/(E h²)² of a plain path's best reward h.")
 
     def components(self, stream: Stream, ids: PathIds) -> IntArray:
         return np.asarray(ndtri(np.cumsum(self.shares[:-1])).searchsorted(stream.normals(0, 1, ids)[0]))
 
     def walk(
-        self, source: Diffusion, stream: Stream, ids: PathIds, states: Singles, first: int = 0
-    ) -> Iterator[Arrival]:
+        self, source: PathSource, stream: Stream, ids: PathIds, states: Singles, first: int = 0
+    ) -> Iterator[PathsAtDate]:
         """Yield the paths at each date after `first`."""
         drifts, count = self.drifts.T.take(self.components(stream, ids), axis=1), source.factor_count
         clock = (source.times[first:] - source.times[first]) / (source.times[-1] - source.times[first])
@@ -66,7 +56,7 @@ class Tilt(Record):
             normals = stream.normals(1 + taken * count, count, ids) + root * drifts
             motion = motion + root * normals
             states = source.advance(first + taken, states, source.noise_from(normals.astype(np.float32)))
-            yield Arrival(first + taken + 1, states, motion, float(clock[taken + 1]))
+            yield PathsAtDate(first + taken + 1, states, motion, float(clock[taken + 1]))
 
     def log_densities(self, motion: FloatArray, times: FloatArray | float) -> FloatArray:
         """Return the logarithm of each term of the sum, by component and path."""

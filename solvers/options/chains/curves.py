@@ -7,13 +7,18 @@ import numpy as np
 from solvers.core.errors import InputError, located
 from solvers.core.tables import Table, loaded
 from solvers.core.units import with_percentages
+from solvers.markets.curves import (
+    LARGEST_DISCOUNT_FACTOR,
+    Curve,
+    ZeroCurve,
+    curve_of_discounts,
+    resolve_curve,
+)
+from solvers.markets.dates import SAME_TIME
 from solvers.options.chains.columns import CURVE_RATES, ColumnReader
 from solvers.options.chains.names import COLUMNS, renamed, spans
 from solvers.options.chains.request import ChainRequest
 from solvers.options.chains.times import Calendar
-from solvers.options.deal import SAME_TIME, Curve
-from solvers.options.markets import LARGEST_DISCOUNT_FACTOR, ZeroCurve
-from solvers.options.resolve import curve_of_discounts, resolve_curve
 
 _COLUMNS = {
     "time": "date maturity maturity_date end_date times years tenor term",

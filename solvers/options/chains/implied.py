@@ -6,13 +6,14 @@ from collections.abc import Callable
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
+from solvers.markets.fields import HIGHEST_VOLATILITY
 from solvers.options.chains.sheet import Sheet
-from solvers.options.markets import HIGHEST_VOLATILITY
 from solvers.options.vanilla.closed_form import PRICE, VEGA, european
 
 _LOWEST, _HIGHEST = math.log(1e-6), math.log(HIGHEST_VOLATILITY)
 # In the logarithm of the volatility. The last step is taken too, so the error is far smaller.
 _TOLERANCE, _GRID_TOLERANCE = 1e-7, 3e-5
+# Secants are fast but can stall; after so many, bisection is sure to end within the rest.
 _MOST_SECANTS, _MOST_STEPS = 20, 70
 _NONE = "There is no implied volatility: the price"
 

@@ -9,8 +9,8 @@ from solvers.core.errors import InputError, quote
 from solvers.core.headers import words_of
 from solvers.core.tables import Table
 from solvers.core.units import with_percentages
+from solvers.markets.fields import HIGHEST_VOLATILITY
 from solvers.options.chains.symbols import holds_symbols
-from solvers.options.markets import HIGHEST_VOLATILITY
 
 Names = Mapping[str, str]
 

@@ -7,9 +7,9 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import quote
 from solvers.core.tables import Table
+from solvers.markets.fields import LARGEST_PRICE
 from solvers.options.chains.columns import ColumnReader, Faults
 from solvers.options.chains.symbols import has_crypto_symbols
-from solvers.options.contracts import LARGEST_PRICE
 from solvers.options.vanilla.closed_form import Vanillas
 
 _SUFFIX = "_in_underlying"

@@ -5,6 +5,9 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray, LabelArray
 from solvers.core.errors import located
 from solvers.core.tables import Table, loaded
+from solvers.markets.curves import Curve
+from solvers.markets.dates import SAME_TIME
+from solvers.markets.fields import HIGHEST_VOLATILITY, LARGEST_PRICE, LEAST_PRICE
 from solvers.options.chains.columns import RATES, VOLATILITIES, ColumnReader, Faults
 from solvers.options.chains.curves import read_curve
 from solvers.options.chains.names import is_bare_vol
@@ -15,10 +18,8 @@ from solvers.options.chains.sheet import Sheet
 from solvers.options.chains.sides import note_sides, stacked
 from solvers.options.chains.symbols import with_terms
 from solvers.options.chains.times import LONGEST_EXPIRY, Calendar
-from solvers.options.contracts import LARGEST_PRICE, LEAST_PRICE, Call, Put
-from solvers.options.deal import SAME_TIME, Curve
-from solvers.options.markets import HIGHEST_VOLATILITY
 from solvers.options.resolve import LARGEST_GROWTH
+from solvers.options.terms import Call, Put
 from solvers.options.vanilla.closed_form import Vanillas
 
 # India's exchanges add the style to the type: E for European, A for American.

@@ -17,14 +17,15 @@ from solvers.core.errors import InputError, located
 from solvers.core.limits import Size, check_size
 from solvers.core.spec import DatasetReference, Spec
 from solvers.core.tables import Table, TableField, is_table, loaded
+from solvers.markets.curves import ZeroCurve, resolve_curve
+from solvers.markets.dates import DatedRequest, Time
+from solvers.markets.dividends import DividendModel
+from solvers.markets.fields import LARGEST_PRICE, Price, Rate, Volatility
 from solvers.options.chains.names import check_columns
 from solvers.options.chains.sides import split_sides
 from solvers.options.chains.typed_dates import DateOrder
-from solvers.options.contracts import LARGEST_PRICE
-from solvers.options.dates import DatedRequest, Time
-from solvers.options.markets import DividendModel, Price, Rate, Volatility, ZeroCurve
-from solvers.options.resolve import resolve_curve
 
+# Rows that take about a second, and so need not wait behind long jobs.
 _QUICK_ROWS, _QUICK_GRID_ROWS = 100_000, 400
 
 

@@ -16,6 +16,7 @@ from solvers.core.threads import blocks
 if TYPE_CHECKING:
     import polars as pl
 
+# Writing in blocks has a fixed cost, which pays from so many rows. Larger blocks take more memory.
 _MANY_ROWS, _BLOCK = 2000, 2**15
 _OPENING = b'{"rows":['
 _TEXTS = ("underlying", "type", "error")

@@ -8,11 +8,11 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.core.tables import Table
+from solvers.markets.fields import LARGEST_PRICE
 from solvers.options.chains.columns import ColumnReader
 from solvers.options.chains.names import COLUMNS, renamed, spans
 from solvers.options.chains.request import ChainRequest
 from solvers.options.chains.times import Calendar
-from solvers.options.contracts import LARGEST_PRICE
 
 _COLUMNS = {
     "underlying": COLUMNS["underlying"],

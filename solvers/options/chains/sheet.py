@@ -7,19 +7,21 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError
 from solvers.core.threads import blocks, parallel_map
+from solvers.markets import BlackScholes
+from solvers.markets.curves import Curve
+from solvers.markets.dividends import dividends_until
 from solvers.options.chains.columns import Faults
 from solvers.options.chains.quotes import Quotes
 from solvers.options.chains.schedules import Schedules
-from solvers.options.contracts import Call, Put
-from solvers.options.deal import Curve, Deal
-from solvers.options.grids.methods import by_finite_differences, finite_difference_measures
-from solvers.options.markets import BlackScholes
-from solvers.options.resolve import dividends_until
+from solvers.options.deal import Deal
+from solvers.options.grids.methods import by_finite_differences, finite_difference_greeks
+from solvers.options.terms import Call, Put
 from solvers.options.vanilla.american import GRID, measures, routes
 from solvers.options.vanilla.closed_form import RHO, Vanillas
 
+# Rows for one thread at a time: fewer cost more calls, and more leave the cache.
 _BLOCK = 4096
-# The grid methods read nothing from a deal's market.
+# The grid methods read no field of a deal's market.
 _MARKET = BlackScholes.model_construct()  # type: ignore[call-arg]
 
 
@@ -50,7 +52,7 @@ class Sheet:
         def on_grid(index: int) -> None:
             try:
                 priced = by_finite_differences(self._deal(rows[index], volatilities[index]))
-                found[:, index] = finite_difference_measures(priced) if greeks else priced.price
+                found[:, index] = finite_difference_greeks(priced)[0] if greeks else priced.price
             except InputError as error:
                 found[:, index] = np.nan
                 self.faults.add(rows[index : index + 1], error.faults[0].detail)

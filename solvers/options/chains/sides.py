@@ -16,6 +16,7 @@ _SIDES = {"call": {"call", "calls", "c", "ce"}, "put": {"put", "puts", "p", "pe"
 # How this package and pandas, then Polars, name the second of two columns.
 _SECOND = re.compile(r"(.+)(?:\.1|_duplicated_0)")
 _QUOTES = ("price", "ask", "bid", "last", "price_in_underlying", "ask_in_underlying")
+# The layout is judged from so many rows: more is surer, and slower.
 _TOP_ROWS = 2000
 
 

@@ -17,6 +17,7 @@ _OCC = (
     r"(?:(?P<strike>[0-9]{8})|[0-9.]{1,8})$"
 )
 _CRYPTO = r"^(?P<root>[A-Z_]+)-(?P<day>[0-9]{1,2}[A-Z]{3}[0-9]{2})-(?P<strike>[0-9.D]+)-(?P<type>[CP])$"
+# A column is taken for symbols by so many rows: more is surer, and slower.
 _TOP_ROWS = 200
 
 

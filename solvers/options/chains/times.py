@@ -9,15 +9,16 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, quote
 from solvers.core.tables import Table
+from solvers.markets.dates import DateArray, day_of, has_time, year_fractions
 from solvers.options.chains.columns import ColumnReader, Faults
 from solvers.options.chains.names import time_unit
 from solvers.options.chains.request import ChainRequest
 from solvers.options.chains.typed_dates import NEEDS_TODAY, SERIALS, date_of_number, read_date
-from solvers.options.dates import DateArray, day_of, has_time, year_fractions
 
 Event: TypeAlias = Literal["expiry", "maturity", "ex_dividend"]
 
 LONGEST_EXPIRY = 100.0
+# A column's kind is judged from so many rows: more is surer, and slower.
 _TOP_ROWS = 20
 _TODAY = (
     "which is today. Give `valuation_date` a time of day, and the expiry one too, in its cell or as "

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from typing import Literal, TypeAlias
 
-from solvers.options.dates import day_of
+from solvers.markets.dates import day_of
 
 DateOrder: TypeAlias = Literal["day_first", "month_first"]
 

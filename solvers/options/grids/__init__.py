@@ -1,1 +1,1 @@
-"""Backward induction on a grid of prices: finite differences, the binomial lattice, and scenarios."""
+"""Backward induction on a grid: finite differences, the Cox-Ross-Rubinstein lattice, and binomial trees."""

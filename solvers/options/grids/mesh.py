@@ -1,4 +1,4 @@
-"""Where a grid's nodes go, and the chances of moving between them."""
+"""Where a grid's nodes go, and the probabilities of moving between them."""
 
 import math
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.core.limits import check_size
-from solvers.options.contracts import LEAST_PRICE
+from solvers.markets.fields import LEAST_PRICE
 from solvers.options.deal import Deal
 from solvers.options.grids.rollback import Mesh
 from solvers.options.grids.timeline import Timeline
@@ -21,12 +21,14 @@ _REACH, _BOUNDARY_REACH, _FARTHEST = 5.0, 3.0, 20.0
 _NEGLIGIBLE_TAIL = 1e-5
 # A grid needs a spacing even where the volatility is 0.
 LEAST_DEVIATION = 1e-3
+# Wider would overflow a payoff.
 _WIDEST_LOG_RANGE = 300.0
+# After large dividends, more nodes would reach lower prices, at their cost in time.
 _MOST_STRETCHED_NODES = 4000
 # A step is quickest when the inner nodes fill whole runs of vector instructions.
 _VECTOR_RUN = 32
 
-# By step: the chances of an up and a down move, and how far the grid shifts in log price.
+# By step: the probabilities of an up and a down move, and how far the grid shifts in log price.
 _Moves = tuple[FloatArray, FloatArray, FloatArray]
 
 
@@ -77,13 +79,13 @@ def lay_out(deal: Deal, line: Timeline, style: Style, with_history: bool) -> tup
     check_size("lattice_nodes", count * len(centres))
     ratios = np.exp(spacing * np.arange(-middle, count - middle))
     # A correction stands for an average over nodes, so the price must have had time to spread.
-    is_kinked = line.is_lone & (volatility**2 * line.times >= 2 * spacing**2)
+    is_kinked = line.is_discrete & (volatility**2 * line.times >= 2 * spacing**2)
     is_kinked &= style.is_smooth and plain_payoff(deal) is not None
     return Mesh(ratios, centres, ups, downs, is_kinked, 2 if is_binomial else 1), middle
 
 
 def _binomial_moves(line: Timeline, spacing: float) -> _Moves:
-    """Cox-Ross-Rubinstein's moves, unless they would need a chance outside [0, 1]: then follow the drift."""
+    """Cox-Ross-Rubinstein's moves, or with the drift if they would need a probability outside [0, 1]."""
     shifts = line.growths * (np.abs(line.growths).max() >= spacing)
     is_move = line.durations > 0
     ups = is_move * (np.expm1(line.growths - shifts) - math.expm1(-spacing)) / (2 * math.sinh(spacing))
@@ -91,9 +93,13 @@ def _binomial_moves(line: Timeline, spacing: float) -> _Moves:
 
 
 def _even_moves(line: Timeline, spacing: float, volatility: float) -> _Moves:
-    """Equal chances up and down that give the variance, on a grid that shifts to give the exact forward."""
-    chances = line.durations * (volatility**2 / (2 * spacing**2))
-    return chances, chances, line.growths - np.log1p(chances * 4 * math.sinh(spacing / 2) ** 2)
+    """Equally likely moves that give the variance, on a grid that shifts to give the exact forward."""
+    probabilities = line.durations * (volatility**2 / (2 * spacing**2))
+    return (
+        probabilities,
+        probabilities,
+        line.growths - np.log1p(probabilities * 4 * math.sinh(spacing / 2) ** 2),
+    )
 
 
 def _follow_dividends(centres: FloatArray, line: Timeline, deviation: float) -> float:

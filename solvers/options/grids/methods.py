@@ -7,14 +7,14 @@ error remains falls as the time step does, and a run with four times that step e
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
-from solvers.options.contracts import LEAST_PRICE, FormulaPayoff
+from solvers.markets.fields import LEAST_PRICE
+from solvers.options.bumping import rho, vega
 from solvers.options.deal import Deal
 from solvers.options.grids.mesh import LEAST_DEVIATION, Style
 from solvers.options.grids.opening import is_near_boundary, refined_openings
@@ -22,6 +22,7 @@ from solvers.options.grids.solution import GridSolution, solve_grid
 from solvers.options.grids.spikes import find_spikes
 from solvers.options.grids.timeline import fitted_timelines, timeline, waits_between_dividends
 from solvers.options.payoffs import exercise_values, plain_payoff
+from solvers.options.terms import FormulaPayoff
 from solvers.options.vanilla.closed_form import (
     DELTA,
     GAMMA,
@@ -38,7 +39,9 @@ from solvers.options.vanilla.closed_form import (
 # Steps of the coarse run: at least, for each date, for each unit of interest that exercise can earn
 # (the error near the boundary is in proportion to that interest over a step), and at most.
 _LEAST_STEPS, _STEPS_PER_DATE, _STEPS_PER_INTEREST, _MOST_STEPS = 300, 12, 16_000, 100_000
+# A formula is tabulated at every step and node, so it gets fewer.
 _MOST_FORMULA_STEPS = 2_000
+# The fine run has so many times the steps. Four halves the spacing, so the two grids share nodes.
 _REFINEMENT = 4
 # The steps of the runs that gauge the error, as shares of the coarse run's.
 _CHECK_SHARES = (0.8, 0.6, 0.4, 0.25)
@@ -48,13 +51,14 @@ _BEYOND_THE_GRID, _AT_THE_MONEY = 5e-7, 0.4
 _MANY_STEPS = 50
 # Relative to the volatility, and absolute. Shorter bumps would pick up the grid's own roughness.
 _BUMP, _RATE_BUMP = 0.01, 5e-4
+# In years: the step of a difference in time of the payoff itself.
 _INSTANT = 1e-6
 # A formula is searched for spikes at so many times. A closer look at it sees this share of a cell.
 _SEARCHED_POINTS, _FINEST_PEAK = 64, 0.01
 # Near the boundary: each refinement costs one more solve, and a full bump would carry it past the spot.
 _OPENING_REFINEMENTS, _NEAR_BUMP = 2, 0.1
 # The rate moves the nodes past a payoff's jumps and peaks, and only a bump of some cells averages that out.
-_CORNER_BUMP = 20
+_KINK_BUMP = 20
 
 
 class GridPrice(NamedTuple):
@@ -93,10 +97,6 @@ def finite_difference_error(priced: GridPrice) -> float:
         values[share] = solve_grid(deal, line, Style(deal.expiry / math.ceil(share * steps))).value
     swing = max(share * abs(value - priced.price) for share, value in values.items())
     return swing + _unseen_value(priced.solution) + priced.solution.edge_error()
-
-
-def finite_difference_measures(priced: GridPrice) -> FloatArray:
-    return finite_difference_greeks(priced)[0]
 
 
 def finite_difference_greeks(priced: GridPrice) -> tuple[FloatArray, FloatArray]:
@@ -164,7 +164,7 @@ def _check_no_spike(solution: GridSolution) -> None:
     if not isinstance(deal.payoff, FormulaPayoff):
         return
     cell = mesh.ratios[1] / mesh.ratios[0] - 1
-    # At expiry the payoff is averaged over each cell. An American's is also searched for corners.
+    # At expiry the payoff is averaged over each cell. An American's is also searched for kinks.
     points = np.flatnonzero(line.may_stop)
     points = points[np.unique(np.linspace(0, len(points) - 1, _SEARCHED_POINTS).astype(int))]
     prices = np.outer(mesh.centres[points], mesh.ratios) + line.escrows[points, None]
@@ -202,7 +202,7 @@ def _coarse_steps(deal: Deal, effort: float) -> int:
 
 
 def _first_kink(deal: Deal) -> float:
-    """Return the first lone chance to exercise, before which the price must spread over several nodes."""
+    """Return the first discrete exercise date, before which the price must spread over several nodes."""
     payoff = plain_payoff(deal)
     if not deal.is_american:
         return float(deal.exercise_times[deal.exercise_times > 0][0])
@@ -233,15 +233,11 @@ def _measures(
     volatility = float(deal.volatilities[0])
     change = max(_BUMP * volatility, 1e-5)
     shift = min(change / math.sqrt(deal.expiry), _RATE_BUMP / max(deal.expiry, 1.0))
-    if len(solutions[0].corner_prices):
-        shift *= _CORNER_BUMP
+    if len(solutions[0].kink_prices):
+        shift *= _KINK_BUMP
     elif len(solutions) > 1:
         change, shift = _NEAR_BUMP * change, _NEAR_BUMP * shift
-    volatilities = np.array([[max(volatility - change, 0.0)], [volatility + change]])
-    calmer, livelier = (values(replace(deal, volatilities=bumped)) for bumped in volatilities)
-    cheaper, dearer = (values(replace(deal, curve=deal.curve.shifted(by))) for by in (-shift, shift))
-    found[:, VEGA] = (livelier - calmer) / np.ptp(volatilities)
-    found[:, RHO] = (dearer - cheaper) / (2 * shift)
+    found[:, VEGA], found[:, RHO] = vega(deal, values, change).value, rho(deal, values, shift).value
     if payoff:
         found[are_exercised, DELTA:] = payoff.sign, 0, 0, 0, 0
     elif are_exercised.any():

@@ -17,6 +17,7 @@ from solvers.options.grids.solution import GridSolution, solve_grid
 from solvers.options.grids.timeline import Timeline
 from solvers.options.payoffs import exercise_values
 
+# The opening is one in so many steps, each cut in as many, so it costs one more solve.
 _PARTS = 16
 # In standard deviations of the log price at expiry. From farther off, Greeks are good to 0.2% as they are.
 _NEAR = 0.25
@@ -27,7 +28,7 @@ _EARLY_NODES = 3
 def is_near_boundary(solution: GridSolution) -> bool:
     """Whether continuous exercise begins or ends near the spot."""
     deal, line, mesh = solution.deal, solution.line, solution.mesh
-    if not line.may_stop[0] or line.is_lone[0]:
+    if not line.may_stop[0] or line.is_discrete[0]:
         return False
     reach = _EARLY_NODES * math.log(mesh.ratios[1] / mesh.ratios[0])
     if solution.payoff_now <= solution.held_value:
@@ -60,7 +61,7 @@ def _subdivided(line: Timeline, end: int) -> Timeline:
     return Timeline(
         times=np.interp(positions, points, line.times[: end + 1]),
         may_stop=np.ones(len(positions), bool),
-        is_lone=np.zeros(len(positions), bool),
+        is_discrete=np.zeros(len(positions), bool),
         escrows=np.interp(positions, points, line.escrows[: end + 1]),
         durations=np.repeat(line.durations[:end] / _PARTS, _PARTS),
         discounts=np.repeat(line.discounts[:end] ** (1 / _PARTS), _PARTS),

@@ -21,7 +21,7 @@ NOTHING = 1e-200
 class Mesh(NamedTuple):
     ratios: FloatArray
     centres: FloatArray
-    # The chance of each move, by step.
+    # The probability of each move, by step.
     ups: FloatArray
     downs: FloatArray
     # The points at which to correct for a kink, between nodes this far apart: 2 on a binomial lattice,
@@ -30,8 +30,8 @@ class Mesh(NamedTuple):
     stride: int
 
 
-class Corners(NamedTuple):
-    """Prices at which a payoff jumps or peaks (NaN for none) and what it pays there, by point and corner."""
+class PayoffKinks(NamedTuple):
+    """Prices at which a payoff jumps or peaks (NaN for none) and what it pays there, by point and kink."""
 
     prices: FloatArray
     payoffs: FloatArray
@@ -66,7 +66,7 @@ def roll_back(
     sign: float,
     strike: float,
     payoff_table: FloatArray,
-    corners: Corners,
+    kinks: PayoffKinks,
     final: FloatArray,
     recorded: IntArray,
     holding: FloatArray,
@@ -83,7 +83,7 @@ def roll_back(
     for point in range(last, -1, -1):
         slope, intercept = sign * mesh.centres[point], sign * (line.escrows[point] - strike)
         is_recorded = slot >= 0 and recorded[slot] == point
-        is_plain = not (is_recorded or line.is_lone[point] or len(payoff_table))
+        is_plain = not (is_recorded or line.is_discrete[point] or len(payoff_table))
         if point < last:
             values, later = later, values
             if line.drops[point] > 0:
@@ -94,10 +94,10 @@ def roll_back(
                 floor = intercept if is_plain and line.may_stop[point] else -np.inf
                 up, down = mesh.ups[point], mesh.downs[point]
                 _step(later, values, ratios, line.discounts[point], up, down, slope, floor)
-        if line.may_stop[point] and not line.is_lone[point]:
-            for corner in range(corners.prices.shape[1]):
-                ratio = (corners.prices[point, corner] - line.escrows[point]) / mesh.centres[point]
-                _wait_for_corner(values, ratios, ratio, corners.payoffs[point, corner])
+        if line.may_stop[point] and not line.is_discrete[point]:
+            for kink in range(kinks.prices.shape[1]):
+                ratio = (kinks.prices[point, kink] - line.escrows[point]) / mesh.centres[point]
+                _wait_for_kink(values, ratios, ratio, kinks.payoffs[point, kink])
         if is_recorded:
             for node in range(len(values)):
                 holding[slot, node] = values[node]
@@ -110,9 +110,9 @@ def roll_back(
                 values[node] = max(values[node], payoff)
             if mesh.is_kinked[point]:
                 _correct_kinks(values, gains, mesh.stride)
-            if line.is_lone[point] and point < last and line.durations[point] > 0:
-                for corner in range(corners.prices.shape[1]):
-                    ratio = (corners.prices[point, corner] - line.escrows[point]) / mesh.centres[point]
+            if line.is_discrete[point] and point < last and line.durations[point] > 0:
+                for kink in range(kinks.prices.shape[1]):
+                    ratio = (kinks.prices[point, kink] - line.escrows[point]) / mesh.centres[point]
                     _average_jump(values, ratios, ratio)
 
 
@@ -142,23 +142,23 @@ def _step(
 
 
 @inline
-def _wait_for_corner(values: FloatArray, ratios: FloatArray, corner: float, payoff: float) -> None:
-    """Let the node on either side of a corner wait until the price reaches it, or the next node away.
+def _wait_for_kink(values: FloatArray, ratios: FloatArray, kink: float, payoff: float) -> None:
+    """Let the node on either side of a kink wait until the price reaches it, or the next node away.
 
     That takes about one step, so it is worth the chord between the two (after Shortley and Weller).
     """
-    if ratios[2] <= corner < ratios[-3]:
-        left = int(_position(ratios, corner))
+    if ratios[2] <= kink < ratios[-3]:
+        left = int(_position(ratios, kink))
         for node, away in ((left, left - 1), (left + 1, left + 2)):
-            share = (ratios[node] - ratios[away]) / (corner - ratios[away])
+            share = (ratios[node] - ratios[away]) / (kink - ratios[away])
             values[node] = max(values[node], values[away] + share * (payoff - values[away]))
 
 
 @inline
-def _average_jump(values: FloatArray, ratios: FloatArray, corner: float) -> None:
+def _average_jump(values: FloatArray, ratios: FloatArray, kink: float) -> None:
     """Give the node whose cell holds a jump the mean of the values on its two sides."""
-    if ratios[2] <= corner < ratios[-3]:
-        position = _position(ratios, corner)
+    if ratios[2] <= kink < ratios[-3]:
+        position = _position(ratios, kink)
         left = int(position)
         values[int(position + 0.5)] += (left + 0.5 - position) * (values[left + 1] - values[left])
 

@@ -8,16 +8,20 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
-from solvers.options.deal import SAME_TIME, Deal
-from solvers.options.grids.corners import NO_CORNERS, find_corners
+from solvers.markets.dates import SAME_TIME
+from solvers.options.deal import Deal
 from solvers.options.grids.mesh import LEAST_DEVIATION, Style, lay_out
+from solvers.options.grids.payoff_kinks import NO_KINKS, find_kinks
 from solvers.options.grids.rollback import NOTHING, Mesh, find_exercise_ranges, interpolated, roll_back
 from solvers.options.grids.timeline import Timeline
 from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.valuation import BOUNDARY_TIMES, ExerciseBoundary
 
-_MOST_LONE_RECORDS = 400
+# More exercise dates would make a stored rule finer, and larger.
+_MOST_DISCRETE_RECORDS = 400
+# The final payoff is averaged over each cell: more points place a jump better, and take longer.
 _POINTS_PER_CELL, _MOST_POINTS = 2048, 2**22
+# Numbers: 400 MB.
 _LARGEST_PAYOFF_TABLE = 5e7
 _NO_TABLE = np.empty((0, 0))
 
@@ -29,7 +33,7 @@ class GridSolution:
     mesh: Mesh
     middle: int
     # Where the payoff jumps or peaks now.
-    corner_prices: FloatArray
+    kink_prices: FloatArray
     # The value of not exercising, by recorded point and node. The first point is now.
     recorded: IntArray
     holding: FloatArray
@@ -50,11 +54,11 @@ class GridSolution:
         return max(self.held_value, self.payoff_now)
 
     def slopes(self) -> tuple[float, float]:
-        """Return delta and gamma, from three nodes at the spot that have no corner between them."""
+        """Return delta and gamma, from three nodes at the spot that have no kink between them."""
         nodes = self.middle + self.mesh.stride * np.arange(-1, 2)
         around = self.mesh.centres[0] * self.mesh.ratios[nodes]
         if self.line.may_stop[0]:
-            sides = around.searchsorted(self.corner_prices - self.line.escrows[0])
+            sides = around.searchsorted(self.kink_prices - self.line.escrows[0])
             nodes += int(1 in sides) - int(2 in sides)
         prices, values = self.mesh.centres[0] * self.mesh.ratios[nodes], self.holding[0, nodes]
         if self.line.may_stop[0]:
@@ -68,13 +72,13 @@ class GridSolution:
 
         That is what exercise gains in a step, what the drift adds in one, or the bend in a cell, Γ·ΔS²/2.
         """
-        if not self.line.may_stop[0] or self.line.is_lone[0]:
+        if not self.line.may_stop[0] or self.line.is_discrete[0]:
             return 0.0
         nodes = slice(self.middle - 2, self.middle + 3)
         prices = self.mesh.centres[0] * self.mesh.ratios[nodes] + self.line.escrows[0]
         stops = exercise_values(self.deal.payoff, prices[:, None], 0.0) > self.holding[0, nodes]
-        has_corner = ((self.corner_prices > prices[0]) & (self.corner_prices < prices[-1])).any()
-        if stops.any() == stops.all() and not has_corner:
+        has_kink = ((self.kink_prices > prices[0]) & (self.kink_prices < prices[-1])).any()
+        if stops.any() == stops.all() and not has_kink:
             return 0.0
         delta, gamma = self.slopes()
         drift, bend = delta * prices[2] * self.line.growths[0], gamma * (prices[3] - prices[2]) ** 2 / 2
@@ -94,7 +98,7 @@ class GridSolution:
         durations = np.append(line.durations, np.inf)[points]
         if self.mesh.stride == 1:
             # Exercise at steps of Δt starts 0.5826·σ√Δt sooner than it does in continuous time.
-            gaps = np.where(line.is_lone[points], 0.0, durations)
+            gaps = np.where(line.is_discrete[points], 0.0, durations)
             ranges *= np.exp(np.outer(0.5826 * self.deal.volatilities[0] * np.sqrt(gaps), [1, -1]))
         ranges += escrows[:, None]
         ranges[~line.may_stop[points] | (ranges[:, 0] > ranges[:, 1])] = np.nan
@@ -129,15 +133,15 @@ def solve_grid(
     if later is not None:
         ratios = mesh.ratios * (mesh.centres[-1] / later.mesh.centres[later.recorded[-1]])
         final = interpolated(later.mesh.ratios, later.holding[-1], ratios).clip(min=NOTHING)
-    payoff, corners = plain_payoff(deal), NO_CORNERS
+    payoff, kinks = plain_payoff(deal), NO_KINKS
     if payoff is None:
         table = _payoff_table(deal, line, mesh, style)
         if not (deal.is_european or style.is_binomial) and _diffuses(deal):
-            corners = find_corners(deal, line, mesh, table)
-        roll_back(line, mesh, 0.0, 0.0, table, corners, final, recorded, holding)
+            kinks = find_kinks(deal, line, mesh, table)
+        roll_back(line, mesh, 0.0, 0.0, table, kinks, final, recorded, holding)
     else:
-        roll_back(line, mesh, payoff.sign, payoff.strike, _NO_TABLE, corners, final, recorded, holding)
-    return GridSolution(deal, line, mesh, middle, corners.prices[0], recorded, holding)
+        roll_back(line, mesh, payoff.sign, payoff.strike, _NO_TABLE, kinks, final, recorded, holding)
+    return GridSolution(deal, line, mesh, middle, kinks.prices[0], recorded, holding)
 
 
 def _diffuses(deal: Deal) -> bool:
@@ -148,8 +152,8 @@ def _points_to_record(line: Timeline) -> IntArray:
     is_recorded = np.zeros(len(line.times), dtype=bool)
     is_recorded[(BOUNDARY_TIMES * (len(line.times) - 1)).astype(int)] = True
     is_recorded[line.may_stop.argmax()] = True
-    lone = line.is_lone.nonzero()[0]
-    is_recorded[lone[:: math.ceil(len(lone) / _MOST_LONE_RECORDS)]] = True
+    discrete = line.is_discrete.nonzero()[0]
+    is_recorded[discrete[:: math.ceil(len(discrete) / _MOST_DISCRETE_RECORDS)]] = True
     for paid in (line.durations == 0).nonzero()[0]:
         is_recorded[max(paid - 1, 0) : paid + 2] = True
     return is_recorded.nonzero()[0]

@@ -12,9 +12,10 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.formulas import Formula
 from solvers.formulas.building import Builder
 from solvers.formulas.nodes import COMPARISONS, dependence, walk
-from solvers.options.contracts import FormulaPayoff
 from solvers.options.payoffs import exercise_values, payoff_formula
+from solvers.options.terms import FormulaPayoff
 
+# Enough to reach double precision from a cell.
 _BISECTIONS = 50
 # A root is looked at, and so are the prices this share of it to either side.
 _BESIDE = np.array([-1e-12, 0.0, 1e-12])

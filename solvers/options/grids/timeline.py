@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
-from solvers.options.deal import SAME_TIME, Deal, distinct_times
+from solvers.markets.dates import SAME_TIME, distinct_times
+from solvers.options.deal import Deal
 from solvers.options.payoffs import plain_payoff
 
 
@@ -16,8 +17,8 @@ class Timeline(NamedTuple):
     # By point.
     times: FloatArray
     may_stop: BoolArray
-    # A lone chance to exercise, as against one in a continuous stretch: it puts a kink in the value.
-    is_lone: BoolArray
+    # A discrete exercise date, as against one in a continuous stretch: it puts a kink in the value.
+    is_discrete: BoolArray
     escrows: FloatArray
     # By step: its length, its discount factor, the growth of the log forward price, and any cash drop.
     durations: FloatArray
@@ -61,12 +62,12 @@ def timeline(deal: Deal, times: FloatArray) -> Timeline:
     exercise_slots = _nearest(times, deal.exercise_times)
     next_slots = np.append(slots, -1)[np.searchsorted(paid.times, deal.exercise_times + SAME_TIME)]
     stops = np.where(next_slots == exercise_slots, before[exercise_slots], after[exercise_slots])
-    is_lone = np.zeros(len(points), dtype=bool)
-    is_lone[stops[-1:] if deal.is_american else stops] = True
-    may_stop = is_lone.copy()
+    is_discrete = np.zeros(len(points), dtype=bool)
+    is_discrete[stops[-1:] if deal.is_american else stops] = True
+    may_stop = is_discrete.copy()
     if deal.is_american:
-        is_lone[before[slots][before[slots] >= stops[0]]] = True
-        may_stop[stops[0] :] = is_lone[stops[0] :] if waits_between_dividends(deal) else True
+        is_discrete[before[slots][before[slots] >= stops[0]]] = True
+        may_stop[stops[0] :] = is_discrete[stops[0] :] if waits_between_dividends(deal) else True
     accrued = deal.curve.interest(points)
     escrows, drops = np.zeros(len(points)), np.zeros(len(points) - 1)
     if paid.is_escrowed:
@@ -77,7 +78,7 @@ def timeline(deal: Deal, times: FloatArray) -> Timeline:
         drops[before[slots]] = amounts[slots]
     durations, interest = points[1:] - points[:-1], accrued[1:] - accrued[:-1]
     growths = interest - deal.yields[0] * durations
-    return Timeline(points, may_stop, is_lone, escrows, durations, np.exp(-interest), growths, drops)
+    return Timeline(points, may_stop, is_discrete, escrows, durations, np.exp(-interest), growths, drops)
 
 
 def _nearest(times: FloatArray, wanted: FloatArray) -> IntArray:

@@ -19,16 +19,16 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.core.random_normals import Singles
-from solvers.options.contracts import Call, FormulaPayoff, Put
 from solvers.options.deal import Deal
 from solvers.options.simulation.rewards import StrikeReward
-from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.scaled_deal import ScaledDeal
+from solvers.options.terms import Call, FormulaPayoff, Put
 
 
 def convex_payoff(deal: Deal) -> Put | Call:
     """Return the payoff if it has an allowance, and refuse it otherwise."""
     payoff = deal.payoff
-    if deal.path_values is not None:
+    if not deal.is_modelled:
         reason = "your paths say nothing of the prices between their times"
     elif isinstance(payoff, FormulaPayoff):
         reason = "a formula may pay anything between two dates"
@@ -43,25 +43,25 @@ def convex_payoff(deal: Deal) -> Put | Call:
 
 
 class WaitingBonus:
-    """The bonus for having waited since the last chance to exercise, discounted, in the units of a reward."""
+    """The bonus for having waited since the last exercise date, discounted, in the units of a reward."""
 
-    def __init__(self, deal: Deal, scene: Scene) -> None:
+    def __init__(self, deal: Deal, scaled: ScaledDeal) -> None:
         payoff = convex_payoff(deal)
-        self._reward, self._is_sum = StrikeReward(scene, payoff), payoff.on in ("mean", "weighted_sum")
-        chances, waits = scene.chances > 0, np.zeros((len(scene.times), 1))
-        waits[chances, 0] = np.diff(scene.times[chances], prepend=deal.exercise_times[0])
+        self._reward, self._is_sum = StrikeReward(scaled, payoff), payoff.on in ("mean", "weighted_sum")
+        dates, waits = scaled.can_stop > 0, np.zeros((len(scaled.times), 1))
+        waits[dates, 0] = np.diff(scaled.times[dates], prepend=deal.exercise_times[0])
         forwards = np.array(deal.curve.forward_range(deal.expiry))
-        cash = _most_gain(-payoff.sign * payoff.strike / scene.money_unit, forwards * waits).max(axis=1)
+        cash = _most_gain(-payoff.sign * payoff.strike / scaled.money_unit, forwards * waits).max(axis=1)
         if self._is_sum:
-            slopes = _most_gain(payoff.sign * self._reward.weights, scene.yields * waits)
+            slopes = _most_gain(payoff.sign * self._reward.weights, scaled.yields * waits)
         else:
             # Only the leader counts, and it may be any of the assets.
-            is_geometric = payoff.on == "geometric_mean" and scene.asset_count > 1
-            yields = scene.geometric_law[1] if is_geometric else scene.yields
+            is_geometric = payoff.on == "geometric_mean" and scaled.asset_count > 1
+            yields = scaled.geometric_law[1] if is_geometric else scaled.yields
             slopes = _most_gain(payoff.sign, yields * waits).max(axis=1, keepdims=True)
-        escrowed = slopes.sum(axis=1) * scene.escrows / scene.price_unit
-        self._slopes = (slopes * scene.discounts[:, None]).astype(np.float32)
-        self._levels = ((cash + escrowed) * scene.discounts).astype(np.float32)
+        escrowed = slopes.sum(axis=1) * scaled.escrows / scaled.price_unit
+        self._slopes = (slopes * scaled.discounts[:, None]).astype(np.float32)
+        self._levels = ((cash + escrowed) * scaled.discounts).astype(np.float32)
 
     def __call__(self, step: int, states: Singles) -> Singles:
         prices = states[: self._slopes.shape[1]] if self._is_sum else self._reward.underlying(states)[None]

@@ -9,9 +9,9 @@ from solvers.core.errors import InputError
 from solvers.core.estimates import Bounds
 from solvers.core.result import Decisions
 from solvers.core.spec import Confidence, Seed, Spec
-from solvers.options.dates import DatedRequest
+from solvers.markets import Binomial
+from solvers.markets.dates import DatedRequest
 from solvers.options.deal import Deal
-from solvers.options.markets import Binomial, Paths
 from solvers.options.resolve import OptionRequest
 from solvers.options.simulation.allowance import convex_payoff
 from solvers.options.simulation.methods import ChosenRegressor
@@ -66,7 +66,7 @@ class OptionBoundsRequest(OptionRequest):
             raise InputError(
                 "A binomial market is solved exactly, and needs no bounds. Use `price`.", "/market/type"
             )
-        if isinstance(self.market, Paths) and self.martingale.type != "none" and not deal.is_european:
+        if not deal.is_modelled and self.martingale.type != "none" and not deal.is_european:
             raise InputError(
                 "This martingale needs inner paths, but your own paths cannot be branched. Use "
                 '{"type": "none"} for the perfect-foresight bound, or describe the market by a model.',

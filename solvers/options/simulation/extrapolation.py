@@ -17,11 +17,11 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray
 from solvers.core.estimates import Estimate
-from solvers.options.contracts import FormulaPayoff
 from solvers.options.deal import Deal
 from solvers.options.payoffs import payoff_formula
 from solvers.options.simulation.grid import Grid, american_grid, make_grid, step_bias
-from solvers.options.simulation.scene import typical_price, typical_volatilities
+from solvers.options.simulation.scaled_deal import typical_price
+from solvers.options.terms import FormulaPayoff
 
 _SMOOTH_ORDERS, _KINKED_ORDERS = (1.0, 1.5), (0.5, 1.0, 1.5)
 # Each grid has so many times the dates of the next. A smaller ratio would multiply the noise.
@@ -32,6 +32,7 @@ _DATES_PER_ROOT_CARRY, _SMOOTH_DATES, _KINKED_DATES = 800, (96, 512), (256, 512)
 _MOST_DATES = 2048
 # The fineness of the grid that a scheme's bias is measured against, and the least ratio of steps that tells.
 LONGER_STEPS, _LEAST_RATIO, _SCHEME_ORDER = 0.25, 1.5, 1.5
+# More pairs of prices would find a rarer peak, at about a microsecond each.
 _TRIED_PAIRS = 4096
 
 
@@ -102,7 +103,9 @@ def _pastes_smoothly(deal: Deal) -> bool:
     if not isinstance(payoff, FormulaPayoff):
         return count == 1 or payoff.on != ("min" if payoff.sign > 0 else "max")
     rng = np.random.default_rng(0)
-    widths = typical_volatilities(deal) * math.sqrt(deal.expiry) * rng.uniform(0, 4, (_TRIED_PAIRS, 1))
+    widths = (
+        deal.market.typical_volatilities(deal) * math.sqrt(deal.expiry) * rng.uniform(0, 4, (_TRIED_PAIRS, 1))
+    )
     shocks = rng.standard_normal((2, _TRIED_PAIRS, count)) + rng.standard_normal((2, _TRIED_PAIRS, 1))
     ends = deal.spots * np.exp(widths * shocks)
     prices = np.array([*ends, ends.mean(axis=0)])

@@ -22,14 +22,15 @@ from scipy.special import ndtr
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.estimates import Estimate
+from solvers.options.bumping import Slope, central_slope, rho, vega
 from solvers.options.deal import Deal
-from solvers.options.markets import Heston
 from solvers.options.simulation.extrapolation import bias_beyond_noise
 from solvers.options.simulation.problems import Simulated, payoff_now
 from solvers.options.valuation import Greeks
 
 # Each step moves the log price by about this many of its standard deviations at expiry.
 _BUMP = 0.05
+# Limits on the steps: shorter ones drown in noise, and longer ones are biased.
 _SPOT_BUMPS = (1e-3, 0.05)
 _LEAST_VOLATILITY_BUMP = 1e-3
 _MOST_RATE_BUMP = 0.005
@@ -61,8 +62,8 @@ def refit_count(deal: Deal) -> int:
 
 
 def bumped_greeks(simulated: Simulated, revalue: Revalue) -> Greeks:
-    deal, scene, runs = simulated.deal, simulated.scene, itertools.count()
-    rounding = _ROUNDING * scene.money_unit
+    deal, scaled, runs = simulated.deal, simulated.scaled, itertools.count()
+    rounding = _ROUNDING * scaled.money_unit
 
     def value(moved: Deal, start: float = 0.0, *, moves_rule: bool) -> FloatArray:
         done = next(runs) / run_count(deal)
@@ -70,29 +71,26 @@ def bumped_greeks(simulated: Simulated, revalue: Revalue) -> Greeks:
             return revalue(moved, start, moves_rule and not deal.is_european)
 
     base = value(deal, moves_rule=False)
-    shares = np.clip(_BUMP * scene.volatilities * math.sqrt(deal.expiry), *_SPOT_BUMPS)
-    steps = np.diag(shares * (deal.spots - scene.escrows[0]))
+    shares = np.clip(_BUMP * scaled.volatilities * math.sqrt(deal.expiry), *_SPOT_BUMPS)
+    steps = np.diag(shares * (deal.spots - scaled.escrows[0]))
     by_spot = [_in_spot(deal, step, base, partial(value, moves_rule=False), rounding) for step in steps]
     deltas, gammas, vegas = [each.delta for each in by_spot], [each.gamma for each in by_spot], []
     if all(each.is_exercised for each in by_spot):
         revalue = _exercised
-    for direction in np.eye(deal.asset_count):
-        levels, deals = _volatility_moves(deal, direction)
-        # Under Heston, today's variance is part of the state.
-        vegas.append(
-            _slope(levels, [value(moved, moves_rule=scene.model != "heston") for moved in deals], rounding)
-        )
-    shifts = _MOVES * min(float(shares.max()) / max(deal.expiry, 1e-9), _MOST_RATE_BUMP)
-    by_rate = [value(replace(deal, curve=deal.curve.shifted(shift)), moves_rule=True) for shift in shifts]
-    starts = _MOVES * (_time_bump(simulated) if deal.expiry > 0 else 1.0)
-    by_time = [value(deal, start, moves_rule=deal.is_american) for start in starts]
+    # Where volatility is part of the state, the best rule does not move with it.
+    by_volatility = partial(value, moves_rule=not scaled.traits.variances)
+    for asset, volatility in enumerate(deal.market.volatilities_now(deal)):
+        bump = max(_BUMP / 2 * volatility, _LEAST_VOLATILITY_BUMP)
+        vegas.append(_slope(partial(vega, deal, by_volatility, asset=asset), bump, rounding))
+    shift = min(float(shares.max()) / max(deal.expiry, 1e-9), _MOST_RATE_BUMP)
+    by_time = partial(central_slope, partial(value, deal, moves_rule=deal.is_american))
     is_basket = deal.asset_count > 1
     return Greeks(
         delta=deltas if is_basket else deltas[0],
         gamma=gammas if is_basket else gammas[0],
         vega=vegas if is_basket else vegas[0],
-        theta=_slope(starts, by_time, rounding),
-        rho=_slope(shifts, by_rate, rounding),
+        theta=_slope(by_time, _time_bump(simulated) if deal.expiry > 0 else 1.0, rounding),
+        rho=_slope(partial(rho, deal, partial(value, moves_rule=True)), shift, rounding),
     )
 
 
@@ -119,9 +117,8 @@ def _in_spot(
 
     def central(which: int) -> tuple[Estimate, Estimate]:
         values = [at(move)[which] for move in _MOVES]
-        return _slope(size * _MOVES, values, rounding), _curvature(
-            size * _MOVES, values, at(0)[which], rounding
-        )
+        slope = _slope(partial(central_slope, lambda move: at(round(move / size))[which]), size, rounding)
+        return slope, _curvature(size * _MOVES, values, at(0)[which], rounding)
 
     ends = stops(_MOVES[0]), stops(_MOVES[-1])
     if all(ends) and stops(0):
@@ -165,10 +162,9 @@ def _likelier(first: Estimate, second: Estimate, chance: float) -> Estimate:
     return Estimate(value=chosen.value, std_error=math.hypot(chosen.std_error, doubt))
 
 
-def _slope(inputs: FloatArray, values: list[FloatArray], rounding: float) -> Estimate:
-    far_down, down, up, far_up = values
-    short, long = inputs[2] - inputs[1], inputs[3] - inputs[0]
-    return _extrapolated((up - down) / short, (far_up - far_down) / long, rounding / short)
+def _slope(at_step: Callable[[float], Slope], step: float, rounding: float) -> Estimate:
+    short, long = at_step(step), at_step(2 * step)
+    return _extrapolated(short.value, long.value, rounding / short.span)
 
 
 def _curvature(moves: FloatArray, values: list[FloatArray], base: FloatArray, rounding: float) -> Estimate:
@@ -193,22 +189,6 @@ def _with_errors(rows: FloatArray, correction: float, rounding: float) -> Estima
     estimate, is_sampled = Estimate.of(rows[0]), rows.shape[1] > 1
     errors = correction, rounding * is_sampled, bias_beyond_noise(rows[1:])
     return Estimate(value=estimate.value, std_error=math.hypot(estimate.std_error, *errors))
-
-
-def _volatility_moves(deal: Deal, direction: FloatArray) -> tuple[FloatArray, list[Deal]]:
-    """Return volatilities, and the deal at each: under Heston, they are roots of the variance now."""
-    market = deal.market
-    volatility = (
-        math.sqrt(market.variance) if isinstance(market, Heston) else float(deal.volatilities @ direction)
-    )
-    levels = np.maximum(volatility + _MOVES * max(_BUMP / 2 * volatility, _LEAST_VOLATILITY_BUMP), 0.0)
-
-    def at(level: float) -> Deal:
-        if isinstance(market, Heston):
-            return replace(deal, market=market.model_copy(update={"variance": level**2}))
-        return replace(deal, volatilities=np.where(direction, level, deal.volatilities))
-
-    return levels, [at(level) for level in levels.tolist()]
 
 
 def _time_bump(simulated: Simulated) -> float:

@@ -10,7 +10,7 @@ from solvers.core.estimates import Estimate
 from solvers.core.random_normals import Stream
 from solvers.options.simulation.problems import Simulated, payoff_now
 from solvers.stopping.policy import Policy
-from solvers.stopping.sampling import Tally, policy_value
+from solvers.stopping.sampling import SampleMean, policy_value
 
 # Exercise now is taken as certain if it beats holding by so many standard errors.
 _CERTAIN = 3
@@ -25,7 +25,7 @@ class Priced(NamedTuple):
     """What a simulation found, in money."""
 
     finest: Leg
-    tally: Tally
+    mean: SampleMean
     # The errors of the price that are not sampling's: of steps, of rounding, and of foresight in sample.
     bias: float
     shortfall: Estimate | None
@@ -33,7 +33,7 @@ class Priced(NamedTuple):
 
     @property
     def std_error(self) -> float:
-        return float(np.hypot(self.tally.estimate.std_error, self.bias))
+        return float(np.hypot(self.mean.estimate.std_error, self.bias))
 
     @property
     def has_good_rule(self) -> bool:
@@ -44,19 +44,19 @@ class Priced(NamedTuple):
         return self.has_good_rule and (self.target is None or self.std_error <= self.target)
 
 
-def measure(legs: Sequence[Leg], weights: FloatArray, stream: Stream, paths: int) -> Tally:
-    tallies = [policy_value(leg.simulated.problem, leg.policy)(stream, paths) for leg in legs]
-    return combine(legs, weights, tallies)
+def measure(legs: Sequence[Leg], weights: FloatArray, stream: Stream, paths: int) -> SampleMean:
+    means = [policy_value(leg.simulated.problem, leg.policy)(stream, paths) for leg in legs]
+    return combine(legs, weights, means)
 
 
-def combine(legs: Sequence[Leg], weights: FloatArray, tallies: Sequence[Tally]) -> Tally:
+def combine(legs: Sequence[Leg], weights: FloatArray, means: Sequence[SampleMean]) -> SampleMean:
     """On each grid the holder takes the better of holding and exercising now, and only then do grids mix."""
     paid, premiums = payoff_now(legs[0].simulated.deal), []
-    for leg, tally in zip(legs, tallies, strict=True):
-        premium = leg.simulated.in_money(tally.samples) - paid
-        mean = Estimate.of(premium)
-        if paid > 0 and mean.value < 0:
-            premium = (premium - mean.value) * (mean.value > -_CERTAIN * mean.std_error)
+    for leg, mean in zip(legs, means, strict=True):
+        premium = leg.simulated.in_money(mean.samples) - paid
+        held = Estimate.of(premium)
+        if paid > 0 and held.value < 0:
+            premium = (premium - held.value) * (held.value > -_CERTAIN * held.std_error)
         premiums.append(premium)
     mixed = weights @ np.array(premiums)
-    return tallies[0]._replace(samples=paid + mixed[0], biases=mixed[1:])
+    return means[0]._replace(samples=paid + mixed[0], biases=mixed[1:])

@@ -19,13 +19,14 @@ from solvers.options.simulation.greeks import bumped_greeks, refit_count, run_co
 from solvers.options.simulation.legs import Leg, Priced, combine, measure
 from solvers.options.simulation.methods import Simulation
 from solvers.options.simulation.problems import Simulated, payoff_now
-from solvers.options.simulation.scene import typical_price
+from solvers.options.simulation.scaled_deal import typical_price
 from solvers.options.valuation import Greeks
-from solvers.stopping import effort
+from solvers.stopping import path_budget
+from solvers.stopping.longstaff_schwartz import FitSettings, train
 from solvers.stopping.policy import Policy
 from solvers.stopping.sampling import (
     PILOT_PATHS,
-    Tally,
+    SampleMean,
     grouped_for,
     measure_to,
     paths_for_rare,
@@ -35,7 +36,6 @@ from solvers.stopping.sampling import (
 )
 from solvers.stopping.shortfall import with_shortfall
 from solvers.stopping.tilting import Tilt
-from solvers.stopping.training import Recipe, train
 
 # As shares of the price. Weighted paths, or an extrapolation in √Δ, need some 25 times the paths.
 _DEFAULT_TARGET, _NOISY_TARGET = 2e-4, 1e-3
@@ -50,6 +50,7 @@ _FIRST_LOOK, _STEPS_SHARE, _FINENESS = 2.5, 0.75, 2
 _IN_SAMPLE_SHARE = 0.85
 # A grid that weighs less in the price needs no check of its rule.
 _SLIGHT_WEIGHT = 0.1
+# Differences are noisier than the price, so a quick price still gets so many paths for them.
 _LEAST_GREEK_PATHS = 2**17
 # In sample no drift can be changed, so the paths must be this many times the payoff's kurtosis.
 _PATHS_PER_KURTOSIS, _USUAL_PATHS = 64, 2**19
@@ -60,12 +61,12 @@ class Pricer:
         self,
         deal: Deal,
         method: Simulation,
-        recipe: Recipe,
+        settings: FitSettings,
         stream: Stream,
         tilt: Tilt | None,
         fineness: int = 1,
     ) -> None:
-        self._deal, self._method, self._recipe, self._stream = deal, method, recipe, stream
+        self._deal, self._method, self._settings, self._stream = deal, method, settings, stream
         if tilt is not None and not method.out_of_sample:
             if _PATHS_PER_KURTOSIS * tilt.kurtosis > (method.paths or _USUAL_PATHS):
                 raise InputError(
@@ -83,10 +84,10 @@ class Pricer:
         """If it `may_give_up`, it ends as soon as the steps are seen to be too long for the target."""
         method, stream = self._method, self._stream
         if self._deal.expiry == 0:
-            return Priced(self._legs[0], Tally(np.zeros(1), np.zeros(1), 0), 0.0, None, None)
+            return Priced(self._legs[0], SampleMean(np.zeros(1), np.zeros(1), 0), 0.0, None, None)
         if not method.out_of_sample and method.paths:
             return self._priced(self._in_sample(stream, method.paths))
-        paths = effort.first_fitted_paths(self._finest.problem, self._recipe)
+        paths = path_budget.first_fitted_paths(self._finest.problem, self._settings)
         if not method.out_of_sample:
             return self._sized_in_sample(self._in_sample(stream.child(0), paths))
         with progress.portion(0, 0.1):
@@ -109,19 +110,16 @@ class Pricer:
         """Whether the error of the steps keeps the price from a target that it could otherwise meet."""
         if priced.converged or priced.target is None or not priced.has_good_rule:
             return False
-        best = priced.tally.estimate.std_error * math.sqrt(
-            _FINENESS * priced.tally.paths / self._most_paths(1)
-        )
+        best = priced.mean.estimate.std_error * math.sqrt(_FINENESS * priced.mean.paths / self._most_paths(1))
         return (
-            self._method.out_of_sample
-            and best < priced.target < self._step_error(priced.tally) / _STEPS_SHARE
+            self._method.out_of_sample and best < priced.target < self._step_error(priced.mean) / _STEPS_SHARE
         )
 
     def refined(self) -> "Pricer":
         return Pricer(
             self._deal,
             self._method,
-            self._recipe,
+            self._settings,
             self._stream.child(8),
             self._finest.problem.tilt,
             _FINENESS,
@@ -129,20 +127,20 @@ class Pricer:
 
     def _measured(self, priced: Priced, may_give_up: bool) -> Priced:
         """Give sampling what the other errors leave of the target. A first look tells what those are."""
-        target, most, least = priced.target or 0.0, self._most_paths(1), paths_for_rare(priced.tally)
+        target, most, least = priced.target or 0.0, self._most_paths(1), paths_for_rare(priced.mean)
         for attempt in range(3):
             left = math.sqrt(max(target**2 - priced.bias**2, 0.0))
             if left < _AIMED_LOSS * target:  # The target is lost, and not worth many paths.
                 left = max(target, priced.bias)
             if attempt == 0 and self._has_steps:
                 left = _FIRST_LOOK * target
-            elif attempt and priced.tally.estimate.std_error <= within_reach(left, priced.tally, most):
+            elif attempt and priced.mean.estimate.std_error <= within_reach(left, priced.mean, most):
                 break
             stream = self._stream.child(4, attempt)
-            tally = measure_to(left, self._afresh, stream, priced.tally, most, least)
-            target = max(target, self._target_for(tally))
-            priced = self._priced(tally, priced.shortfall, target)
-            if tally.paths >= most or (may_give_up and self.needs_shorter_steps(priced)):
+            mean = measure_to(left, self._afresh, stream, priced.mean, most, least)
+            target = max(target, self._target_for(mean))
+            priced = self._priced(mean, priced.shortfall, target)
+            if mean.paths >= most or (may_give_up and self.needs_shorter_steps(priced)):
                 break
         return priced
 
@@ -156,110 +154,113 @@ class Pricer:
                     legs = [self._refitted(leg) for leg in legs]
             most = max(self._most_paths(run_count(deal)), PILOT_PATHS)
             paths = self._method.paths or min(max(priced_paths, _LEAST_GREEK_PATHS), most)
-            tally = measure(legs, self._plan.weights, self._stream.child(5), paths)
-            return np.vstack([tally.samples, tally.biases])
+            mean = measure(legs, self._plan.weights, self._stream.child(5), paths)
+            return np.vstack([mean.samples, mean.biases])
 
         return bumped_greeks(self._finest, revalue)
 
     def _priced(
         self,
-        tally: Tally,
+        mean: SampleMean,
         shortfall: Estimate | None = None,
         target: float | None = None,
         foresight: float = 0.0,
     ) -> Priced:
-        price = tally.estimate.value
+        price = mean.estimate.value
         # A closed form is exact, and so is exercise now.
-        is_known = self._finest.scene.nets_european or tally.samples[0] == payoff_now(self._deal)
-        is_exact = is_known and not np.ptp(tally.samples)
+        is_known = self._finest.scaled.nets_european or mean.samples[0] == payoff_now(self._deal)
+        is_exact = is_known and not np.ptp(mean.samples)
         # A rounding error is spread evenly within its limit.
         rounding = 0.0 if is_exact else self._finest.rounding(price) / math.sqrt(12)
-        bias = math.hypot(0.0 if is_exact else self._step_error(tally), rounding, foresight)
-        return Priced(self._legs[0], tally, bias, shortfall, target)
+        bias = math.hypot(0.0 if is_exact else self._step_error(mean), rounding, foresight)
+        return Priced(self._legs[0], mean, bias, shortfall, target)
 
-    def _step_error(self, tally: Tally) -> float:
-        return math.hypot(bias_beyond_noise(tally.biases), self._plan.unmeasured_bias)
+    def _step_error(self, mean: SampleMean) -> float:
+        return math.hypot(bias_beyond_noise(mean.biases), self._plan.unmeasured_bias)
 
     @property
     def _has_steps(self) -> bool:
         return len(self._plan.weights) > 1 or self._plan.unmeasured_bias > 0
 
-    def _target_for(self, pilot: Tally) -> float:
+    def _target_for(self, pilot: SampleMean) -> float:
         price = max(pilot.estimate.value - 2 * pilot.estimate.std_error, payoff_now(self._deal))
         is_noisy = self._finest.problem.tilt is not None or self._plan.is_kinked
         default = max(
             (_NOISY_TARGET if is_noisy else _DEFAULT_TARGET) * price,
-            _LEAST_TARGET * self._finest.scene.money_unit,
+            _LEAST_TARGET * self._finest.scaled.money_unit,
         )
         return self._method.target_std_error or default
 
     def _most_paths(self, runs: int) -> int:
         lengths = [leg.simulated.problem.last for leg in self._legs]
-        cost = runs * sum(lengths) / lengths[0] * effort.regressor_cost(self._recipe)
-        return effort.most_paths(self._finest.problem, cost)
+        cost = runs * sum(lengths) / lengths[0] * path_budget.regressor_cost(self._settings)
+        return path_budget.most_paths(self._finest.problem, cost)
 
-    def _fit(self, stream: Stream, paths: int) -> list[Tally]:
+    def _fit(self, stream: Stream, paths: int) -> list[SampleMean]:
         """Fit the legs, and return what each earns on the paths of its fit."""
         fitting = grouped_for(stream, paths)
-        fits = [train(leg.simulated.problem, self._recipe, fitting, paths) for leg in self._legs]
+        fits = [train(leg.simulated.problem, self._settings, fitting, paths) for leg in self._legs]
         self._legs = [leg._replace(policy=policy) for leg, (policy, _) in zip(self._legs, fits, strict=True)]
-        return [Tally.of(outcome, fitting) for _, outcome in fits]
+        return [SampleMean.of(outcome, fitting) for _, outcome in fits]
 
     def _refine(self, target: float) -> None:
         """Fit again on the paths that such a target usually takes."""
-        tolerance, stream = _AIMED_LOSS * target / self._finest.scene.money_unit, self._stream.child(2)
+        tolerance, stream = _AIMED_LOSS * target / self._finest.scaled.money_unit, self._stream.child(2)
         for index, (simulated, policy) in enumerate(self._legs):
-            refined = effort.refined(
-                simulated.problem, self._recipe, stream, policy, tolerance, self._method.paths
+            refined = path_budget.refined(
+                simulated.problem, self._settings, stream, policy, tolerance, self._method.paths
             )
             self._legs[index] = Leg(simulated, refined)
 
     def _check(self, target: float, paid_share: float, refits: bool) -> Estimate:
         """Return how far the rules' shortfalls could move the price, down or, by a negative weight, up."""
-        unit, weights = self._finest.scene.money_unit, self._plan.weights[0]
+        unit, weights = self._finest.scaled.money_unit, self._plan.weights[0]
         tolerance, gaps = target / unit / weights.clip(min=0).sum(), np.zeros((len(weights), 2))
         for index in np.flatnonzero(np.abs(weights) > _SLIGHT_WEIGHT).tolist():
             (simulated, policy), stream = self._legs[index], self._stream.child(7, index)
             policy, gap = with_shortfall(
-                simulated.problem, self._recipe, stream, policy, paid_share, tolerance, refits
+                simulated.problem, self._settings, stream, policy, paid_share, tolerance, refits
             )
             self._legs[index], gaps[index] = Leg(simulated, policy), (gap.value, gap.std_error)
         sides = (unit * side.clip(min=0)[:, None] * gaps for side in (weights, -weights))
         values, errors = max(sides, key=lambda side: side[:, 0].sum()).T
         return Estimate(value=float(values.sum()), std_error=float(np.linalg.norm(errors)))
 
-    def _afresh(self, stream: Stream, paths: int) -> Tally:
+    def _afresh(self, stream: Stream, paths: int) -> SampleMean:
         return measure(self._legs, self._plan.weights, stream, paths)
 
-    def _in_sample(self, stream: Stream, paths: int) -> Tally:
-        def valued(stream: Stream, paths: int) -> Tally:
-            tallies = self._fit(stream, paths)
-            return combine(self._legs, self._plan.weights, tallies)
+    def _in_sample(self, stream: Stream, paths: int) -> SampleMean:
+        def valued(stream: Stream, paths: int) -> SampleMean:
+            means = self._fit(stream, paths)
+            return combine(self._legs, self._plan.weights, means)
 
-        count = section_count(paths) * (self._recipe.iterates_values and not self._deal.is_european)
+        count = section_count(paths) * (self._settings.iterates_values and not self._deal.is_european)
         sections = [valued(stream.child(1, section), paths // count) for section in range(count)]
         whole = valued(stream, paths)
         return sectioned(whole, sections) if sections else whole
 
-    def _sized_in_sample(self, pilot: Tally) -> Priced:
+    def _sized_in_sample(self, pilot: SampleMean) -> Priced:
         """What the same rule earns on fresh paths shows the bias of valuing it on its own."""
-        target, most = self._target_for(pilot), effort.most_fitted_paths(self._finest.problem, self._recipe)
+        target, most = (
+            self._target_for(pilot),
+            path_budget.most_fitted_paths(self._finest.problem, self._settings),
+        )
         stream = self._stream.child(1)
-        tally = measure_to(
+        mean = measure_to(
             _IN_SAMPLE_SHARE * target, self._in_sample, stream, pilot, most, paths_for_rare(pilot)
         )
-        shortfall = self._check(within_reach(target, tally, most), tally.paid_share, refits=False)
-        fitted, fresh = tally.estimate, self._afresh(self._stream.child(4), 4 * tally.paths).estimate
+        shortfall = self._check(within_reach(target, mean, most), mean.paid_share, refits=False)
+        fitted, fresh = mean.estimate, self._afresh(self._stream.child(4), 4 * mean.paths).estimate
         noise = 2 * math.hypot(fitted.std_error, fresh.std_error)
         return self._priced(
-            tally, shortfall, target, math.sqrt(max((fitted.value - fresh.value) ** 2 - noise**2, 0))
+            mean, shortfall, target, math.sqrt(max((fitted.value - fresh.value) ** 2 - noise**2, 0))
         )
 
     def _refitted(self, leg: Leg) -> Leg:
         """Fit a moved leg again, unless the work allows only a much poorer rule than it has."""
-        problem, recipe = leg.simulated.problem, self._recipe
+        problem, settings = leg.simulated.problem, self._settings
         fits = min(len(self._legs), 2) * refit_count(self._deal)
-        paths = min(leg.policy.paths, effort.most_fitted_paths(problem, recipe, fits))
-        if 2 * paths < min(leg.policy.paths, effort.first_fitted_paths(problem, recipe)):
+        paths = min(leg.policy.paths, path_budget.most_fitted_paths(problem, settings, fits))
+        if 2 * paths < min(leg.policy.paths, path_budget.first_fitted_paths(problem, settings)):
             return leg
-        return leg._replace(policy=train(problem, recipe, self._stream.child(6), paths)[0])
+        return leg._replace(policy=train(problem, settings, self._stream.child(6), paths)[0])

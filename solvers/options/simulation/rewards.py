@@ -1,4 +1,4 @@
-"""What exercise pays on a block of states, discounted, in units of the scene's money.
+"""What exercise pays on a block of states, discounted, in units of the scaled deal's money.
 
 Where the European option has a closed form, its discounted value is a martingale, and is subtracted at
 every date. What is left to simulate is the premium for early exercise, whose variance is far smaller; and
@@ -15,9 +15,9 @@ from solvers.core.errors import InputError
 from solvers.core.kernels import kernel
 from solvers.core.random_normals import Singles
 from solvers.core.vector_math import log, normal_cdf
-from solvers.options.contracts import Call, FormulaPayoff, Put
 from solvers.options.payoffs import exercise_values, payoff_formula
-from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.scaled_deal import ScaledDeal
+from solvers.options.terms import Call, FormulaPayoff, Put
 from solvers.options.vanilla.closed_form import NO_DEVIATION, black
 from solvers.regression.formula_basis import parts_of
 from solvers.stopping.problem import Reward
@@ -26,30 +26,30 @@ from solvers.stopping.problem import Reward
 _MOST_FORMULA_RANGE = 1e15
 
 
-def reward_of(scene: Scene) -> Reward:
-    if isinstance(scene.payoff, FormulaPayoff):
-        return FormulaReward(scene)
-    if scene.nets_forward:
-        return (OverForward if scene.average_since is None else OverAverageForward)(scene, scene.payoff)
-    return Premium(scene, scene.payoff) if scene.nets_european else StrikeReward(scene, scene.payoff)
+def reward_of(scaled: ScaledDeal) -> Reward:
+    if isinstance(scaled.payoff, FormulaPayoff):
+        return FormulaReward(scaled)
+    if scaled.nets_forward:
+        return (OverForward if scaled.average_since is None else OverAverageForward)(scaled, scaled.payoff)
+    return Premium(scaled, scaled.payoff) if scaled.nets_european else StrikeReward(scaled, scaled.payoff)
 
 
 class FormulaReward:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, scaled: ScaledDeal) -> None:
+        self._scaled = scaled
 
     @property
-    def is_rough(self) -> bool:
+    def has_kinks(self) -> bool:
         """Whether the formula has a comparison, a cap or another kink."""
-        payoff = self._scene.payoff
+        payoff = self._scaled.payoff
         assert isinstance(payoff, FormulaPayoff)
-        return bool(parts_of([payoff_formula(payoff.formula, self._scene.asset_count)], ["s"]).kinks)
+        return bool(parts_of([payoff_formula(payoff.formula, self._scaled.asset_count)], ["s"]).kinks)
 
     def __call__(self, step: int, states: Singles) -> Singles:
-        scene = self._scene
-        prices = states[: scene.asset_count].T.astype(np.float64) * scene.price_unit + scene.escrows[step]
-        paid = exercise_values(scene.payoff, prices, scene.times[step]) * (
-            scene.discounts[step] / scene.money_unit
+        scaled = self._scaled
+        prices = states[: scaled.asset_count].T.astype(np.float64) * scaled.price_unit + scaled.escrows[step]
+        paid = exercise_values(scaled.payoff, prices, scaled.times[step]) * (
+            scaled.discounts[step] / scaled.money_unit
         )
         if paid.max(initial=0) > _MOST_FORMULA_RANGE:
             raise InputError(
@@ -63,15 +63,15 @@ class FormulaReward:
 class StrikeReward:
     """Pays ±(underlying − strike), which is negative out of the money."""
 
-    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
+    def __init__(self, scaled: ScaledDeal, payoff: Put | Call) -> None:
         self._on = (
-            payoff.on if scene.asset_count > 1 or payoff.on in ("weighted_sum", "running_average") else None
+            payoff.on if scaled.asset_count > 1 or payoff.on in ("weighted_sum", "running_average") else None
         )
-        self.weights = basket_weights(scene, payoff)
+        self.weights = basket_weights(scaled, payoff)
         # An Asian's average holds the escrow already.
-        escrows = 0.0 if self._on == "running_average" else scene.escrows * np.sum(payoff.weights or 1.0)
-        self._slopes = payoff.sign * scene.discounts
-        self._levels = self._slopes * (payoff.strike - escrows) / scene.money_unit
+        escrows = 0.0 if self._on == "running_average" else scaled.escrows * np.sum(payoff.weights or 1.0)
+        self._slopes = payoff.sign * scaled.discounts
+        self._levels = self._slopes * (payoff.strike - escrows) / scaled.money_unit
 
     def underlying(self, states: Singles) -> Singles:
         prices = states[: len(self.weights)]
@@ -100,11 +100,11 @@ class StrikeReward:
 class NetReward(StrikeReward, ABC):
     """Pays that less the value of a claim at expiry, which is a martingale once discounted."""
 
-    def __init__(self, scene: Scene, payoff: Put | Call, dividend_yield: float) -> None:
-        super().__init__(scene, payoff)
+    def __init__(self, scaled: ScaledDeal, payoff: Put | Call, dividend_yield: float) -> None:
+        super().__init__(scaled, payoff)
         self.payoff = payoff
-        self._assets = scene.discounts * np.exp(-dividend_yield * scene.remaining)
-        self._cash = scene.discounts[-1] * payoff.strike / scene.money_unit
+        self._assets = scaled.discounts * np.exp(-dividend_yield * scaled.remaining)
+        self._cash = scaled.discounts[-1] * payoff.strike / scaled.money_unit
 
     @abstractmethod
     def netted(self, step: int, states: FloatArray) -> FloatArray:
@@ -114,8 +114,8 @@ class NetReward(StrikeReward, ABC):
 class OverForward(NetReward):
     """A call less the forward, which bears its heavy tail. By parity, what is left at expiry is a put."""
 
-    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
-        super().__init__(scene, payoff, scene.yields[0])
+    def __init__(self, scaled: ScaledDeal, payoff: Put | Call) -> None:
+        super().__init__(scaled, payoff, scaled.yields[0])
         self._slopes = np.append((self._slopes - self._assets)[:-1], -self._assets[-1])
         self._levels = np.append((self._levels - self._cash)[:-1], -self._cash)
 
@@ -126,14 +126,17 @@ class OverForward(NetReward):
 class OverAverageForward(NetReward):
     """A European call on the average, less its forward: a put. It is asked for no reward before expiry."""
 
-    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
-        super().__init__(scene, payoff, scene.yields[0])
+    def __init__(self, scaled: ScaledDeal, payoff: Put | Call) -> None:
+        super().__init__(scaled, payoff, scaled.yields[0])
         self._slopes, self._levels = -self._slopes, -self._levels
-        forwards = np.exp(-scene.yields[0] * scene.times) / scene.discounts
+        forwards = np.exp(-scaled.yields[0] * scaled.times) / scaled.discounts
         # By date, what the average so far and the price add to the discounted mean of the final average.
-        self._shares = np.tile([scene.discounts[-1], 0.0], (len(scene.times), 1))
-        for step in reversed(range(len(scene.times) - 1)):
-            (kept, opening, closing), (average, price) = scene.averaging_weights[step], self._shares[step + 1]
+        self._shares = np.tile([scaled.discounts[-1], 0.0], (len(scaled.times), 1))
+        for step in reversed(range(len(scaled.times) - 1)):
+            (kept, opening, closing), (average, price) = (
+                scaled.averaging_weights[step],
+                self._shares[step + 1],
+            )
             growth = forwards[step + 1] / forwards[step]
             self._shares[step] = average * kept, average * (opening + closing * growth) + price * growth
 
@@ -144,11 +147,11 @@ class OverAverageForward(NetReward):
 class Premium(NetReward):
     """Net of the European value: by parity, a linear carry less the opposite European option."""
 
-    def __init__(self, scene: Scene, payoff: Put | Call) -> None:
-        volatility, dividend_yield = scene.geometric_law
-        super().__init__(scene, payoff, dividend_yield)
+    def __init__(self, scaled: ScaledDeal, payoff: Put | Call) -> None:
+        volatility, dividend_yield = scaled.geometric_law
+        super().__init__(scaled, payoff, dividend_yield)
         self._sign = payoff.sign
-        self._deviations = np.maximum(volatility * np.sqrt(scene.remaining), NO_DEVIATION)
+        self._deviations = np.maximum(volatility * np.sqrt(scaled.remaining), NO_DEVIATION)
 
     def netted(self, step: int, states: FloatArray) -> FloatArray:
         asset = self._assets[step] * self.underlying(states)
@@ -167,11 +170,11 @@ class Premium(NetReward):
         return reward
 
 
-def basket_weights(scene: Scene, payoff: Put | Call) -> Singles:
+def basket_weights(scaled: ScaledDeal, payoff: Put | Call) -> Singles:
     """Return the weights that turn states into the underlying: equal ones, unless the payoff has its own."""
     if payoff.weights is None:
-        return np.full(scene.asset_count, 1 / scene.asset_count, np.float32)
-    return np.asarray(np.multiply(payoff.weights, scene.price_unit / scene.money_unit), np.float32)
+        return np.full(scaled.asset_count, 1 / scaled.asset_count, np.float32)
+    return np.asarray(np.multiply(payoff.weights, scaled.price_unit / scaled.money_unit), np.float32)
 
 
 @kernel()

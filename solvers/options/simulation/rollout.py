@@ -9,7 +9,7 @@ from solvers.core.threads import blocks, parallel_map
 from solvers.options.deal import Deal
 from solvers.options.simulation.problems import engine_states, problem_of
 from solvers.options.simulation.rewards import NetReward
-from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.scaled_deal import ScaledDeal
 from solvers.stopping.policy import Policy, follow_plainly
 from solvers.stopping.problem import Features
 from solvers.stopping.tilting import Tilt
@@ -21,7 +21,7 @@ _MOST_WORK = 2**27
 
 def held_values(
     deal: Deal,
-    scene: Scene,
+    scaled: ScaledDeal,
     features: Features,
     policy: Policy,
     tilt: Tilt | None,
@@ -40,8 +40,8 @@ def held_values(
             f"or far from its paths. Ask about at most {most:,} such states at once.",
             "/states",
         )
-    scene = scene.with_time(deal, step, time)
-    problem, states = problem_of(deal, scene, features, tilt), engine_states(scene, step, rows)
+    scaled = scaled.with_time(deal, step, time)
+    problem, states = problem_of(deal, scaled, features, tilt), engine_states(scaled, step, rows)
     # Every state meets the same noise, so that values are smooth in the state.
     stream, ids = Stream(0).grouped(bits), path_ids(slice(0, 2**bits))
 
@@ -55,4 +55,4 @@ def held_values(
     held = np.concatenate([[], *parallel_map(run, blocks(len(rows), problem.block_size >> bits))])
     if isinstance(problem.reward, NetReward):
         held += problem.reward.netted(step, states.astype(np.float64))
-    return np.asarray(np.maximum(held, 0) * scene.money_unit / scene.discounts[step])
+    return np.asarray(np.maximum(held, 0) * scaled.money_unit / scaled.discounts[step])

@@ -1,8 +1,6 @@
 """Payoffs whose value lies where plain paths do not go: each is sampled there, or refused."""
 
-import itertools
 import math
-from typing import cast
 
 import numpy as np
 
@@ -12,16 +10,16 @@ from solvers.core.estimates import Estimate
 from solvers.core.random_normals import Singles, Stream, path_ids
 from solvers.formulas import Formula
 from solvers.formulas.ranges import value_range
-from solvers.options.contracts import Call, FormulaPayoff
 from solvers.options.deal import Deal
 from solvers.options.payoffs import exercise_values, payoff_formula
 from solvers.options.simulation.features.parts import named_values, payoff_text, shapes_of
 from solvers.options.simulation.grid import make_grid
 from solvers.options.simulation.problems import source_of
-from solvers.options.simulation.scene import Scene, has_heavy_tail
+from solvers.options.simulation.scaled_deal import ScaledDeal
+from solvers.options.terms import Call, FormulaPayoff
 from solvers.stopping import cross_entropy
 from solvers.stopping.problem import walk
-from solvers.stopping.tilting import Diffusion, Tilt
+from solvers.stopping.tilting import Tilt
 
 # Single precision holds prices that drift by up to this logarithm.
 _MOST_GROWTH = 25.0
@@ -33,8 +31,11 @@ _FAR_PRICES = np.array([1e4, 1e6])
 _MOST_KURTOSIS = 1000
 # A put or call is searched unless so many of so many paths end in the money.
 _PAID_PATHS, _TRIAL_PATHS = 4, 256
-_SEARCHED_DATES, _MOST_RAYS = 16, 256
+# An American is searched on so many dates: more would place a peak better, and cost more.
+_SEARCHED_DATES = 16
+# So that a fourth power stays within double precision.
 _LARGEST_PAYOFF = 1e70
+# Past this, weighted means were seen to be off by several of their standard errors.
 _MOST_RELATIVE_ERROR = 0.05
 _TOO_RARE = (
     "Owes its value to paths too rare to sample, even with a change of drift. Cap the payoff with `min`, or "
@@ -45,41 +46,41 @@ _TOO_RARE = (
 def tilt_for(deal: Deal, controlled: bool, seed: int) -> Tilt | None:
     """Return the change of drift under which to sample the deal, or None if plain paths will do."""
     _check_growth(deal)
-    scene = Scene.of(deal, make_grid(deal, _SEARCHED_DATES), controlled)
-    if deal.path_values is not None or deal.expiry == 0:
+    scaled = ScaledDeal.of(deal, make_grid(deal, _SEARCHED_DATES), controlled)
+    if not deal.is_modelled or deal.expiry == 0:
         return None
     # With the European value netted only the premium is sampled, and without a yield that is bounded.
-    if not (scene.nets_european and (deal.is_european or scene.geometric_law[1] <= 0)):
-        _check_moments(deal, scene)
-    if scene.nets_forward or (scene.nets_european and deal.is_european) or not scene.volatilities.any():
+    if not (scaled.nets_european and (deal.is_european or scaled.geometric_law[1] <= 0)):
+        _check_moments(deal, scaled)
+    if scaled.nets_forward or (scaled.nets_european and deal.is_european) or not scaled.volatilities.any():
         return None
-    source, is_formula = source_of(deal, scene), isinstance(deal.payoff, FormulaPayoff)
-    formula = Formula.parse(payoff_text(deal.payoff, deal.asset_count), shapes_of(scene))
+    source, is_formula = source_of(deal, scaled), isinstance(deal.payoff, FormulaPayoff)
+    formula = Formula.parse(payoff_text(deal.payoff, deal.asset_count), shapes_of(scaled))
 
     def payoff(step: int, states: Singles) -> FloatArray:
         # The search goes far beyond any path that counts, and there a formula may be undefined.
-        paid = np.nan_to_num(formula.evaluate(named_values(scene, step, states))).clip(0, _LARGEST_PAYOFF)
-        return np.asarray(paid * scene.discounts[step])
+        paid = np.nan_to_num(formula.evaluate(named_values(scaled, step, states))).clip(0, _LARGEST_PAYOFF)
+        return np.asarray(paid * scaled.discounts[step])
 
     stream, ids, last = (
         Stream(seed, antithetic=False).child(9),
         path_ids(slice(0, _TRIAL_PATHS)),
-        len(scene.times) - 1,
+        len(scaled.times) - 1,
     )
     if not is_formula:
         *_, ends = walk(source, last, None, stream, ids, source.start(ids))
         if np.count_nonzero(payoff(last, ends.states)) >= _PAID_PATHS:
             return None
-    found = cross_entropy.search(cast(Diffusion, source), payoff, scene.chances > 0, _rays(scene), stream)
+    found = cross_entropy.search(source, payoff, scaled.can_stop > 0, source.tail_directions(), stream)
     if found is None:
-        if is_formula and can_pay(deal, scene):
+        if is_formula and can_pay(deal, scaled):
             raise InputError(
                 f"Pays on no path, even {cross_entropy.RADII[-1]:g} standard deviations out, though nothing "
                 "shows that it cannot pay. Widen the range of prices in which it pays.",
                 "/option/payoff/formula",
             )
         return None
-    if (found.tilt.kurtosis if is_formula else 1 / (found.tilt.paid_chance + 1e-300)) < _MOST_KURTOSIS:
+    if (found.tilt.kurtosis if is_formula else 1 / (found.tilt.paid_probability + 1e-300)) < _MOST_KURTOSIS:
         return None
     if not found.is_settled:
         raise InputError(_TOO_RARE, "/option/payoff")
@@ -92,28 +93,13 @@ def check_weighted(tilt: Tilt | None, sampled: Estimate, enough: float) -> None:
         raise InputError(_TOO_RARE, "/option/payoff")
 
 
-def can_pay(deal: Deal, scene: Scene) -> bool:
+def can_pay(deal: Deal, scaled: ScaledDeal) -> bool:
     """False if the payoff is proven never to be positive."""
     is_signed = deal.path_values is not None and deal.path_values.min() < 0
     prices = (-math.inf if is_signed else 0.0, math.inf)
     times = float(deal.exercise_times[0]), deal.expiry
-    formula = Formula.parse(payoff_text(deal.payoff, deal.asset_count), shapes_of(scene))
+    formula = Formula.parse(payoff_text(deal.payoff, deal.asset_count), shapes_of(scaled))
     return value_range(formula.root, {"s": prices, "average": prices, "t": times})[1] > 0
-
-
-def _rays(scene: Scene) -> FloatArray:
-    """Return the likeliest ways for all the assets to move far, and for each one, each pair, and so on."""
-    if scene.model == "heston":  # Its noise is the variance's, and then the price's own.
-        angles = np.linspace(0, math.pi, 8, endpoint=False)
-        return np.column_stack([np.cos(angles), np.sin(angles)])
-    assets = range(scene.asset_count)
-    groups = [tuple(assets)]
-    for size in range(1, len(assets)):
-        if size > 1 and len(groups) + math.comb(len(assets), size) > _MOST_RAYS:
-            break
-        groups += itertools.combinations(assets, size)
-    rays = np.array([np.linalg.lstsq(scene.factor[list(group)], np.ones(len(group)))[0] for group in groups])
-    return np.asarray(rays / np.maximum(np.linalg.norm(rays, axis=1, keepdims=True), 1e-9))
 
 
 def _check_growth(deal: Deal) -> None:
@@ -131,20 +117,20 @@ def _check_growth(deal: Deal) -> None:
             )
 
 
-def _check_moments(deal: Deal, scene: Scene) -> None:
+def _check_moments(deal: Deal, scaled: ScaledDeal) -> None:
     payoff = deal.payoff
-    if scene.model == "heston" and not scene.nets_forward:
+    if deal.asset_count == 1 and not scaled.nets_forward:
         for power in _powers(deal):
-            if has_heavy_tail(deal, power):
+            if deal.market.has_infinite_moment(deal.expiry, 2 * power):
                 raise InputError(
                     f"Grows like the price to the power {power:.2g}, which has an infinite variance by "
-                    "expiry in this Heston market, so no sample can show its error. Cap a formula with "
+                    "expiry in this market, so no sample can show its error. Cap a formula with "
                     "`min`, and price what is above the cap as a `call`. Give a call on the average "
                     "`european` exercise.",
                     "/option/payoff" + "/formula" * isinstance(payoff, FormulaPayoff),
                 )
     is_unbounded = isinstance(payoff, Call | FormulaPayoff) or min(payoff.weights or [0]) < 0
-    deviation = scene.volatilities.max() * math.sqrt(deal.expiry)
+    deviation = scaled.volatilities.max() * math.sqrt(deal.expiry)
     if is_unbounded and deviation > _MOST_DEVIATION:
         raise InputError(
             f"The log price has a standard deviation of {deviation:.3g} at expiry. Beyond {_MOST_DEVIATION}, "

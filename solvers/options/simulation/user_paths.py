@@ -20,9 +20,9 @@ from solvers.options.simulation.legs import Leg, Priced, combine, measure
 from solvers.options.simulation.problems import Simulated, payoff_now
 from solvers.options.simulation.tails import can_pay
 from solvers.regression.formula_basis import MINOR_COST
-from solvers.stopping.sampling import Tally, section_count, sectioned
+from solvers.stopping.longstaff_schwartz import FitSettings, train
+from solvers.stopping.sampling import SampleMean, section_count, sectioned
 from solvers.stopping.screening import telling_coordinates
-from solvers.stopping.training import Recipe, train
 
 STREAM = Stream(0, quasi_random=False, antithetic=False)
 _ONE_GRID = np.ones((1, 1))
@@ -31,21 +31,21 @@ _LEAST_PAID = 10
 
 
 def price_on_given_paths(
-    deal: Deal, recipe: Recipe, out_of_sample: bool, target: float | None, seed: int
+    deal: Deal, settings: FitSettings, out_of_sample: bool, target: float | None, seed: int
 ) -> Priced:
     """Without a `target`, the paths' own standard error is one."""
     shortfall, bias = None, 0.0
     can_split = out_of_sample or path_count(deal) >= 4
     if can_split:
         fitted, held_out = shuffled(deal, seed, parts=2)
-        leg, tally, shortfall = _checked_fit(fitted, held_out, recipe, target)
+        leg, mean, shortfall = _checked_fit(fitted, held_out, settings, target)
     if not out_of_sample:
-        leg, in_sample = _in_sample(deal, recipe, seed)
+        leg, in_sample = _in_sample(deal, settings, seed)
         if can_split:  # A rule that has seen the held-out paths gains on them by its foresight.
-            bias = bias_beyond_noise((_value(leg, held_out).samples - tally.samples)[None])
-        tally = in_sample
-    check_paid(leg.simulated, tally)
-    priced = Priced(leg, tally, bias, shortfall, target)
+            bias = bias_beyond_noise((_value(leg, held_out).samples - mean.samples)[None])
+        mean = in_sample
+    check_paid(leg.simulated, mean)
+    priced = Priced(leg, mean, bias, shortfall, target)
     return priced._replace(target=target or priced.std_error)
 
 
@@ -73,65 +73,65 @@ def screened(deal: Deal) -> Simulated:
     return _with_costs(simulated, costs)
 
 
-def fit(simulated: Simulated, recipe: Recipe, share: float = 1.0) -> Leg:
+def fit(simulated: Simulated, settings: FitSettings, share: float = 1.0) -> Leg:
     return Leg(
-        simulated, train(simulated.problem, recipe, STREAM, int(share * path_count(simulated.deal)))[0]
+        simulated, train(simulated.problem, settings, STREAM, int(share * path_count(simulated.deal)))[0]
     )
 
 
-def check_paid(simulated: Simulated, tally: Tally) -> None:
-    paid, deal = round(tally.paid_share * tally.paths) - 1, simulated.deal
-    is_rare = paid < min(_LEAST_PAID, tally.paths / _LEAST_PAID)
-    if is_rare and not payoff_now(deal) and can_pay(deal, simulated.scene):
+def check_paid(simulated: Simulated, mean: SampleMean) -> None:
+    paid, deal = round(mean.paid_share * mean.paths) - 1, simulated.deal
+    is_rare = paid < min(_LEAST_PAID, mean.paths / _LEAST_PAID)
+    if is_rare and not payoff_now(deal) and can_pay(deal, simulated.scaled):
         raise InputError(
-            f"The option pays on {paid} of the {tally.paths:,} paths that are priced, too few to show its "
+            f"The option pays on {paid} of the {mean.paths:,} paths that are priced, too few to show its "
             "value or that value's error. Send more paths, or describe the market by a model.",
             "/market/values",
         )
 
 
 def _checked_fit(
-    fitted: Deal, held_out: Deal, recipe: Recipe, target: float | None
-) -> tuple[Leg, Tally, Estimate]:
+    fitted: Deal, held_out: Deal, settings: FitSettings, target: float | None
+) -> tuple[Leg, SampleMean, Estimate]:
     """Return a rule, its value and its shortfall. A rival that gains more than the target takes its place."""
     first = screened(fitted)
-    leg = fit(first, recipe)
-    tally = _value(leg, held_out)
+    leg = fit(first, settings)
+    mean = _value(leg, held_out)
     if not first.problem.can_stop[1:-1].any():
-        return leg, tally, Estimate(value=0.0, std_error=0.0)
-    plain = Recipe(has_martingale=False, scatters=False)
+        return leg, mean, Estimate(value=0.0, std_error=0.0)
+    plain = FitSettings(has_martingale=False, scatters=False)
     assert isinstance(first.basis, PartsBasis)
     usual = np.array([coordinate.cost for coordinate in first.basis.coordinates])
     choices = {tuple(np.minimum(usual, most).tolist()) for most in (1, 2, MINOR_COST)}
     choices = (
-        choices - {first.basis.layout.costs} if recipe == plain else choices | {first.basis.layout.costs}
+        choices - {first.basis.layout.costs} if settings == plain else choices | {first.basis.layout.costs}
     )
     rivals = [fit(_with_costs(first, np.array(costs)), plain) for costs in sorted(choices)]
-    tallies = [_value(rival, held_out) for rival in rivals]
-    for rival, rivals_tally in zip(rivals, tallies, strict=True):
-        gain = rivals_tally.estimate.value - tally.estimate.value
-        if recipe == plain and gain > (target or tally.estimate.std_error):
-            leg, tally = rival, rivals_tally
-    gains = [Estimate.of(rivals_tally.samples - tally.samples) for rivals_tally in tallies]
-    gains.append(Estimate.of(tally.samples - _value(fit(leg.simulated, recipe, 0.5), held_out).samples))
+    means = [_value(rival, held_out) for rival in rivals]
+    for rival, rivals_mean in zip(rivals, means, strict=True):
+        gain = rivals_mean.estimate.value - mean.estimate.value
+        if settings == plain and gain > (target or mean.estimate.std_error):
+            leg, mean = rival, rivals_mean
+    gains = [Estimate.of(rivals_mean.samples - mean.samples) for rivals_mean in means]
+    gains.append(Estimate.of(mean.samples - _value(fit(leg.simulated, settings, 0.5), held_out).samples))
     most = max(gains, key=lambda gain: gain.value)
-    return leg, tally, Estimate(value=max(most.value, 0.0), std_error=most.std_error)
+    return leg, mean, Estimate(value=max(most.value, 0.0), std_error=most.std_error)
 
 
-def _in_sample(deal: Deal, recipe: Recipe, seed: int) -> tuple[Leg, Tally]:
-    def valued(simulated: Simulated) -> tuple[Leg, Tally]:
-        policy, outcome = train(simulated.problem, recipe, STREAM, path_count(simulated.deal))
+def _in_sample(deal: Deal, settings: FitSettings, seed: int) -> tuple[Leg, SampleMean]:
+    def valued(simulated: Simulated) -> tuple[Leg, SampleMean]:
+        policy, outcome = train(simulated.problem, settings, STREAM, path_count(simulated.deal))
         leg = Leg(simulated, policy)
-        return leg, combine([leg], _ONE_GRID, [Tally.of(outcome, STREAM.grouped(0))])
+        return leg, combine([leg], _ONE_GRID, [SampleMean.of(outcome, STREAM.grouped(0))])
 
-    leg, tally = valued(screened(shuffled(deal, seed, parts=1)[0]))
-    if recipe.iterates_values and tally.paths >= 4:
-        sections = shuffled(deal, seed, section_count(tally.paths))
-        tally = sectioned(tally, [valued(leg.simulated.moved(section))[1] for section in sections])
-    return leg, tally
+    leg, mean = valued(screened(shuffled(deal, seed, parts=1)[0]))
+    if settings.iterates_values and mean.paths >= 4:
+        sections = shuffled(deal, seed, section_count(mean.paths))
+        mean = sectioned(mean, [valued(leg.simulated.moved(section))[1] for section in sections])
+    return leg, mean
 
 
-def _value(leg: Leg, paths: Deal) -> Tally:
+def _value(leg: Leg, paths: Deal) -> SampleMean:
     return measure([Leg(leg.simulated.moved(paths), leg.policy)], _ONE_GRID, STREAM, path_count(paths))
 
 

@@ -7,7 +7,7 @@ Such a put is never exercised early if r ≤ min(0, q), has two boundaries if q 
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
-from solvers.options.deal import SAME_TIME
+from solvers.markets.dates import SAME_TIME
 from solvers.options.vanilla.boundary_equation import SCHEMES, Puts, Scheme, premiums
 from solvers.options.vanilla.boundary_kernels import TINY
 from solvers.options.vanilla.closed_form import (

@@ -24,6 +24,7 @@ from solvers.options.vanilla.boundary_kernels import TINY, guess_depths, integra
 _TILE, _LANES = 64, 8
 # Past this stiffness the boundary has settled at the perpetual option's, and is not solved further.
 _SETTLED = 5.0
+# How much value matching is mixed into smooth pasting: more is steadier under a strong drift, and slower.
 _VALUE_MATCHING_WEIGHT = 0.75
 
 

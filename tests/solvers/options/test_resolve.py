@@ -6,7 +6,7 @@ import pytest
 
 from solvers.core.arrays import to_json
 from solvers.core.errors import InputError
-from solvers.options.dates import year_fractions
+from solvers.markets.dates import year_fractions
 from solvers.options.payoffs import exercise_values
 from solvers.options.resolve import OptionRequest, resolve
 from tests.solvers.options.requests import CURVE, request
@@ -87,7 +87,7 @@ def test_a_first_path_is_not_lost_as_a_header():
 
 
 def test_paths_in_a_dataset_wait_to_be_checked():
-    assert OptionRequest.parse(request(**PATHS | {"values": {"dataset": "abc"}})).awaits_dataset
+    assert OptionRequest.parse(request(**PATHS | {"values": {"dataset": "abc"}})).market.awaits_dataset
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ from scipy.stats import norm
 
 from solvers.core.random_normals import Stream
 from solvers.regression import PolynomialRegressor
-from solvers.stopping import duals, training
+from solvers.stopping import duals, longstaff_schwartz
 from solvers.stopping.expansion import Expansion, Sample
+from solvers.stopping.longstaff_schwartz import FitSettings, train
 from solvers.stopping.problem import Description, Layout, Shock, StoppingProblem
-from solvers.stopping.sampling import Tally, measure_to, policy_value
-from solvers.stopping.training import Recipe, train
+from solvers.stopping.sampling import SampleMean, measure_to, policy_value
 
 DATES, DISCOUNT = 7, 0.85
 
@@ -57,7 +57,7 @@ def lower_bound(policy, paths=2**15):
 
 @pytest.mark.parametrize("iterates_values", [False, True])
 def test_a_fitted_policy_earns_the_optimum(optimum, iterates_values):
-    policy, _ = train(PROBLEM, Recipe(iterates_values=iterates_values), Stream(1), 2**14)
+    policy, _ = train(PROBLEM, FitSettings(iterates_values=iterates_values), Stream(1), 2**14)
     lower = lower_bound(policy)
     assert lower.std_error < 5e-4
     assert lower.value == pytest.approx(optimum, abs=4 * lower.std_error + 3e-4)
@@ -65,7 +65,7 @@ def test_a_fitted_policy_earns_the_optimum(optimum, iterates_values):
 
 def test_the_martingale_cuts_the_variance_and_leaves_the_mean():
     controlled, plain = (
-        lower_bound(train(PROBLEM, Recipe(has_martingale=flag), Stream(1), 2**14)[0])
+        lower_bound(train(PROBLEM, FitSettings(has_martingale=flag), Stream(1), 2**14)[0])
         for flag in (True, False)
     )
     assert controlled.std_error < plain.std_error / 3
@@ -74,8 +74,8 @@ def test_the_martingale_cuts_the_variance_and_leaves_the_mean():
 
 @pytest.mark.parametrize("degree", [None, 0])
 def test_every_dual_is_above_the_optimum_even_for_a_spoiled_policy(optimum, degree):
-    recipe = Recipe(regressor=None if degree is None else PolynomialRegressor(degree=degree))
-    policy, _ = train(PROBLEM, recipe, Stream(1), 2**13)
+    settings = FitSettings(regressor=None if degree is None else PolynomialRegressor(degree=degree))
+    policy, _ = train(PROBLEM, settings, Stream(1), 2**13)
     lower, first_value = lower_bound(policy), policy_value(PROBLEM, policy, end=1)(Stream(3), 2**15).estimate
     for anchor, is_nested in [(lower, True), (first_value, False)]:
         excess = duals.excess(PROBLEM, policy, 8, is_nested=is_nested)(Stream(4), 2048).estimate
@@ -90,16 +90,16 @@ def test_scattered_starts_say_nothing_of_the_coming_step():
     # The walk has no drift, so each start is worth its own reward.
     problem = StoppingProblem(Walk(), lambda step, x: x[0] + 20, Walk(), np.array([False, True]))
     for seed in range(5):
-        surface = train(problem, Recipe(has_martingale=False), Stream(seed), 2**14)[0].stages[0].surface
+        surface = train(problem, FitSettings(has_martingale=False), Stream(seed), 2**14)[0].stages[0].surface
         starts = np.array([[-1, 1]], np.float32)
         values, _ = surface.evaluate(Walk.layout.without_shocks(), Walk().describe(0, starts, starts))
         assert values == pytest.approx([19, 21], abs=0.15)
 
 
 def test_checkpoints_change_no_number(monkeypatch):
-    stored = train(PROBLEM, Recipe(), Stream(1), 3000)[1].returns
-    monkeypatch.setattr(training, "_STORED_NUMBERS", 0)
-    assert np.array_equal(train(PROBLEM, Recipe(), Stream(1), 3000)[1].returns, stored)
+    stored = train(PROBLEM, FitSettings(), Stream(1), 3000)[1].returns
+    monkeypatch.setattr(longstaff_schwartz, "_STORED_NUMBERS", 0)
+    assert np.array_equal(train(PROBLEM, FitSettings(), Stream(1), 3000)[1].returns, stored)
 
 
 def test_an_expansion_separates_the_value_from_the_martingale():
@@ -111,7 +111,7 @@ def test_an_expansion_separates_the_value_from_the_martingale():
 
 
 def test_standard_errors_match_the_spread_over_seeds():
-    policy, _ = train(PROBLEM, Recipe(), Stream(1), 4096)
+    policy, _ = train(PROBLEM, FitSettings(), Stream(1), 4096)
     estimates = [policy_value(PROBLEM, policy)(Stream(seed), 3001).estimate for seed in range(200)]
     claimed = np.sqrt(np.mean([estimate.std_error**2 for estimate in estimates]))
     assert np.std([estimate.value for estimate in estimates]) == pytest.approx(claimed, rel=0.15)
@@ -120,6 +120,6 @@ def test_standard_errors_match_the_spread_over_seeds():
 @pytest.mark.parametrize(("target", "least", "most"), [(1e-2, 1e4, 3e4), (1e-3, 1e6, 3e6), (1e-9, 1e5, 1e6)])
 def test_a_run_is_sized_to_its_target_unless_that_is_hopeless(target, least, most):
     def measure(stream, paths):
-        return Tally(np.tile([1.0, -1.0], 32) * 8 / np.sqrt(paths), np.zeros(1), paths)
+        return SampleMean(np.tile([1.0, -1.0], 32) * 8 / np.sqrt(paths), np.zeros(1), paths)
 
     assert least < measure_to(target, measure, Stream(1), measure(None, 4096), 10**7).paths < most

@@ -9,9 +9,8 @@ from pydantic import Field
 from solvers.core.arrays import FloatArray
 from solvers.core.random_normals import Singles
 from solvers.formulas import Formula
-from solvers.options.contracts import Call, FormulaPayoff, Put
 from solvers.options.simulation.features.index import IndexBasis
-from solvers.options.simulation.features.one_asset import OneAssetBasis, heston_directions
+from solvers.options.simulation.features.one_asset import OneAssetBasis
 from solvers.options.simulation.features.parts import (
     PartsBasis,
     RankedVector,
@@ -20,8 +19,9 @@ from solvers.options.simulation.features.parts import (
     shapes_of,
     state_names,
 )
-from solvers.options.simulation.features.ranking import MOST_CONTENDERS, Contenders, RankedBasis
-from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.features.rainbow import MOST_CONTENDERS, Contenders, RankedBasis
+from solvers.options.simulation.scaled_deal import ScaledDeal
+from solvers.options.terms import Call, FormulaPayoff, Put
 from solvers.regression.formula_basis import Coordinate, Parts, choose_coordinates, parts_of
 from solvers.stopping.problem import Layout, Shock
 
@@ -30,7 +30,9 @@ Basis = Annotated[OneAssetBasis | IndexBasis | RankedBasis | PartsBasis, Field(d
 # Up to so many assets, each has a shock of its own beside their index's.
 _FEW_ASSETS = 4
 _LEADING_SHOCK, _OWN_SHOCK = Shock(3, 1), Shock(2, 3)
-_HESTON_SHOCKS = (_LEADING_SHOCK, Shock(3, 2), Shock(2, 2, is_spanned=True))
+# The price's shock, a variance's, and a mix of the two for their products.
+_ONE_ASSETS_SHOCKS = (_LEADING_SHOCK, Shock(3, 2), Shock(2, 2, is_spanned=True))
+# More rivals would leave a lower degree for each.
 _RIVAL_COSTS = (1, 2, 3)
 # A chosen regressor may be a polynomial in all that it is given.
 _MOST_INPUTS = 5
@@ -40,23 +42,22 @@ _SAME, _STEADY = 0.999, 0.9
 _NUDGE = 1e-4
 
 
-def choose_basis(scene: Scene, sample: Callable[[], Singles]) -> Basis:
-    """`sample` returns some states at expiry, of the paths that will be fitted."""
-    payoff = scene.payoff
-    if scene.model == "given" or isinstance(payoff, FormulaPayoff):
-        return _of_parts(scene, sample())
-    if scene.asset_count > 1:
-        return _ranked(Contenders.of(scene)) if payoff.on in ("max", "min") else _index(scene, payoff)
-    is_heston = scene.model == "heston"
-    costs = (1,) + (1,) * (scene.average_since is not None) + (2,) * is_heston
-    layout = Layout(costs, _HESTON_SHOCKS if is_heston else (_LEADING_SHOCK,))
-    return OneAssetBasis(layout=layout, zoom=1.0, average_zoom=0.5)
+def choose_basis(scaled: ScaledDeal, directions: FloatArray, sample: Callable[[], Singles]) -> Basis:
+    """`directions` are one asset's shocks, and `sample` returns some states of the paths to be fitted."""
+    payoff = scaled.payoff
+    if not scaled.traits.is_modelled or isinstance(payoff, FormulaPayoff):
+        return _of_parts(scaled, directions, sample())
+    if scaled.asset_count > 1:
+        return _ranked(Contenders.of(scaled)) if payoff.on in ("max", "min") else _index(scaled, payoff)
+    costs = (1,) + (1,) * (scaled.average_since is not None) + (2,) * len(scaled.traits.variances)
+    layout = Layout(costs, _ONE_ASSETS_SHOCKS[: len(directions)])
+    return OneAssetBasis(layout=layout, directions=directions, zoom=1.0, average_zoom=0.5)
 
 
-def _index(scene: Scene, payoff: Put | Call) -> IndexBasis:
+def _index(scaled: ScaledDeal, payoff: Put | Call) -> IndexBasis:
     is_arithmetic, is_spread = payoff.on != "geometric_mean", min(payoff.weights or [0]) < 0
-    has_drift = is_arithmetic and bool(np.ptp(scene.yields) > 0)
-    own_shocks = scene.asset_count * (is_arithmetic and scene.asset_count <= _FEW_ASSETS)
+    has_drift = is_arithmetic and bool(np.ptp(scaled.yields) > 0)
+    own_shocks = scaled.asset_count * (is_arithmetic and scaled.asset_count <= _FEW_ASSETS)
     costs = (1,) + (2,) * is_arithmetic + (2,) * is_spread + (3,) * has_drift
     layout = Layout(costs, (_LEADING_SHOCK,) + (_OWN_SHOCK,) * own_shocks)
     return IndexBasis(layout=layout, has_drift=has_drift, no_risk=1e-3)
@@ -75,27 +76,24 @@ def _ranked(contenders: Contenders) -> RankedBasis:
     return RankedBasis.model_validate({"layout": Layout(costs, tuple(shocks)), **settings})
 
 
-def _of_parts(scene: Scene, states: Singles) -> PartsBasis:
-    shapes, names, count = shapes_of(scene), state_names(scene), scene.asset_count
-    sample = named_values(scene, len(scene.times) - 1, states)
-    payoff = Formula.parse(payoff_text(scene.payoff, count), shapes)
+def _of_parts(scaled: ScaledDeal, directions: FloatArray, states: Singles) -> PartsBasis:
+    shapes, names, count = shapes_of(scaled), state_names(scaled), scaled.asset_count
+    sample = named_values(scaled, len(scaled.times) - 1, states)
+    payoff = Formula.parse(payoff_text(scaled.payoff, count), shapes)
     parts = parts_of([payoff], names)
-    is_basket = scene.model == "lognormal" and count > 1
+    is_basket = scaled.traits.is_lognormal and count > 1
     # Any of the user's own columns may tell of the future. In a model, the assets that are paid on tell all.
     assets = _assets_used(payoff, parts, sample) if is_basket else list(range(count))
     variables = [f"s[{asset}]" for asset in assets] if count > 1 else names
     coordinates = choose_coordinates(parts, variables, shapes, sample)
     ranked = []
     if is_basket:
-        ranked = [each for vector in parts.vectors if (each := _ranked_vector(scene, *vector, sample))]
+        ranked = [each for vector in parts.vectors if (each := _ranked_vector(scaled, *vector, sample))]
         sorted_twice = {vector.formula for vector in ranked}
         coordinates = [each for each in coordinates if abs(each.rank) < 2 or each.formula not in sorted_twice]
-        directions, shocks = _basket_shocks(scene, coordinates, assets, sample, bool(ranked))
-    elif scene.model == "heston":
-        directions, shocks = heston_directions(scene), _HESTON_SHOCKS
+        directions, shocks = _basket_shocks(scaled, coordinates, assets, sample, bool(ranked))
     else:
-        shocks = (_LEADING_SHOCK,) * (scene.model != "given")
-        directions = np.ones((len(shocks), 1))
+        shocks = _ONE_ASSETS_SHOCKS[: len(directions)]
     costs = tuple(coordinate.cost for coordinate in coordinates)
     for vector in ranked:
         costs, shocks = costs + vector.basis.layout.costs[1:], shocks + vector.basis.layout.shocks
@@ -103,16 +101,16 @@ def _of_parts(scene: Scene, states: Singles) -> PartsBasis:
         layout=Layout(costs, shocks),
         coordinates=coordinates,
         directions=directions,
-        scale=_scale(scene, parts, sample),
+        scale=_scale(scaled, parts, sample),
         inputs=_MOST_INPUTS,
         ranked=ranked,
     )
 
 
-def _scale(scene: Scene, parts: Parts, sample: dict[str, Any]) -> str:
+def _scale(scaled: ScaledDeal, parts: Parts, sample: dict[str, Any]) -> str:
     """Return a smooth formula that grows as the payoff's first smooth part does."""
     for text in parts.smooth[:1]:
-        sizes = np.abs(Formula.parse(text, shapes_of(scene)).evaluate(sample))
+        sizes = np.abs(Formula.parse(text, shapes_of(scaled)).evaluate(sample))
         if 0 < (size := 3 * float(np.quantile(sizes, 0.75))) < np.inf:
             return f"sqrt(1 + ({text} / {size!r})**2)"
     return "1"
@@ -144,20 +142,20 @@ def _gradients(formula: Formula, sample: dict[str, Any]) -> FloatArray:
         return np.asarray(np.nan_to_num(up - down, posinf=0, neginf=0) / (2 * _NUDGE))
 
 
-def _directions(scene: Scene, exposures: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _directions(scaled: ScaledDeal, exposures: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return the volatilities of these sums of log prices, and their shocks: any normal, if riskless."""
-    loadings = exposures * scene.volatilities
-    volatilities = np.linalg.norm(loadings @ scene.factor, axis=-1, keepdims=True)
+    loadings = exposures * scaled.volatilities
+    volatilities = np.linalg.norm(loadings @ scaled.factor, axis=-1, keepdims=True)
     is_risky = volatilities > _NUDGE * np.abs(loadings).sum(axis=-1, keepdims=True)
     directions = np.where(
-        is_risky, loadings / np.where(is_risky, volatilities, 1), np.eye(scene.asset_count)[0]
+        is_risky, loadings / np.where(is_risky, volatilities, 1), np.eye(scaled.asset_count)[0]
     )
     return volatilities[..., 0], directions
 
 
-def _ranked_vector(scene: Scene, text: str, sign: int, sample: dict[str, Any]) -> RankedVector | None:
+def _ranked_vector(scaled: ScaledDeal, text: str, sign: int, sample: dict[str, Any]) -> RankedVector | None:
     """An entry a·S + b is the price a·S, counted from b. Other entries are taken as the nearest such."""
-    formula = Formula.parse(text, shapes_of(scene), shape=None)
+    formula = Formula.parse(text, shapes_of(scaled), shape=None)
     few = sample | {"s": sample["s"][:32]}
     entries, gradients = formula.evaluate(few), _gradients(formula, few)
     sizes = np.abs(gradients).sum(axis=2) * (1 if gradients.sum() >= 0 else -1)
@@ -166,9 +164,9 @@ def _ranked_vector(scene: Scene, text: str, sign: int, sample: dict[str, Any]) -
     if not 1 < formula.shape[0] <= MOST_CONTENDERS or not (prices * unit > 0).all():
         return None
     exposures = gradients.mean(axis=0) / prices[:, None]
-    volatilities, directions = _directions(scene, exposures)
-    yields = exposures @ (scene.yields + scene.volatilities**2 / 2) - volatilities**2 / 2
-    contenders = Contenders(sign * int(np.sign(unit)), volatilities, yields, directions @ scene.factor)
+    volatilities, directions = _directions(scaled, exposures)
+    yields = exposures @ (scaled.yields + scaled.volatilities**2 / 2) - volatilities**2 / 2
+    contenders = Contenders(sign * int(np.sign(unit)), volatilities, yields, directions @ scaled.factor)
     return RankedVector(
         formula=text,
         origin=origin,
@@ -182,23 +180,27 @@ def _ranked_vector(scene: Scene, text: str, sign: int, sample: dict[str, Any]) -
 
 
 def _basket_shocks(
-    scene: Scene, coordinates: list[Coordinate], assets: list[int], sample: dict[str, Any], is_ranked: bool
+    scaled: ScaledDeal,
+    coordinates: list[Coordinate],
+    assets: list[int],
+    sample: dict[str, Any],
+    is_ranked: bool,
 ) -> tuple[FloatArray, tuple[Shock, ...]]:
     """Return the shock of each part that keeps its direction, and then the assets' own."""
     few = sample | {"s": sample["s"][:32]}
     candidates = []
     for coordinate in coordinates:
         if not coordinate.rank and not coordinate.formula.removeprefix("s[").removesuffix("]").isdigit():
-            gradients = _gradients(Formula.parse(coordinate.formula, shapes_of(scene)), few)
-            by_state, mean = _directions(scene, gradients)[1], _directions(scene, gradients.mean(axis=0))[1]
-            if (by_state @ scene.correlation @ mean).mean() > _STEADY:
+            gradients = _gradients(Formula.parse(coordinate.formula, shapes_of(scaled)), few)
+            by_state, mean = _directions(scaled, gradients)[1], _directions(scaled, gradients.mean(axis=0))[1]
+            if (by_state @ scaled.correlation @ mean).mean() > _STEADY:
                 candidates.append((mean, Shock(3, coordinate.cost)))
     if not is_ranked:
         own = Shock(2, 1 + 2 * bool(candidates)) if len(assets) <= _FEW_ASSETS else Shock(1, 3)
-        candidates += [(np.eye(scene.asset_count)[asset], own) for asset in assets]
+        candidates += [(np.eye(scaled.asset_count)[asset], own) for asset in assets]
     kept: list[tuple[FloatArray, Shock]] = []
     for direction, shock in candidates:
-        if all(abs(direction @ scene.correlation @ other) < _SAME for other, _ in kept):
+        if all(abs(direction @ scaled.correlation @ other) < _SAME for other, _ in kept):
             kept.append((direction, shock))
-    directions = np.array([direction for direction, _ in kept]).reshape(-1, scene.asset_count)
+    directions = np.array([direction for direction, _ in kept]).reshape(-1, scaled.asset_count)
     return directions, tuple(shock for _, shock in kept)

@@ -12,10 +12,10 @@ from pydantic import Field
 
 from solvers.core.random_normals import Singles
 from solvers.core.result import Record
-from solvers.options.contracts import FormulaPayoff
 from solvers.options.simulation.features.scales import TINY, value_scale, zoom
 from solvers.options.simulation.rewards import StrikeReward
-from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.scaled_deal import ScaledDeal
+from solvers.options.terms import FormulaPayoff
 from solvers.stopping.problem import Description, Layout
 
 
@@ -25,28 +25,28 @@ class IndexBasis(Record):
     has_drift: bool = Field(description="Whether the local drift is the last coordinate.")
     no_risk: float = Field(description="A volatility below this share of the assets' counts as none.")
 
-    def on(self, scene: Scene) -> "Index":
-        return Index(self, scene)
+    def on(self, scaled: ScaledDeal) -> "Index":
+        return Index(self, scaled)
 
 
 class Index:
-    def __init__(self, basis: IndexBasis, scene: Scene) -> None:
-        payoff = scene.payoff
+    def __init__(self, basis: IndexBasis, scaled: ScaledDeal) -> None:
+        payoff = scaled.payoff
         assert not isinstance(payoff, FormulaPayoff)
         self.layout, self._no_risk, self._has_drift = basis.layout, basis.no_risk, basis.has_drift
-        self._scene, self._payoff, self._reward = scene, payoff, StrikeReward(scene, payoff)
+        self._scaled, self._payoff, self._reward = scaled, payoff, StrikeReward(scaled, payoff)
         weights = self._reward.weights
         self._is_geometric, self._is_spread = payoff.on == "geometric_mean", bool((weights < 0).any())
-        self._loadings = (weights * scene.volatilities).astype(np.float32)
-        self._factor = np.ascontiguousarray(scene.factor.T * self._loadings, np.float32)
+        self._loadings = (weights * scaled.volatilities).astype(np.float32)
+        self._factor = np.ascontiguousarray(scaled.factor.T * self._loadings, np.float32)
         self._volatility = float(np.linalg.norm(self._factor.sum(axis=1)) / (np.abs(weights).sum() + TINY))
-        self._drifts = (weights * scene.yields).astype(np.float32)
+        self._drifts = (weights * scaled.yields).astype(np.float32)
 
     def describe(self, step: int, states: Singles, noise: Singles) -> Description:
-        underlying, strike = self._reward.underlying(states), self._payoff.strike / self._scene.money_unit
+        underlying, strike = self._reward.underlying(states), self._payoff.strike / self._scaled.money_unit
         gross = (np.abs(self._reward.weights) @ states if self._is_spread else underlying) + TINY
         deviation, shock = self._risk(np.ones_like(states[:, :1]) if self._is_geometric else states, noise)
-        root_time = math.sqrt(self._scene.remaining[step])
+        root_time = math.sqrt(self._scaled.remaining[step])
         if self._is_spread:
             level = np.arcsinh((underlying - strike) / ((deviation + self._no_risk * gross) * root_time))
             rows = [level, deviation / gross, np.log(gross)]

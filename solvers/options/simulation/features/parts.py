@@ -15,12 +15,13 @@ from solvers.core.random_normals import Singles
 from solvers.core.result import Record
 from solvers.formulas import Formula
 from solvers.formulas.nodes import Shape
-from solvers.options.contracts import Call, FormulaPayoff, Put
-from solvers.options.simulation.features.ranking import Contenders, RankedBasis, Ranking
-from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.features.rainbow import Contenders, RankedBasis, Ranking
+from solvers.options.simulation.scaled_deal import ScaledDeal
+from solvers.options.terms import Call, FormulaPayoff, Put
 from solvers.regression.formula_basis import Coordinate, CoordinateMap
 from solvers.stopping.problem import Description, Layout
 
+# Scales and prices stay within this, so that single precision can square them.
 _RANGE = (1e-6, 1e12)
 
 
@@ -38,8 +39,8 @@ class RankedVector(Record):
     directions: FloatTable = Field(description="By entry, its standard normal shock as a sum of the noise.")
     basis: RankedBasis = Field(description="How they are ranked.")
 
-    def contenders(self, scene: Scene) -> Contenders:
-        return Contenders(self.sign, self.volatilities, self.yields, self.directions @ scene.factor)
+    def contenders(self, scaled: ScaledDeal) -> Contenders:
+        return Contenders(self.sign, self.volatilities, self.yields, self.directions @ scaled.factor)
 
 
 class PartsBasis(Record):
@@ -55,28 +56,28 @@ class PartsBasis(Record):
         default=[], description="They add their rivals, but not their leaders."
     )
 
-    def on(self, scene: Scene) -> "FormulaFeatures":
-        return FormulaFeatures(self, scene)
+    def on(self, scaled: ScaledDeal) -> "FormulaFeatures":
+        return FormulaFeatures(self, scaled)
 
 
 class FormulaFeatures:
-    def __init__(self, basis: PartsBasis, scene: Scene) -> None:
-        self.layout, self._basis, self._scene, shapes = basis.layout, basis, scene, shapes_of(scene)
+    def __init__(self, basis: PartsBasis, scaled: ScaledDeal) -> None:
+        self.layout, self._basis, self._scaled, shapes = basis.layout, basis, scaled, shapes_of(scaled)
         self._coordinates = CoordinateMap(basis.coordinates, shapes)
         self._scale = CoordinateMap([Coordinate(formula=basis.scale)], shapes)
         self._directions = basis.directions.astype(np.float32)
         self._rankings = [
             (
                 Formula.parse(each.formula, shapes, shape=None),
-                Ranking(each.basis, scene, each.contenders(scene)),
+                Ranking(each.basis, scaled, each.contenders(scaled)),
             )
             for each in basis.ranked
         ]
 
     def describe(self, step: int, states: Singles, noise: Singles) -> Description:
-        scene = self._scene
-        values = named_values(scene, step, states)
-        rows = list(self._coordinates(values, math.sqrt(scene.horizons[step] / scene.remaining[0])))
+        scaled = self._scaled
+        values = named_values(scaled, step, states)
+        rows = list(self._coordinates(values, math.sqrt(scaled.horizons[step] / scaled.remaining[0])))
         shocks = [_mixed(self._directions, noise)]
         for vector, (formula, ranking) in zip(self._basis.ranked, self._rankings, strict=True):
             prices = np.ascontiguousarray(
@@ -91,7 +92,7 @@ class FormulaFeatures:
         return Description(np.array(rows, np.float32), scale, np.vstack(shocks))
 
     def inputs(self, states: Singles, describe: Callable[[], Description]) -> Singles:
-        if self._scene.asset_count == 1:
+        if self._scaled.asset_count == 1:
             return states
         return describe().coordinates[np.argsort(self.layout.costs, kind="stable")[: self._basis.inputs]]
 
@@ -102,28 +103,28 @@ def _mixed(directions: FloatArray | Singles, noise: Singles) -> Singles:
     return np.asarray(directions.astype(np.float32) @ noise[: directions.shape[1]])
 
 
-def shapes_of(scene: Scene) -> dict[str, Shape]:
+def shapes_of(scaled: ScaledDeal) -> dict[str, Shape]:
     """Return the names that formulas may use: the state, the time `t`, and the `discount` to now."""
-    prices = (scene.asset_count,) if scene.asset_count > 1 else ()
-    return dict.fromkeys([*state_names(scene), "t", "discount"], ()) | {"s": prices}
+    prices = (scaled.asset_count,) if scaled.asset_count > 1 else ()
+    return dict.fromkeys([*state_names(scaled), "t", "discount"], ()) | {"s": prices}
 
 
-def state_names(scene: Scene) -> list[str]:
-    return ["s"] + ["variance"] * (scene.model == "heston") + ["average"] * (scene.average_since is not None)
+def state_names(scaled: ScaledDeal) -> list[str]:
+    return ["s", *scaled.traits.variances] + ["average"] * (scaled.average_since is not None)
 
 
-def named_values(scene: Scene, step: int, states: Singles) -> dict[str, Any]:
+def named_values(scaled: ScaledDeal, step: int, states: Singles) -> dict[str, Any]:
     """Return the values of those names, in money and years."""
-    prices = np.multiply(states[: scene.asset_count], scene.price_unit, dtype=np.float64)
+    prices = np.multiply(states[: scaled.asset_count], scaled.price_unit, dtype=np.float64)
     values = {
-        "s": prices.T if scene.asset_count > 1 else prices[0] + scene.escrows[step],
-        "t": scene.times[step],
-        "discount": scene.discounts[step],
+        "s": prices.T if scaled.asset_count > 1 else prices[0] + scaled.escrows[step],
+        "t": scaled.times[step],
+        "discount": scaled.discounts[step],
     }
-    if scene.model == "heston":
-        values["variance"] = states[1].astype(np.float64)
-    if scene.average_since is not None:
-        values["average"] = np.multiply(states[-1], scene.price_unit, dtype=np.float64)
+    for row, name in enumerate(scaled.traits.variances, scaled.asset_count):
+        values[name] = states[row].astype(np.float64)
+    if scaled.average_since is not None:
+        values["average"] = np.multiply(states[-1], scaled.price_unit, dtype=np.float64)
     return values
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from solvers.core.kernels import kernel
 from solvers.core.random_normals import Singles
 from solvers.core.vector_math import log
-from solvers.options.contracts import Call, FormulaPayoff, Put
+from solvers.options.terms import Call, FormulaPayoff, Put
 
 TINY = 1e-15
 

@@ -10,8 +10,8 @@ from solvers.options.resolve import resolve
 from solvers.options.simulation.allowance import WaitingBonus
 from solvers.options.simulation.grid import make_grid
 from solvers.options.simulation.rewards import StrikeReward
-from solvers.options.simulation.scene import Scene
-from solvers.stopping import effort
+from solvers.options.simulation.scaled_deal import ScaledDeal
+from solvers.stopping import path_budget
 from solvers.stopping.sampling import GROUPS
 from tests.solvers.options.requests import AMERICAN, CURVE, EUROPEAN, request, stored
 from tests.solvers.options.simulation.deals import (
@@ -140,26 +140,26 @@ def test_the_bonus_makes_up_for_waiting_at_any_time_in_a_step(payoff, spots):
         rate, *yields = rng.uniform(-0.1, 0.3, 3)
         fields = request(payoff, spot=spots, volatility=0, rate=rate, dividend_yield=yields)
         deal = resolve(OptionBoundsRequest.parse(fields))
-        scene, times = Scene.of(deal, make_grid(deal, 1), controlled=False), np.linspace(0, 1, 21)
+        scaled, times = ScaledDeal.of(deal, make_grid(deal, 1), controlled=False), np.linspace(0, 1, 21)
         prices = spots * np.exp(np.outer(times, rate - np.array(yields)))
-        states = (prices[-1:].T / scene.price_unit).astype(np.float32)
-        waited = StrikeReward(scene, deal.payoff)(1, states) + WaitingBonus(deal, scene)(1, states)
+        states = (prices[-1:].T / scaled.price_unit).astype(np.float32)
+        waited = StrikeReward(scaled, deal.payoff)(1, states) + WaitingBonus(deal, scaled)(1, states)
         best = (np.exp(-rate * times) * exercise_values(deal.payoff, prices, times)).max()
-        assert max(waited[0] * scene.money_unit, 0) >= best - 1e-4
+        assert max(waited[0] * scaled.money_unit, 0) >= best - 1e-4
 
 
 def test_hestons_steps_follow_the_width_and_their_bias_is_in_the_interval():
     fields = request(strike=9, expiry=0.25, exercise=EUROPEAN, **HESTON)
     result, coarse = bounded(fields, confidence=SURE), bounded(fields, target_width=0.1, confidence=SURE)
     assert holds(result, heston_european_put(HESTON, 9, 0.25))
-    assert len(result.rule.scene.times) > 2 * len(coarse.rule.scene.times)
+    assert len(result.rule.scaled.times) > 2 * len(coarse.rule.scaled.times)
     reach = quantile(SURE, GROUPS)
     assert coarse.interval[0] < coarse.lower.value - reach * coarse.lower.std_error - 2e-4
     assert coarse.interval[1] > coarse.upper.value + reach * coarse.upper.std_error + 2e-4
 
 
 def test_a_default_width_gets_less_work_than_one_that_is_asked_for(monkeypatch):
-    monkeypatch.setattr(effort, "_MOST_WORK", 1e7)
+    monkeypatch.setattr(path_budget, "_MOST_WORK", 1e7)
     fields = request(on("max", strike=130), exercise=bermudan(3), spot=[100, 100])
     by_default = bounded(fields)
     asked = bounded(fields, target_width=0.002 * by_default.lower.value)

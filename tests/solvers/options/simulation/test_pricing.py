@@ -348,7 +348,7 @@ def test_an_early_heston_call_equals_the_put_under_the_share_measure():
     }
     call = simulated(request("call", 10, 3, bermudan(6), **market), paths=50_000)
     put = simulated(request("put", 10, 3, bermudan(6), **mirrored), paths=50_000)
-    assert call.rule.scene.nets_forward
+    assert call.rule.scaled.nets_forward
     assert agrees(call, put.price, within=4 * put.std_error)
 
 

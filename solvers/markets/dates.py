@@ -15,7 +15,9 @@ from solvers.core.spec import Request
 DateArray: TypeAlias = NDArray[np.datetime64]
 DayCount: TypeAlias = Literal["act_365", "act_360", "act_act", "30_360", "30e_360"]
 
-LONGEST_TIME = 1000.0
+LONGEST_TIME, MOST_DATES = 1000.0, 10_000
+# Times this close, in years, are one time: about a thirtieth of a second.
+SAME_TIME = 1e-9
 
 
 def read_date(value: Any) -> Any:
@@ -30,6 +32,12 @@ def read_date(value: Any) -> Any:
 
 IsoDate = Annotated[date | datetime, BeforeValidator(read_date)]
 Time = Annotated[float, Field(ge=-LONGEST_TIME, le=LONGEST_TIME)] | IsoDate
+
+
+def distinct_times(times: FloatArray) -> FloatArray:
+    """Sort times, keeping the last of any that are the same."""
+    ordered = np.sort(times)
+    return np.delete(ordered, (ordered[1:] - ordered[:-1] < SAME_TIME).nonzero()[0])
 
 
 def day_of(moment: date) -> date:
@@ -81,6 +89,14 @@ class DatedRequest(Request):
         if is_bare and isinstance(now, datetime) and day_of(expiry) == now.date():  # type: ignore[arg-type]
             raise InputError(f"The option expires today, so say when, as {now.date()}T16:00.", pointer)
         return self.years(expiry, pointer, bare)
+
+    def rising_years(self, times: list[float | date], pointer: str) -> FloatArray:
+        years = np.array([self.years(moment, f"{pointer}/{index}") for index, moment in enumerate(times)])
+        if years[0] < 0:
+            raise InputError("Should be now or later", f"{pointer}/0")
+        for index in np.flatnonzero(np.diff(years) < SAME_TIME):
+            raise InputError("Should be later than the time before it", f"{pointer}/{index + 1}")
+        return years
 
     def _whole_days(self, start: date, end: date) -> float:
         return float(year_fractions(day_of(start), np.array(day_of(end), "datetime64[D]"), self.day_count))

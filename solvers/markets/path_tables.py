@@ -7,7 +7,7 @@ from solvers.core.errors import InputError, quote
 from solvers.core.limits import check_size
 from solvers.core.spec import DatasetReference
 from solvers.core.tables import Table, loaded
-from solvers.options.contracts import LARGEST_PRICE, MOST_ASSETS
+from solvers.markets.fields import LARGEST_PRICE, MOST_ASSETS
 
 
 def read_paths(values: FloatArray | Table | DatasetReference, times: FloatArray) -> FloatArray:

@@ -1,6 +1,6 @@
 """The binomial market, with one or more volatility scenarios.
 
-Scenario w has the factors u and d and the chance p = (e^(rΔ) − d)/(u − d) of an up move, and
+Scenario w has the factors u and d and the probability p = (e^(rΔ) − d)/(u − d) of an up move, and
 
     V(x, w) = max(payoff(x), e^(−rΔ)·[p·V̄(ux) + (1 − p)·V̄(dx)]),
 
@@ -21,21 +21,26 @@ from solvers.core import progress
 from solvers.core.arrays import BoolArray, FloatArray
 from solvers.core.errors import InputError
 from solvers.core.limits import check_size
-from solvers.options.contracts import Call, Put
+from solvers.markets import Binomial
+from solvers.options.bumping import rho, vega
 from solvers.options.deal import Deal
 from solvers.options.grids.rollback import find_exercise_ranges
 from solvers.options.grids.solution import slopes
-from solvers.options.markets import Binomial
 from solvers.options.payoffs import exercise_values, plain_payoff
+from solvers.options.terms import Call, Put
 
 MOST_PERIODS = 10_000
 # Nodes of an even grid: its share of this much work (nodes × periods × scenarios), within these limits.
 _GRID_WORK, _FEWEST_NODES, _MOST_NODES = 6e7, 2**12, 2**17
 # In standard deviations: nodes farther out than this weigh less than rounding.
 _REACH = 8.5
+# Wider would overflow a payoff.
 _WIDEST_LOG_RANGE = 250.0
+# Log prices this close differ only by rounding.
 _SAME_NODE = 1e-11
+# A time may be off a whole number of periods by this share of one, as a date is.
 _SNAP = 0.01
+# A share of a move: longer bumps are biased, and shorter ones drown in rounding.
 _BUMP = 1e-6
 _COMBINE: dict[str, Callable[..., FloatArray]] = {"observed": np.mean, "lowest": np.min, "highest": np.max}
 
@@ -75,8 +80,8 @@ class Tree:
         if deal.is_american:
             may_stop = np.arange(periods[-1] + 1) >= positions[0] - _SNAP
         tree = cls(deal, market, np.log(market.factors()).T, may_stop)
-        chances = tree.chances()
-        for period, scenario in np.argwhere(~((chances > 0) & (chances < 1))):
+        probabilities = tree.probabilities()
+        for period, scenario in np.argwhere(~((probabilities > 0) & (probabilities < 1))):
             raise InputError(
                 f"Allows arbitrage: money grows by e^{tree.interest()[period]:.6g} in a period, which should "
                 f"lie strictly between the down and up factors, {np.exp(tree.moves[scenario, ::-1])}.",
@@ -95,8 +100,8 @@ class Tree:
     def interest(self) -> FloatArray:
         return np.diff(np.asarray(self.deal.curve.interest(self.times())))
 
-    def chances(self) -> FloatArray:
-        """Return the chance of an up move, by period and scenario."""
+    def probabilities(self) -> FloatArray:
+        """Return the probability of an up move, by period and scenario."""
         ups, downs = np.expm1(self.moves.T)
         return np.asarray((np.expm1(self.interest().clip(max=100))[:, None] - downs) / (ups - downs))
 
@@ -138,14 +143,14 @@ class Tree:
         delta, gamma = slopes(now.prices, now.values)
         later = min(2, self.period_count)
         theta = (self.level_at(later, spot)[0].values[0] - price) / (max(later, 1) * self.market.period)
-        # The volatility is ln(u/d)/2√Δ.
-        wider = _BUMP * spread * np.array([1, -1])
-        calmer, livelier = (replace(self, moves=self.moves + side * wider).price() for side in (-1, 1))
-        vega = (livelier - calmer) / (2 * wider[0]) * math.sqrt(self.market.period)
-        shift = _BUMP * spread / self.market.period
-        curves = (self.deal.curve.shifted(side * shift) for side in (-1, 1))
-        cheaper, dearer = (replace(self, deal=replace(self.deal, curve=curve)).price() for curve in curves)
-        return np.array([price, delta, gamma, vega, theta, (dearer - cheaper) / (2 * shift)])
+
+        def revalue(deal: Deal) -> float:
+            assert isinstance(deal.market, Binomial)
+            return replace(self, deal=deal, moves=np.log(deal.market.factors()).T).price()
+
+        by_volatility = vega(self.deal, revalue, _BUMP * spread / math.sqrt(self.market.period))
+        by_rate = rho(self.deal, revalue, _BUMP * spread / self.market.period)
+        return np.array([price, delta, gamma, by_volatility.value, theta, by_rate.value])
 
     def price(self, coarsening: int = 1) -> float:
         return float(self.level_at(0, self.deal.spots, coarsening)[0].values[0])
@@ -170,7 +175,7 @@ class Tree:
 
     def _roll_back(self, first: int, nodes: list[FloatArray]) -> Iterator[Level]:
         """Yield the levels from expiry back to the period `first`, whose log prices are `nodes[0]`."""
-        chances, discounts = self.chances(), np.exp(-self.interest())
+        probabilities, discounts = self.probabilities(), np.exp(-self.interest())
         factors = np.exp(self.moves)
         later = None
         for period in range(self.period_count, first - 1, -1):
@@ -178,7 +183,7 @@ class Tree:
             holding = np.zeros((len(factors), len(prices)))
             if later is not None:
                 up, down = (_linear(later.prices, later.values, np.outer(side, prices)) for side in factors.T)
-                holding = discounts[period] * (down + chances[period, :, None] * (up - down))
+                holding = discounts[period] * (down + probabilities[period, :, None] * (up - down))
             payoffs = np.zeros(len(prices))
             if self.may_stop[period]:
                 payoffs = exercise_values(self.deal.payoff, prices[:, None], period * self.market.period)

@@ -25,7 +25,7 @@ class _Once(Generic[Value]):
         return value
 
 
-class Position:
+class StateBlock:
     """States at a date. What is asked of them is computed once, the noise of the coming step included."""
 
     def __init__(

@@ -19,15 +19,16 @@ from solvers.core.kernels import kernel
 from solvers.core.random_normals import Singles
 from solvers.core.result import Record
 from solvers.core.vector_math import exp, log
-from solvers.options.contracts import FormulaPayoff, Put
 from solvers.options.simulation.features.scales import zoom
-from solvers.options.simulation.scene import Scene
+from solvers.options.simulation.scaled_deal import ScaledDeal
+from solvers.options.terms import FormulaPayoff, Put
 from solvers.stopping.problem import Description, Layout
 
 _POOLED_SUMS = 4
 # An asset's index rides in the lowest bits of its closeness, so that sorting needs only min and max.
 _INDEX_BITS = 127
 MOST_CONTENDERS = _INDEX_BITS + 1
+# Paths at a time, so that their rows stay in the fastest cache.
 _TILE = 512
 
 
@@ -41,9 +42,9 @@ class Contenders(NamedTuple):
     factor: FloatArray
 
     @classmethod
-    def of(cls, scene: Scene) -> "Contenders":
-        assert not isinstance(scene.payoff, FormulaPayoff)
-        return cls(1 if scene.payoff.on == "max" else -1, scene.volatilities, scene.yields, scene.factor)
+    def of(cls, scaled: ScaledDeal) -> "Contenders":
+        assert not isinstance(scaled.payoff, FormulaPayoff)
+        return cls(1 if scaled.payoff.on == "max" else -1, scaled.volatilities, scaled.yields, scaled.factor)
 
 
 class RankedBasis(Record):
@@ -57,14 +58,14 @@ class RankedBasis(Record):
     decay: float = Field(description="How fast closeness falls with distance.")
     zoom: float = Field(description="The leader is seen finely within so many σ√τ of the strike.")
 
-    def on(self, scene: Scene) -> "Ranked":
-        return Ranked(self, scene)
+    def on(self, scaled: ScaledDeal) -> "Ranked":
+        return Ranked(self, scaled)
 
 
 class Ranking:
     """Finds the leader and its rivals."""
 
-    def __init__(self, basis: RankedBasis, scene: Scene, contenders: Contenders) -> None:
+    def __init__(self, basis: RankedBasis, scaled: ScaledDeal, contenders: Contenders) -> None:
         self._basis, self._sign = basis, contenders.sign
         loadings = contenders.volatilities[:, None] * contenders.factor
         spreads = np.linalg.norm(loadings[:, None] - loadings, axis=2)
@@ -74,7 +75,7 @@ class Ranking:
         self._typical_spread = float(spreads.max()) or 1.0
         self._volatilities = contenders.volatilities.astype(np.float32)
         self._traits = [getattr(contenders, name).astype(np.float32) for name in basis.traits]
-        self._horizons = scene.horizons
+        self._horizons = scaled.horizons
 
     def describe(self, step: int, prices: Singles, noise: Singles) -> tuple[Singles, Singles]:
         """Return the coordinates, of which the first is the leader's own price, and the shocks."""
@@ -99,12 +100,12 @@ class Ranking:
 class Ranked:
     """The features of a put or a call on the leader."""
 
-    def __init__(self, basis: RankedBasis, scene: Scene) -> None:
-        assert not isinstance(scene.payoff, FormulaPayoff)
-        self.layout, self._rivals, self._payoff = basis.layout, basis.rivals, scene.payoff
-        self._ranking = Ranking(basis, scene, Contenders.of(scene))
-        self._level = scene.payoff.strike / scene.price_unit
-        self._widths = basis.zoom * scene.volatilities.mean() * np.sqrt(scene.remaining)
+    def __init__(self, basis: RankedBasis, scaled: ScaledDeal) -> None:
+        assert not isinstance(scaled.payoff, FormulaPayoff)
+        self.layout, self._rivals, self._payoff = basis.layout, basis.rivals, scaled.payoff
+        self._ranking = Ranking(basis, scaled, Contenders.of(scaled))
+        self._level = scaled.payoff.strike / scaled.price_unit
+        self._widths = basis.zoom * scaled.volatilities.mean() * np.sqrt(scaled.remaining)
 
     def describe(self, step: int, states: Singles, noise: Singles) -> Description:
         coordinates, shocks = self._ranking.describe(step, states, noise)

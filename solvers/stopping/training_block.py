@@ -8,31 +8,31 @@ import numpy as np
 from solvers.core.arrays import IntArray
 from solvers.core.kernels import kernel
 from solvers.core.random_normals import PathIds, Singles, Stream
-from solvers.stopping.position import Position
 from solvers.stopping.problem import StoppingProblem
+from solvers.stopping.state_block import StateBlock
 
 
-class Cohort:
+class TrainingBlock:
     """A block of paths at the date being fitted. Each has a target: what it earns from the next date on."""
 
     def __init__(self, problem: StoppingProblem, stream: Stream, ids: PathIds, start: Singles, stride: int):
         self._earlier = _backward(problem, stream, ids, start, stride)
-        self.position = next(self._earlier)
-        final = problem.source.advance(problem.last - 1, self.position.states, self.position.noise)
+        self.current = next(self._earlier)
+        final = problem.source.advance(problem.last - 1, self.current.states, self.current.noise)
         self.targets = problem.final_reward(final)
         # 0 for the paths that lapse.
         self.stop_dates = np.where(problem.is_paid(final, self.targets), problem.last, 0).astype(np.int32)
 
     def stop_where(self, margins: Singles) -> None:
-        _stop(self.position.reward, margins, self.position.step, self.targets, self.stop_dates)
+        _stop(self.current.reward, margins, self.current.step, self.targets, self.stop_dates)
 
     def step_back(self) -> None:
-        self.position = next(self._earlier)
+        self.current = next(self._earlier)
 
 
 def _backward(
     problem: StoppingProblem, stream: Stream, ids: PathIds, start: Singles, stride: int
-) -> Iterator[Position]:
+) -> Iterator[StateBlock]:
     """Yield the paths at each date from the last but one down to 0.
 
     Only every `stride`-th date is kept from the way out, and the dates between are drawn again.
@@ -53,7 +53,7 @@ def _backward(
         segment = walk(first, checkpoints.pop(), min(stride, problem.last - first) - 1)
         while segment:
             step = first + len(segment) - 1
-            yield Position.of(problem, step, segment.pop(), partial(source.draw, step, stream, ids))
+            yield StateBlock.of(problem, step, segment.pop(), partial(source.draw, step, stream, ids))
 
 
 @kernel()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from solvers.core.errors import InputError
-from solvers.options.grids import scenarios
+from solvers.options.grids import binomial_tree
 from tests.solvers.options.requests import greek_values, priced, stored
 
 MARKET = {"type": "binomial", "spot": 0.5, "up": [13 / 12, 8 / 6, 9 / 5], "period": 1, "rate": -np.log(0.99)}
@@ -72,7 +72,7 @@ def test_free_down_factors_and_a_schedule_match_plain_recursion():
 
 def test_a_tree_too_large_to_keep_moves_to_a_grid(monkeypatch):
     exact = robust_put(25).price
-    monkeypatch.setattr(scenarios, "_MOST_NODES", 2**12)
+    monkeypatch.setattr(binomial_tree, "_MOST_NODES", 2**12)
     result = robust_put(25)
     assert result.price == pytest.approx(exact, abs=1e-5)
     assert 0 < result.error_estimate < 1e-4
@@ -92,7 +92,7 @@ def test_a_grid_owns_up_to_blurring_a_jump(monkeypatch):
     ]
     market = MARKET | {"spot": 0.5, "up": [1.05, 1.11, 1.19]}
     exact = [priced(digital, expiry=12, **market).price for digital in digitals]
-    monkeypatch.setattr(scenarios, "_MOST_NODES", 600)
+    monkeypatch.setattr(binomial_tree, "_MOST_NODES", 600)
     for digital, expected in zip(digitals, exact, strict=True):
         result = priced(digital, expiry=12, **market)
         assert abs(result.price - expected) < result.error_estimate < 0.02

@@ -7,12 +7,8 @@ from pydantic import Field, model_validator
 from solvers.core.errors import InputError
 from solvers.core.spec import Spec
 from solvers.formulas import FormulaText
-from solvers.options.dates import Time
-
-MOST_ASSETS = 100
-MOST_DATES = 10_000
-LEAST_PRICE = 1e-12
-LARGEST_PRICE = 1e15
+from solvers.markets.dates import MOST_DATES, Time
+from solvers.markets.fields import LARGEST_PRICE, MOST_ASSETS
 
 
 class AveragingPeriod(Spec):

@@ -2,41 +2,47 @@
 
 import math
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from solvers.core.arrays import FloatArray, Floats, FloatTable, Ints
 from solvers.core.result import Record
-from solvers.options.contracts import Call, FormulaPayoff, Put
-from solvers.options.deal import SAME_TIME, Deal
-from solvers.options.markets import Heston
+from solvers.markets.base import Traits
+from solvers.markets.dates import SAME_TIME
+from solvers.markets.sources import Steps, principal_factor
+from solvers.options.deal import Deal
 from solvers.options.payoffs import exercise_values, plain_payoff, underlying
-from solvers.options.simulation.grid import Grid, mean_variance
+from solvers.options.simulation.grid import Grid
+from solvers.options.terms import Call, FormulaPayoff, Put
 
-Model = Literal["lognormal", "heston", "given"]
-
+# Units need only be right to a factor of a few.
 _TYPICAL_PATHS = 256
 _LEAST_PRICE = 1e-100
 
 
-class Scene(Record):
-    """A state holds the prices, then Heston's variance, then an Asian's average. Escrow is not in it."""
+class ScaledDeal(Record):
+    """A state holds the prices, then any variances, then an Asian's average. Escrow is not in it."""
+
+    # A field that was renamed keeps the name that it is stored under.
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     payoff: Put | Call | FormulaPayoff = Field(discriminator="type", description="What exercise pays.")
-    model: Model = Field(description="Where the paths come from.")
+    traits: Traits = Field(description="What kind of market the paths come from.")
     price_unit: float = Field(description="The price, in money, that is 1 in a state.")
     money_unit: float = Field(description="The money that is 1 in a reward.")
     times: Floats = Field(description="The grid, in years from now.")
-    chances: Ints = Field(description="1 at the times when the holder may exercise, and otherwise 0.")
+    can_stop: Ints = Field(
+        validation_alias="chances",
+        serialization_alias="chances",
+        description="1 at the times when the holder may exercise, and otherwise 0.",
+    )
     discounts: Floats = Field(description="The value at the first time of 1 paid at each time.")
     escrows: Floats = Field(description="The escrowed dividends still to come at each time, in money.")
     volatilities: Floats = Field(description="By asset, a year: typical ones unless the model is lognormal.")
     yields: Floats = Field(description="By asset, a year.")
-    correlation: FloatTable = Field(
-        description="Among the assets; for Heston, of the price and its variance."
-    )
+    correlation: FloatTable = Field(description="Among the assets.")
     average_since: float | None = Field(description="When an Asian's averaging begins, in years from now.")
     has_dividends: bool = Field(description="Whether any cash dividend is to be paid.")
     nets_european: bool = Field(description="Whether rewards are net of the European option's value.")
@@ -44,29 +50,24 @@ class Scene(Record):
 
     @classmethod
     def of(cls, deal: Deal, grid: Grid, controlled: bool) -> Self:
-        market, times = deal.market, grid.times
-        model: Model = "lognormal" if deal.path_values is None else "given"
-        volatilities, correlation = typical_volatilities(deal), deal.correlation
-        if isinstance(market, Heston):
-            model = "heston"
-            correlation = np.array([[1.0, market.correlation], [market.correlation, 1.0]])
+        times = grid.times
         price_unit, money_unit = _units(deal)
         return cls(
             payoff=deal.payoff,
-            model=model,
+            traits=deal.market.traits,
             price_unit=price_unit,
             money_unit=money_unit,
             times=times,
-            chances=grid.can_stop.astype(np.int64),
+            can_stop=grid.can_stop.astype(np.int64),
             discounts=np.exp(deal.curve.interest(times[0]) - deal.curve.interest(times)),
             escrows=deal.pending_dividends(times) * deal.dividends.is_escrowed,
-            volatilities=volatilities,
+            volatilities=deal.market.typical_volatilities(deal),
             yields=deal.yields,
-            correlation=correlation,
+            correlation=deal.correlation,
             average_since=deal.average_since if deal.is_asian else None,
             has_dividends=len(deal.dividends) > 0,
-            nets_european=controlled and model == "lognormal" and _has_closed_form(deal),
-            nets_forward=_is_put_by_parity(deal) and has_heavy_tail(deal),
+            nets_european=controlled and deal.market.traits.is_lognormal and _has_closed_form(deal),
+            nets_forward=_is_put_by_parity(deal) and deal.market.has_infinite_moment(deal.expiry, 2),
         )
 
     def with_time(self, deal: Deal, step: int, time: float) -> Self:
@@ -80,20 +81,24 @@ class Scene(Record):
     def asset_count(self) -> int:
         return len(self.yields)
 
+    @property
+    def steps(self) -> Steps:
+        return Steps(self.times, self.discounts, self.escrows, self.price_unit)
+
     @cached_property
     def remaining(self) -> FloatArray:
         return np.asarray(self.times[-1] - self.times)
 
     @cached_property
-    def next_chances(self) -> FloatArray:
+    def next_exercises(self) -> FloatArray:
         """For each time but the last, the first later one at which the holder may exercise."""
-        chances = self.times[self.chances > 0]
-        return chances[np.searchsorted(chances, self.times[:-1], side="right")]
+        dates = self.times[self.can_stop > 0]
+        return dates[np.searchsorted(dates, self.times[:-1], side="right")]
 
     @cached_property
     def horizons(self) -> FloatArray:
-        """For each time but the last, the geometric mean of the waits for the next chance and for expiry."""
-        return np.asarray(np.sqrt((self.next_chances - self.times[:-1]) * self.remaining[:-1]))
+        """For each time but the last, the geometric mean of the waits to the next exercise and to expiry."""
+        return np.asarray(np.sqrt((self.next_exercises - self.times[:-1]) * self.remaining[:-1]))
 
     @cached_property
     def averaging_weights(self) -> FloatArray:
@@ -106,15 +111,7 @@ class Scene(Record):
 
     @cached_property
     def factor(self) -> FloatArray:
-        """Return F with rows of unit length and FFᵀ = correlation, singular or not.
-
-        Principal components come first, where quasi-random points are at their best.
-        """
-        if np.array_equal(self.correlation, np.eye(len(self.correlation))):
-            return self.correlation
-        variances, axes = np.linalg.eigh(self.correlation)
-        factor = (axes * np.sqrt(np.maximum(variances, 0)))[:, variances > 1e-12][:, ::-1]
-        return np.asarray(factor / np.linalg.norm(factor, axis=1, keepdims=True))
+        return principal_factor(self.correlation)
 
     @cached_property
     def geometric_law(self) -> tuple[float, float]:
@@ -127,37 +124,14 @@ def typical_price(deal: Deal) -> float:
     """Return roughly what such an option on one asset is worth at the money. It is never 0."""
     if isinstance(deal.payoff, FormulaPayoff):
         return _units(deal)[1] / 2
-    deviation = float(typical_volatilities(deal)[0]) * math.sqrt(deal.expiry)
+    deviation = float(deal.market.typical_volatilities(deal)[0]) * math.sqrt(deal.expiry)
     return max(0.4 * deviation * abs(float(underlying(deal.payoff, deal.spots))), _LEAST_PRICE)
-
-
-def typical_volatilities(deal: Deal) -> FloatArray:
-    if isinstance(deal.market, Heston):
-        return np.asarray(np.sqrt([mean_variance(deal.market, deal.expiry)]))
-    return deal.volatilities
 
 
 def _is_put_by_parity(deal: Deal) -> bool:
     """Whether the option less its forward is much like a put. Early exercise of an average is not."""
     is_plain = plain_payoff(deal) is not None or (deal.is_asian and deal.is_european)
     return is_plain and isinstance(deal.payoff, Call)
-
-
-def has_heavy_tail(deal: Deal, power: float = 1.0) -> bool:
-    """Whether this power of Heston's price has an infinite variance by expiry, so that samples would mislead.
-
-    With ω twice the power, E S^ω is finite until B′ = ω(ω − 1)/2 − bB + ξ²B²/2 blows up from B = 0, where
-    b = κ − ωρξ (Andersen and Piterbarg).
-    """
-    market, order = deal.market, 2 * power
-    if not isinstance(market, Heston) or 0 <= order <= 1:
-        return False
-    damping = market.mean_reversion - order * market.correlation * market.vol_of_vol
-    discriminant = damping**2 - order * (order - 1) * market.vol_of_vol**2
-    root = math.sqrt(abs(discriminant))
-    if discriminant < 0:
-        return root * deal.expiry / 2 >= math.atan2(root, -damping)
-    return damping < 0 and -damping * math.tanh(root * deal.expiry / 2) >= root
 
 
 def _has_closed_form(deal: Deal) -> bool:
@@ -171,10 +145,7 @@ def _has_closed_form(deal: Deal) -> bool:
 def _units(deal: Deal) -> tuple[float, float]:
     """Choose units in which prices and rewards are about 1, well within single precision's range."""
     payoff = deal.payoff
-    sizes = np.abs(deal.spots if deal.path_values is None else deal.path_values[:_TYPICAL_PATHS]).reshape(
-        -1, deal.asset_count
-    )
-    typical = sizes.mean(axis=0)
+    typical = deal.market.typical_sizes(deal, _TYPICAL_PATHS)
     largest = float(typical.max()) or 1.0
     if isinstance(payoff, FormulaPayoff):
         return largest, _typical_payoff(deal) or largest
@@ -188,11 +159,7 @@ def _units(deal: Deal) -> tuple[float, float]:
 
 def _typical_payoff(deal: Deal) -> float:
     """Return the mean of a formula's positive values, on some prices that it may meet."""
-    if deal.path_values is None:
-        normals = np.random.default_rng(0).standard_normal((_TYPICAL_PATHS, deal.asset_count))
-        prices = deal.spots * np.exp(normals * typical_volatilities(deal) * math.sqrt(deal.expiry))
-    else:
-        prices = deal.path_values[:_TYPICAL_PATHS, -1]
+    prices = deal.market.typical_prices(deal, _TYPICAL_PATHS)
     paid = np.concatenate(
         [exercise_values(deal.payoff, prices, time) for time in deal.exercise_times[[0, -1]]]
     )

@@ -11,15 +11,15 @@ from functools import partial
 
 import numpy as np
 
-from solvers.core import progress
+from solvers.core import progress, threads
 from solvers.core.arrays import FloatArray
 from solvers.core.random_normals import Singles, Stream, path_ids
-from solvers.core.threads import blocks, parallel_map
+from solvers.core.threads import parallel_map
 from solvers.regression import LinearFit, LinearRegressor, Predictor, Regressor, train_logistic
-from solvers.stopping.cohort import Cohort
 from solvers.stopping.expansion import Expansion, Sample, degree_within, term_count
 from solvers.stopping.policy import Outcome, Policy, Stage
 from solvers.stopping.problem import Description, StoppingProblem
+from solvers.stopping.training_block import TrainingBlock
 
 # The surface takes at most so many paths and terms, and the margin so many terms; both need paths per term.
 _SURFACE_PATHS = 2**16
@@ -31,12 +31,14 @@ _PATHS_PER_MARGIN_TERM = 24
 _SURFACE_WORK = 1e11
 # A rough surface takes so many paths, and away from the end it serves so many dates.
 _ROUGH_PATHS, _ROUGH_STRIDE = 1024, 4
-_COHORT_PATHS = 2**14
+# Smaller blocks share the threads better, and larger ones take fewer calls.
+_BLOCK_PATHS = 2**14
 # The margin's fit concentrates on this share of the paying paths, those nearest the boundary.
 _NEAR_SHARE = 0.2
 # Without a martingale the targets are far noisier. A surface that followed their noise would mislead that
 # choice of paths, so it has fewer terms, and more paths count as near.
 _PATHS_PER_NOISY_TERM, _LEAST_NOISY_TERMS, _NOISY_NEAR_SHARE = 512, 6, 0.6
+# Far paths keep this weight, so that the margin has the right sign there too.
 _LEAST_WEIGHT = 0.0002
 # On more dates, margins are so small that a pruned fit can miss the boundary and stop everywhere. The
 # earlier dates then see no gain in waiting, and repeat the mistake.
@@ -50,7 +52,7 @@ _STORED_NUMBERS = 2**25
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FitSettings:
     """How to fit. Without a `regressor`, the basis is chosen from the problem's features and the paths."""
 
     regressor: Regressor | None = None
@@ -68,7 +70,9 @@ class Recipe:
         return not self.has_martingale and self.regressor is not None
 
 
-def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) -> tuple[Policy, Outcome]:
+def train(
+    problem: StoppingProblem, settings: FitSettings, stream: Stream, paths: int
+) -> tuple[Policy, Outcome]:
     """Return the policy, and its outcome on the paths that it was fitted on."""
     source, last = problem.source, problem.last
     stride = last if paths * last * source.width <= _STORED_NUMBERS else math.isqrt(last)
@@ -76,146 +80,154 @@ def train(problem: StoppingProblem, recipe: Recipe, stream: Stream, paths: int) 
     # Sobol points under two shifts are functions of each other, so they would tie a start to its first steps.
     scattering = replace(stream.child(0), quasi_random=False)
 
-    def set_out(rows: slice) -> Cohort:
+    def set_out(rows: slice) -> TrainingBlock:
         ids = path_ids(rows)
-        start = problem.scatter(scattering, ids) if recipe.scatters else source.start(ids)
-        if recipe.scatters and recipe.regressor is not None and problem.tilt is None:
+        start = problem.scatter(scattering, ids) if settings.scatters else source.start(ids)
+        if settings.scatters and settings.regressor is not None and problem.tilt is None:
             start = _CHOSEN_SCATTER * start + (1 - _CHOSEN_SCATTER) * source.start(ids)
-        return Cohort(problem, stream, ids, start, stride)
+        return TrainingBlock(problem, stream, ids, start, stride)
 
-    most = problem.block_size if recipe.has_rough_surface else min(problem.block_size, _COHORT_PATHS)
-    cohorts = parallel_map(set_out, blocks(paths, math.ceil(paths / math.ceil(paths / most))))
+    most = problem.block_size if settings.has_rough_surface else min(problem.block_size, _BLOCK_PATHS)
+    blocks = parallel_map(set_out, threads.blocks(paths, math.ceil(paths / math.ceil(paths / most))))
     stages: list[Stage] = []
     rough_values: list[Singles]
     for step in reversed(range(last)):
         progress.report(1 - step / last, "fitting the exercise rule")
-        if recipe.has_rough_surface and step % _ROUGH_STRIDE and last - step > 4 * _ROUGH_STRIDE:
+        if settings.has_rough_surface and step % _ROUGH_STRIDE and last - step > 4 * _ROUGH_STRIDE:
             stage, rough_values = Stage(surface=stages[-1].surface, has_martingale=False, noise=0.0), []
         else:
-            stage, rough_values = _fit_surface(recipe, cohorts, last)
+            stage, rough_values = _fit_surface(settings, blocks, last)
         if problem.can_stop[step]:
             start = stages[-1].continuation if stages else None
             stage = stage.model_copy(
-                update=_fit_rule(problem, recipe, cohorts, rough_values, stream.seed, start)
+                update=_fit_rule(problem, settings, blocks, rough_values, stream.seed, start)
             )
         if step > 0:
-            parallel_map(partial(_step_back, recipe, stage, problem.can_stop[step]), cohorts)
+            parallel_map(partial(_step_back, settings, stage, problem.can_stop[step]), blocks)
         stages.append(stage)
-    stops = np.bincount(np.concatenate([cohort.stop_dates for cohort in cohorts]), minlength=last + 1)
+    stops = np.bincount(np.concatenate([block.stop_dates for block in blocks]), minlength=last + 1)
     stops[0] = 0
-    returns = np.concatenate([cohort.targets for cohort in cohorts])
+    returns = np.concatenate([block.targets for block in blocks])
     return Policy(stages=stages[::-1], paths=paths), Outcome(returns, stops)
 
 
-def _step_back(recipe: Recipe, stage: Stage, can_stop: bool, cohort: Cohort) -> None:
-    position = cohort.position
+def _step_back(settings: FitSettings, stage: Stage, can_stop: bool, block: TrainingBlock) -> None:
+    current = block.current
     if can_stop:
-        if recipe.iterates_values:
+        if settings.iterates_values:
             chosen = stage.continuation
-            values = stage.outlook(position)[0] if chosen is None else chosen.predict(position.inputs.T)
-            cohort.targets = np.maximum(values, 0).astype(np.float32)
-        cohort.stop_where(stage.margins(position))
-    cohort.step_back()
+            values = (
+                stage.value_and_increment(current)[0] if chosen is None else chosen.predict(current.inputs.T)
+            )
+            block.targets = np.maximum(values, 0).astype(np.float32)
+        block.stop_where(stage.margins(current))
+    block.step_back()
 
 
-def _fit_surface(recipe: Recipe, cohorts: list[Cohort], steps: int) -> tuple[Stage, list[Singles]]:
+def _fit_surface(
+    settings: FitSettings, blocks: list[TrainingBlock], steps: int
+) -> tuple[Stage, list[Singles]]:
     """Fit the value of continuing, with the martingale. Take that out of the targets; return the values."""
-    is_rough = recipe.has_rough_surface
-    layout = cohorts[0].position.layout
-    layout = layout if recipe.has_martingale else layout.without_shocks()
-    paths = min(sum(len(cohort.targets) for cohort in cohorts), _ROUGH_PATHS if is_rough else _SURFACE_PATHS)
+    is_rough = settings.has_rough_surface
+    layout = blocks[0].current.layout
+    layout = layout if settings.has_martingale else layout.without_shocks()
+    paths = min(sum(len(block.targets) for block in blocks), _ROUGH_PATHS if is_rough else _SURFACE_PATHS)
     affordable_terms = math.cbrt(_SURFACE_WORK / steps / _PATHS_PER_SURFACE_TERM)
     most_terms = min(paths / _PATHS_PER_SURFACE_TERM, affordable_terms, _SURFACE_TERMS)
-    if not (recipe.has_martingale or recipe.iterates_values or is_rough):
+    if not (settings.has_martingale or settings.iterates_values or is_rough):
         most_terms = min(most_terms, paths / _PATHS_PER_NOISY_TERM + _LEAST_NOISY_TERMS)
     degree = degree_within(layout, int(most_terms))
     affordable_paths = _SURFACE_WORK / steps / term_count(layout, degree) ** 2
 
-    def sample(cohort: Cohort) -> Sample:
-        targets = cohort.targets[:paths]
-        return Sample(cohort.position.first(paths).description, targets, np.ones_like(targets))
+    def sample(block: TrainingBlock) -> Sample:
+        targets = block.targets[:paths]
+        return Sample(block.current.first(paths).description, targets, np.ones_like(targets))
 
-    samples = parallel_map(
-        sample, cohorts[: math.ceil(min(paths, affordable_paths) / len(cohorts[0].targets))]
-    )
+    samples = parallel_map(sample, blocks[: math.ceil(min(paths, affordable_paths) / len(blocks[0].targets))])
     surface = Expansion.fit(layout, degree, samples)
 
-    def clean(cohort: Cohort) -> Singles:
-        values, increments = surface.evaluate(layout, cohort.position.description)
-        cohort.targets -= increments
+    def clean(block: TrainingBlock) -> Singles:
+        values, increments = surface.evaluate(layout, block.current.description)
+        block.targets -= increments
         return values
 
-    values = [] if is_rough else parallel_map(clean, cohorts)
+    values = [] if is_rough else parallel_map(clean, blocks)
     description, targets, *_ = samples[0]
     residuals = (targets - (values[0] if values else targets.mean())) / description.scale
     noise = math.sqrt(float(residuals @ residuals) / len(residuals))
-    return Stage(surface=surface, has_martingale=recipe.has_martingale, noise=noise), values
+    return Stage(surface=surface, has_martingale=settings.has_martingale, noise=noise), values
 
 
 def _fit_rule(
     problem: StoppingProblem,
-    recipe: Recipe,
-    cohorts: list[Cohort],
+    settings: FitSettings,
+    blocks: list[TrainingBlock],
     rough_values: list[Singles],
     seed: int,
     start: Predictor | None,
 ) -> dict[str, Expansion | Predictor]:
     """Return the stage's field that decides, or none if the surface is to."""
-    regressor = recipe.regressor
-    if regressor is None and not recipe.classifies:
-        pairs = [pair for pair in zip(cohorts, rough_values, strict=True) if len(pair[0].position.paying)]
-        return {"margin": _fit_margin(problem, recipe, pairs)} if pairs and not recipe.iterates_values else {}
+    regressor = settings.regressor
+    if regressor is None and not settings.classifies:
+        pairs = [pair for pair in zip(blocks, rough_values, strict=True) if len(pair[0].current.paying)]
+        return (
+            {"margin": _fit_margin(problem, settings, pairs)}
+            if pairs and not settings.iterates_values
+            else {}
+        )
 
-    def points(cohort: Cohort) -> tuple[FloatArray, FloatArray]:
-        position = cohort.position
-        if recipe.iterates_values:
-            return position.inputs.T.astype(np.float64), cohort.targets.astype(np.float64)
-        targets = position.reward - cohort.targets if recipe.classifies else cohort.targets
-        return position.paying_inputs, position.of_paying(targets[None])[0]
+    def points(block: TrainingBlock) -> tuple[FloatArray, FloatArray]:
+        current = block.current
+        if settings.iterates_values:
+            return current.inputs.T.astype(np.float64), block.targets.astype(np.float64)
+        targets = current.reward - block.targets if settings.classifies else block.targets
+        return current.paying_inputs, current.of_paying(targets[None])[0]
 
     linear = regressor if isinstance(regressor, LinearRegressor) else None
-    first_x, first_y = points(cohorts[0])
-    if linear and not linear.needs_rows and not recipe.classifies and len(first_y):
+    first_x, first_y = points(blocks[0])
+    if linear and not linear.needs_rows and not settings.classifies and len(first_y):
         # Normal equations add up over blocks, so each can stay in its thread's cache.
         basis = linear.basis(first_x[:_BASIS_PATHS])
 
-        def products(cohort: Cohort) -> FloatArray | float:
-            x, y = (first_x, first_y) if cohort is cohorts[0] else points(cohort)
+        def products(block: TrainingBlock) -> FloatArray | float:
+            x, y = (first_x, first_y) if block is blocks[0] else points(block)
             return basis.gram(x, y, np.ones(len(y))) if len(y) else 0.0
 
-        coefficients = linear.solve(np.asarray(sum(parallel_map(products, cohorts))))
+        coefficients = linear.solve(np.asarray(sum(parallel_map(products, blocks))))
         return {"continuation": LinearFit(basis=basis, coefficients=coefficients)}
-    x, y = (np.concatenate(parts) for parts in zip(*parallel_map(points, cohorts), strict=True))
-    if recipe.classifies and y.any():
+    x, y = (np.concatenate(parts) for parts in zip(*parallel_map(points, blocks), strict=True))
+    if settings.classifies and y.any():
         return {"log_odds": train_logistic(x, y > 0, np.abs(y), linear.basis(x) if linear else None)}
-    if regressor is not None and not recipe.classifies and len(y):
+    if regressor is not None and not settings.classifies and len(y):
         return {"continuation": regressor.train(x, y, seed=seed, start=start)}
     return {}
 
 
-def _fit_margin(problem: StoppingProblem, recipe: Recipe, pairs: list[tuple[Cohort, Singles]]) -> Expansion:
+def _fit_margin(
+    problem: StoppingProblem, settings: FitSettings, pairs: list[tuple[TrainingBlock, Singles]]
+) -> Expansion:
     """Fit reward less continuation afresh, favouring the paths whose rough values make it a close call."""
 
-    def distances(cohort: Cohort, rough_values: Singles) -> Singles:
-        position = cohort.position
-        return np.take(np.abs(position.reward - rough_values) / position.description.scale, position.paying)
+    def distances(block: TrainingBlock, rough_values: Singles) -> Singles:
+        current = block.current
+        return np.take(np.abs(current.reward - rough_values) / current.description.scale, current.paying)
 
     typical = distances(*pairs[0])
-    rank = int((_NEAR_SHARE if recipe.has_martingale else _NOISY_NEAR_SHARE) * len(typical))
+    rank = int((_NEAR_SHARE if settings.has_martingale else _NOISY_NEAR_SHARE) * len(typical))
     band = float(np.partition(typical, rank)[rank]) + 1e-12
 
-    def sample(pair: tuple[Cohort, Singles]) -> Sample:
-        cohort = pair[0]
-        paying, (coordinates, scale, _) = cohort.position.paying, cohort.position.description
+    def sample(pair: tuple[TrainingBlock, Singles]) -> Sample:
+        block = pair[0]
+        paying, (coordinates, scale, _) = block.current.paying, block.current.description
         no_shocks = np.empty((0, len(paying)), np.float32)
         description = Description(coordinates.take(paying, axis=1), scale.take(paying), no_shocks)
         weights = _LEAST_WEIGHT + 1 / (1 + np.square(np.minimum(distances(*pair) / band, 1e6)))
-        reward = cohort.position.reward.take(paying)
+        reward = block.current.reward.take(paying)
         return Sample(
-            description, reward - cohort.targets.take(paying), weights, reward if problem.is_rough else None
+            description, reward - block.targets.take(paying), weights, reward if problem.has_kinks else None
         )
 
-    samples, layout = parallel_map(sample, pairs), pairs[0][0].position.layout.without_shocks()
+    samples, layout = parallel_map(sample, pairs), pairs[0][0].current.layout.without_shocks()
     weight = sum(float(sample.weights.sum()) for sample in samples)
     # Even a handful of paths should give a slope.
     most_terms = min(int(weight / _PATHS_PER_MARGIN_TERM) + 2 * len(layout.costs) + 2, _MARGIN_TERMS)

@@ -1,0 +1,115 @@
+"""What money earns: a flat rate, or a zero curve."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError, located
+from solvers.core.spec import Spec
+from solvers.markets.dates import SAME_TIME, DatedRequest, Time
+from solvers.markets.fields import Rate
+
+LARGEST_DISCOUNT_FACTOR = 2.0
+
+
+class ZeroCurve(Spec):
+    """Zero rates, linear between their times and flat outside them."""
+
+    times: list[Time] = Field(
+        min_length=1, max_length=1000, description="Maturities in rising order: years from now, or dates."
+    )
+    rates: list[Rate] | None = Field(
+        default=None, description="The zero rate to each maturity, continuously compounded, a year."
+    )
+    discount_factors: list[Annotated[float, Field(gt=0, le=LARGEST_DISCOUNT_FACTOR)]] | None = Field(
+        default=None,
+        exclude_if=lambda factors: factors is None,
+        description="In place of `rates`: what 1 paid at each maturity is worth now.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _require_one_kind(cls, data: Any) -> Any:
+        if isinstance(data, dict) and (data.get("rates") is None) == (data.get("discount_factors") is None):
+            raise InputError("Field required, or else `discount_factors`, but not both", "/rates")
+        return data
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        for name, values in (("rates", self.rates), ("discount_factors", self.discount_factors)):
+            if values is not None and len(values) != len(self.times):
+                raise InputError(
+                    f"Should hold one {name[:-1]} for each of the {len(self.times)} times", f"/{name}"
+                )
+        return self
+
+
+Interest = Annotated[
+    Rate | ZeroCurve,
+    Field(description="The risk-free rate a year, continuously compounded (0.05 is 5%), or a zero curve."),
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Continuously compounded zero rates, linear between their times and flat outside them."""
+
+    times: FloatArray
+    rates: FloatArray
+
+    @classmethod
+    def flat(cls, rate: float) -> "Curve":
+        return cls(np.zeros(1), np.array([rate]))
+
+    @property
+    def is_flat(self) -> bool:
+        return bool((self.rates == self.rates[0]).all())
+
+    def interest(self, times: Any) -> Any:
+        """Return the integral of the short rate from now to each time."""
+        return np.interp(times, self.times, self.rates) * times
+
+    def discount(self, times: Any) -> Any:
+        return np.exp(-self.interest(times))
+
+    def forward_range(self, until: float) -> tuple[float, float]:
+        """Return the lowest and the highest instantaneous forward rate between now and a later time."""
+        if len(self.times) == 1:
+            return float(self.rates[0]), float(self.rates[0])
+        # The forward rate z + t·z′ is linear between the curve's times, so its extremes are at them.
+        times = np.concatenate([[0.0], self.times[(self.times > 0) & (self.times < until)], [until]])
+        zeros = np.interp(times, self.times, self.rates)
+        slopes = (zeros[1:] - zeros[:-1]) / np.maximum(times[1:] - times[:-1], SAME_TIME)
+        forwards = np.concatenate([zeros[:-1] + times[:-1] * slopes, zeros[1:] + times[1:] * slopes])
+        return float(forwards.min()), float(forwards.max())
+
+    def shifted(self, change: float) -> "Curve":
+        return Curve(self.times, self.rates + change)
+
+
+def resolve_curve(request: DatedRequest, rate: float | ZeroCurve, pointer: str) -> Curve:
+    if not isinstance(rate, ZeroCurve):
+        return Curve.flat(rate)
+    times = request.rising_years(rate.times, f"{pointer}/times")
+    if rate.discount_factors is None:
+        return Curve(times, np.array(rate.rates))
+    with located(f"{pointer}/discount_factors"):
+        return curve_of_discounts(times, np.array(rate.discount_factors))
+
+
+def curve_of_discounts(times: FloatArray, factors: FloatArray) -> Curve:
+    """Return the zero rates −ln(D)/t. Today's factor, which is 1, says nothing of them."""
+    is_later = times > 0
+    if not is_later.any() or (np.abs(factors[~is_later] - 1) > 1e-6).any():
+        raise InputError("Give a discount factor for a later time, and none but 1 for now.")
+    rates = -np.log(factors[is_later]) / times[is_later]
+    for time, rate in zip(times[is_later], rates, strict=True):
+        if abs(rate) > 1:
+            raise InputError(
+                f"The discount factor at {time:.4g} years means a rate of {rate:.0%}. "
+                "It is what 1 paid then is worth now, such as 0.97, and not a rate."
+            )
+    return Curve(times[is_later], rates)
