@@ -66,11 +66,14 @@ def foresight(problem: StoppingProblem) -> Measure:
     return lambda stream, paths: sample_mean(problem, run, stream, paths)
 
 
-def excess(problem: StoppingProblem, policy: Policy, inner_bits: int, *, is_nested: bool) -> Measure:
+def excess(
+    problem: StoppingProblem, policy: Policy, inner_bits: int, *, is_nested: bool, stride: int = 1
+) -> Measure:
     """Measure the dual bound less Q₀, with at most 2^`inner_bits` inner paths from a state.
 
     If `is_nested`, L is the policy's own value (Andersen-Broadie): Q₀ is then the lower bound, and inner
     paths run until the policy stops them. Otherwise L is the fitted value, and they run to the next date.
+    A `stride` tries only every so many of the dates where the policy waits: an estimate, not a bound.
     """
 
     def measure(stream: Stream, paths: int) -> SampleMean:
@@ -78,7 +81,9 @@ def excess(problem: StoppingProblem, policy: Policy, inner_bits: int, *, is_nest
         size = min(max(_BATCH_NUMBERS // (problem.last * (problem.source.width + 6)), 1), _BATCH_PATHS)
         excesses = []
         for rows in blocks(paths, size):
-            branchings, ends = _branchings(problem, policy, outer, path_ids(rows), inner_bits, is_nested)
+            branchings, ends = _branchings(
+                problem, policy, outer, path_ids(rows), inner_bits, is_nested, stride
+            )
             inner = stream.child(1, rows.start).grouped(inner_bits)
             with progress.portion(rows.start / paths, rows.stop / paths):
                 means = _inner_means(problem, policy, inner, branchings, is_nested)
@@ -101,7 +106,13 @@ def _outcome(problem: StoppingProblem, maxima: Singles) -> Outcome:
 
 
 def _branchings(
-    problem: StoppingProblem, policy: Policy, stream: Stream, ids: PathIds, most_bits: int, is_nested: bool
+    problem: StoppingProblem,
+    policy: Policy,
+    stream: Stream,
+    ids: PathIds,
+    most_bits: int,
+    is_nested: bool,
+    stride: int,
 ) -> tuple[list[_Branching], PathsAtDate]:
     """Walk the outer paths. Return where they branch, and where they end."""
     branchings = []
@@ -113,7 +124,8 @@ def _branchings(
         stops, values = stage.decide(block, can_stop=True)
         rewards = _rewards(problem, block)
         if is_nested:
-            paths, values = np.flatnonzero(rewards[1] > 0), np.where(stops, values, np.float32("nan"))
+            paths = np.flatnonzero((rewards[1] > 0) & (stops | ((ids + step) % stride == 0)))
+            values = np.where(stops, values, np.float32("nan"))
             noise = _CLEARANCE * stage.noise * block.description.scale
             clearance = np.where(
                 block.reward > 0, np.abs(stage.margins(block), dtype=np.float64) + 1e-30, np.inf

@@ -36,6 +36,8 @@ class Plan(NamedTuple):
     # A dual takes at least so many outer paths, and more until so many should be paid.
     least_paths: int
     paid_paths: float
+    # As for `duals.excess`.
+    stride: int = 1
 
 
 class Dual(NamedTuple):
@@ -72,23 +74,17 @@ def refined_by_dual(
     return policy, dual
 
 
-def dual_cost(plan: Plan, bits: int = _INNER_BITS[0]) -> float:
-    """Return what one outer path costs, in plain ones. Nested paths last for a part of the dates left."""
-    branchings = plan.problem.can_stop[1:-1].sum() * min(_PAYING_PER_PAID * plan.paid_share, 1)
-    return float(
-        1 + (branchings * duals.mean_inner_paths(bits) / 6 if plan.martingale == "policy" else 2**bits)
-    )
-
-
 def _dual(plan: Plan, stream: Stream, policy: Policy, bits: int, outer_paths: int) -> Dual:
     problem, is_nested = plan.problem, plan.martingale == "policy"
-    cost = dual_cost(plan, bits)
+    branchings = problem.can_stop[1:-1].sum() * min(_PAYING_PER_PAID * plan.paid_share, 1) / plan.stride
+    # In plain paths. Nested ones last for a part of the dates that are left.
+    cost = 1 + (branchings * duals.mean_inner_paths(bits) / 6 if is_nested else 2**bits)
     most = max(
         path_budget.most_paths(problem, cost * path_budget.regressor_cost(plan.settings)), plan.least_paths
     )
     outer_paths = min(outer_paths, most // 2)
     check_size("path_dates", cost * outer_paths * problem.last * problem.source.width)
-    excess = duals.excess(problem, policy, bits, is_nested=is_nested)
+    excess = duals.excess(problem, policy, bits, is_nested=is_nested, stride=plan.stride)
     first_value = policy_value(problem, policy, end=problem.next_exercise(0))
 
     def upper_bound(stream: Stream, paths: int) -> SampleMean:

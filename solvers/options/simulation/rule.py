@@ -89,7 +89,7 @@ class FittedRule(Record):
             return decisions(paid > 0, paid)
         is_on_date = time - scaled.times[step] <= SAME_TIME / 2
         can_stop = bool(is_on_date and scaled.can_stop[step]) if self.opens is None else time >= self.opens
-        is_remote = self._is_remote(rows, step)
+        is_remote = self._is_remote(rows, step, time)
         if is_on_date:
             stops, held = self._on_date(rows, step, can_stop)
         elif self.terms is None:
@@ -129,22 +129,26 @@ class FittedRule(Record):
                 f"This rule has no model for the time between its dates. Ask about {before:g} or {after:g}.",
                 "/time",
             )
-        steps = max(step, self.only_start is not None), step + 1
+        steps = self._first_fitted(step), step + 1
         (stops, first), (_, second) = (
             self._on_date(rows, each, bool(self.scaled.can_stop[each])) for each in steps
         )
         return stops & can_stop, first + (second - first) * (time - before) / (after - before)
+
+    def _first_fitted(self, step: int) -> int:
+        """If all the paths began in one state, the fit of date 0 knows no other."""
+        return max(step, int(self.only_start is not None))
 
     def _simulated(self, rows: FloatArray, step: int, time: float, end: int) -> FloatArray:
         return held_values(
             self._deal, self.scaled, self._features, self.policy, self.tilt, rows, step, time, end
         )
 
-    def _is_remote(self, rows: FloatArray, step: int) -> BoolArray:
+    def _is_remote(self, rows: FloatArray, step: int, time: float) -> BoolArray:
         """Return which states need a simulation. Without a model, refuse those beyond all the paths."""
-        if not self.checks_reach:
+        if not self.checks_reach or (self.only_start is not None and time == 0):
             return np.zeros(len(rows), bool)
-        step = min(max(step, self.only_start is not None), len(self.policy.stages) - 1)
+        step = min(self._first_fitted(step), len(self.policy.stages) - 1)
         block, surface = self._block(rows, step), self.policy.stages[step].surface
         is_beyond = surface.is_beyond(block.description)
         if self.terms is None:

@@ -99,6 +99,15 @@ def test_act_values_states_far_from_the_fitted_paths():
     assert decided.actions == ["continue"] * 3
 
 
+def test_a_rule_that_was_fitted_from_one_state_answers_for_it_now_and_for_any_later():
+    result, reference = (
+        simulated(request(exercise=bermudan(4)), paths=20_000, out_of_sample=False),
+        price(**request(exercise=bermudan(4))),
+    )
+    for spots, time in [([36], 0), ([30, 36, 42], 0.1)]:
+        assert result.act(spots, time).values == pytest.approx(reference.act(spots, time).values, abs=0.03)
+
+
 def test_too_many_states_to_simulate_from_are_refused(monkeypatch):
     monkeypatch.setattr(rollout, "_MOST_WORK", 320)
     result = simulated(request(exercise=bermudan(2)), paths=4096)
