@@ -7,17 +7,18 @@ from pydantic import Field, GetPydanticSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import core_schema
 
+from solvers.control.accuracy import Accuracy
 from solvers.control.charts import Chart
 from solvers.control.model import Model
+from solvers.control.paths import Paths, Rule, fresh_paths
 from solvers.control.policy import Policy, StoredPolicy
 from solvers.control.portfolio import InvestmentProblem
 from solvers.control.results import ControlBounds, ControlSolution, summarise
-from solvers.control.simulation import Paths, Precision, Rule, fresh_paths, measure
-from solvers.control.solving import SUMMARY_PATHS, ControlRequest, fit, model_of
+from solvers.control.simulation import Precision, added, is_listable, measure
+from solvers.control.solving import NOISE_SHARE, SUMMARY_PATHS, ControlRequest, fit, model_of
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located, quote
-from solvers.core.estimates import quantile
 from solvers.core.spec import Confidence, JobReference, Spec
 from solvers.core.task import Task
 from solvers.formulas import FormulaText
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 
 # Multiples of the usual training states and quadrature nodes. The second is for a missed `target_width`.
 _EFFORTS = (1, 4)
-# The share of `target_width` that is left to sampling error at each end.
-_NOISE_SHARE = 0.1
 # An action counts as repaired if it moved by more than this share of the largest.
 _MOVED = 1e-5
 
@@ -54,9 +53,6 @@ class ControlBoundsRequest(ControlRequest):
         default="policy_value",
         description="What foresight is charged: the surprises in the solved policy's value, or nothing.",
     )
-    target_width: float | None = Field(
-        default=None, gt=0, description="The width of `interval` to aim for, in the payoff's units."
-    )
     confidence: Confidence
 
     @model_validator(mode="after")
@@ -72,12 +68,9 @@ def bounds(request: ControlBoundsRequest, parent: ControlBounds | None) -> Contr
 
     A problem whose convexity cannot be proven is refused, with the reason.
     """
-    from solvers.control.certificate import added
-
     seed, model = np.random.SeedSequence(request.seed), model_of(request.problem)
     asked = None if request.policy is None else _given_rule(request, model)
-    width = request.target_width or np.inf
-    precision = Precision(request.paths, width, width * _NOISE_SHARE / quantile(request.confidence))
+    precision = request.precision(request.confidence)
     with located("/problem"), np.errstate(all="ignore"), progress.portion(0, 0.95):
         stored, found = _certified(request, parent, precision, seed)
     policy = stored.policy
@@ -87,20 +80,24 @@ def bounds(request: ControlBoundsRequest, parent: ControlBounds | None) -> Contr
     rule = policy.act if asked is None or is_graded else _repaired(policy, asked)
     sample = fresh_paths(model, rule, SUMMARY_PATHS, np.random.default_rng(*seed.spawn(1)))
     repaired_share = _repaired_share(policy.chart, asked, sample) if asked else 0.0
-    reward, paths = found.reward, found.paths
+    graded = found.own
     if not is_graded:
         with located("/problem"), progress.portion(0.95, 1):
-            reward, paths = measure(policy, rule, precision, *seed.spawn(1))
+            graded = measure(policy, rule, precision, *seed.spawn(1))
+    reward, paths, bound = graded.reward, graded.paths, found.bound
+    accuracy = Accuracy.of(request.target_width, found.own, graded)
+    if accuracy.is_in_doubt and bound.value < reward.value:
+        bound = reward  # What is in doubt has shown: no optimum is below what a rule earns.
     # A policy's own gap is measured path by path, and so is known better than either side.
-    gap = found.gap.estimate if is_graded and not found.is_frictionless else added(found.bound, -reward)
-    lower, upper = (reward, found.bound) if model.sign > 0 else (-found.bound, -reward)
+    gap = found.gap.estimate if is_graded and not found.is_frictionless else added(bound, -reward)
+    lower, upper = (reward, bound) if model.sign > 0 else (-bound, -reward)
     result = ControlBounds.between(
         lower,
         upper,
         gap,
         confidence=request.confidence,
-        target_width=request.target_width,
-        sample_count=min(paths, found.gap.paths),
+        target_width=None,
+        sample_count=found.gap.paths if is_listable(model) else min(paths, found.gap.paths),
         certainty_equivalents=None,
         first_action=model.actions.named(rule(0, model.initial[None])[0]),
         trajectories=summarise(model, sample),
@@ -111,10 +108,11 @@ def bounds(request: ControlBoundsRequest, parent: ControlBounds | None) -> Contr
         repaired_share=repaired_share,
         policy=stored,
     )
+    low, high = result.interval
+    verdict = {"converged": accuracy.accepts(high - low), **accuracy._asdict()}
     if isinstance(request.problem, InvestmentProblem):
-        amounts = list(map(request.problem.certainty_equivalent, result.interval))
-        return result.model_copy(update={"certainty_equivalents": amounts})
-    return result
+        verdict["certainty_equivalents"] = list(map(request.problem.certainty_equivalent, result.interval))
+    return result.model_copy(update=verdict)
 
 
 def _certified(
@@ -139,7 +137,7 @@ def _certified(
                     stored, _ = fit(request.problem, request.method, seed.spawn(1)[0], stored, effort)
             with progress.portion(0.6, 1):
                 found = certify(stored, request.method, is_penalised, precision, effort, *seed.spawn(1))
-        if found.bound.value - found.reward.value <= (1 - 2 * _NOISE_SHARE) * precision.width:
+        if found.bound.value - found.own.reward.value <= (1 - 2 * NOISE_SHARE) * precision.width:
             break
     assert stored is not None
     return stored, found

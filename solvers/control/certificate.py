@@ -1,6 +1,5 @@
 """Turns a solved policy into a bound on the reward of every policy."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from solvers.control.methods import ControlMethod
 from solvers.control.policy import Problem, StoredPolicy
 from solvers.control.portfolio import InvestmentProblem
 from solvers.control.relaxation import Relaxation
-from solvers.control.simulation import Precision, measure
+from solvers.control.simulation import Measurement, Precision, added, measure
 from solvers.control.solving import fit
 from solvers.control.survey import charted, first_guess
 from solvers.core import progress
@@ -18,8 +17,7 @@ from solvers.core.estimates import Estimate
 
 
 class Certificate(NamedTuple):
-    reward: Estimate  # The solved policy's, on `paths` fresh paths.
-    paths: int
+    own: Measurement  # Of the solved policy.
     bound: Estimate
     gap: Gap  # Of the policy behind the bound.
     is_frictionless: bool
@@ -49,16 +47,18 @@ def certify(
             policies.append(fit(stored.problem.replace(trading_cost=0), method, seed.spawn(1)[0])[0].policy)
     with progress.portion(0.2, 0.3):
         measured = [measure(policy, policy.act, precision, *seed.spawn(1)) for policy in policies]
-    duals = [Dual(policy, is_penalised, effort, *seed.spawn(1)) for policy in policies]
-    chosen = min(range(len(duals)), key=lambda index: measured[index][0].value + duals[index].pilot.mean())
+    duals = [
+        Dual(policy, each.events, is_penalised, effort, *seed.spawn(1))
+        for policy, each in zip(policies, measured, strict=True)
+    ]
+    chosen = int(
+        np.argmin(
+            [own.reward.value + dual.pilot.estimate.value for own, dual in zip(measured, duals, strict=True)]
+        )
+    )
     with progress.portion(0.3, 1):
-        is_within_reach = duals[chosen].pilot.mean() < precision.width
+        is_within_reach = duals[chosen].pilot.estimate.value < precision.width
         gap = duals[chosen].measure(precision.aim if is_within_reach else np.inf)
     return Certificate(
-        *measured[0], added(measured[chosen][0], gap.estimate), gap, is_frictionless=chosen > 0
+        measured[0], added(measured[chosen].reward, gap.estimate), gap, is_frictionless=chosen > 0
     )
-
-
-def added(first: Estimate, second: Estimate) -> Estimate:
-    """Return the sum of two independent estimates."""
-    return Estimate(value=first.value + second.value, std_error=math.hypot(first.std_error, second.std_error))

@@ -25,6 +25,8 @@ class Chart(ABC):
     exploration = 0.8
     # Whether raw outputs are the actions themselves, so that `units` should follow their spread.
     is_direct = False
+    # Whether the actions keep every path, whatever its noise, from all limits and undefined payoffs.
+    is_safe = False
     settings: "ChartSettings | None" = None
 
     def __init__(self, model: Model) -> None:
@@ -115,9 +117,8 @@ class FormulaChart(Chart):
     def first_guesses(self) -> list[FloatArray]:
         if not self.is_direct:
             return [offset * self.units for offset in (0, -2, -4, -7, 3)]
-        return [
-            neutral_action(self.feasible, self.model) + share * self.units for share in (0, 0.1, -0.1, 1e-3)
-        ]
+        neutral = neutral_action(self.feasible, self.model)
+        return [neutral + share * self.units for share in (0, 0.1, -0.1, 1e-3, 1, -1, 4, 16)]
 
     def _softened(self, t: Array, x: Array, raw: Array, xp: Backend) -> Array:
         low, high = self.feasible.limits(t, x, xp)

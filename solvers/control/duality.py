@@ -16,12 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.control.kinks import Kinks
+from solvers.control.model import Model
 from solvers.control.objectives import Objectives, kink_slopes
+from solvers.control.paths import MOST_BREACHES, Paths
 from solvers.control.policy import Policy, QuadraticNetwork
-from solvers.control.quadrature import Nodes, positive_nodes, unbiased_nodes
+from solvers.control.quadrature import Nodes, is_listed, positive_nodes, unbiased_nodes
+from solvers.control.rare_events import RareEvents
 from solvers.control.relaxation import Averaging, Relaxation, UnsolvedError
-from solvers.control.simulation import Paths, weighted_paths
-from solvers.control.tails import cautious_mean, reweighted
+from solvers.control.simulation import cautious_mean, is_listable, listed_paths, reweighted, weighted_paths
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
@@ -40,6 +42,8 @@ _NODES, _MOST_NODE_ENTRIES, _NODE_BUDGET = 400, 20_000, 4_000_000
 _KINK_NODES = 8
 # The standard error to aim for: a share of the gap, or of the value if that is more.
 _GAP_PRECISION, _VALUE_PRECISION = 0.01, 1e-5
+# A pilot's gap is clearly on one side of a target if it is this many standard errors from it.
+_CLEAR = 4
 
 
 class Gap(NamedTuple):
@@ -56,23 +60,59 @@ class _Batch(NamedTuple):
     importance: FloatArray
 
     def gains(self, weight: float) -> FloatArray:
-        return self.relaxation.gains(weight * self.slopes)
+        return self.relaxation.gains(weight * self.slopes, self.importance)
+
+
+def shortfall(
+    policy: Policy, events: RareEvents, room: float, seed: np.random.SeedSequence
+) -> Estimate | None:
+    """Return the most that a policy can lose to the optimum, or None where no bound can be had.
+
+    The pilot is enough unless it leaves open whether that is within `room`.
+    """
+    if 2 * _unknowns(policy.model) > _BUDGET:
+        return None
+    try:
+        dual = Dual(policy, events, True, 1, seed)
+        gap = dual.pilot.estimate
+        is_open = abs(gap.value - room) < _CLEAR * gap.std_error and room > 0
+        return dual.measure(np.inf).estimate if is_open else gap
+    except InputError:
+        return None
+
+
+def _unknowns(model: Model) -> int:
+    return model.horizon * (model.states.size + model.actions.size)
 
 
 class Dual:
     """Making one runs a pilot, whose paths choose the multiple of the penalty and are then put aside."""
 
-    def __init__(self, policy: Policy, is_penalised: bool, effort: int, seed: np.random.SeedSequence) -> None:
-        self._policy, self._model = policy, policy.model
+    def __init__(
+        self,
+        policy: Policy,
+        events: RareEvents,
+        is_penalised: bool,
+        effort: int,
+        seed: np.random.SeedSequence,
+    ) -> None:
+        self._policy, self._model, self._events = policy, policy.model, events
         self._objectives = Objectives(policy)
         self._kinks = Kinks.of(self._model) if is_penalised else None
         self._kink_slopes = self._kinks and kink_slopes(self._kinks)
         self._nodes = effort * min(_NODES, _MOST_NODE_ENTRIES // self._model.states.size)
         self._rng = np.random.default_rng(seed)
-        self._unknowns = self._model.horizon * (self._model.states.size + self._model.actions.size)
+        self._unknowns = _unknowns(self._model)
         if self._kinks:
-            self._unknowns *= self._averaging_nodes(1).weights.size // 2 + 1
+            widths = [self._averaging_nodes(t, 1).weights.size for t in range(self._model.horizon)]
+            self._unknowns *= int(np.mean(widths)) // 2 + 1
         self._size = int(np.clip(_PROGRAM // self._unknowns, 2, _MOST_IN_PROGRAM))
+        # With few paths, and rules that list the outcomes, nothing is left to chance and the pilot is all.
+        self._is_exact = (
+            is_listable(self._model)
+            and self._model.path_count <= max(_BUDGET / self._unknowns / 4, 1)
+            and is_listed(self._model.noise, _KINK_NODES if self._kinks else self._nodes)
+        )
         batch = self._draw(is_penalised)
         pilots: dict[float, FloatArray] = {}
         for weight in _WEIGHTS if is_penalised else (0.0,):
@@ -86,15 +126,22 @@ class Dual:
         if not pilots:
             raise _endless()
         self._weight = min(pilots, key=lambda weight: pilots[weight].mean())
-        self.pilot = pilots[self._weight]
+        self._pilot = pilots[self._weight]
+        gap = (
+            Estimate(value=self._pilot.mean(), std_error=0) if self._is_exact else cautious_mean(self._pilot)
+        )
+        self.pilot = Gap(gap, len(self._pilot), self._weight)
 
     def measure(self, aim: float) -> Gap:
         """Estimate the gap on fresh paths. `aim` is a standard error that is worth more work than usual."""
-        spread, most = self.pilot.std(ddof=1), _BUDGET / self._unknowns
+        if self._is_exact:
+            return self.pilot
+        spread, most = self._pilot.std(ddof=1), _BUDGET / self._unknowns
         if self._weight:
-            most = min(most, _NODE_BUDGET / (self._model.horizon * self._nodes))
-        usual = max(_GAP_PRECISION * self.pilot.mean(), _VALUE_PRECISION * self._scale, 1e-300)
-        fewest = max(_FEWEST_PATHS, most / 4 if self._model.noise.has_rare_outcomes else 0)
+            drawing = 2 + self._model.noise.dimension / 2 if self._events.losses else 1
+            most = min(most, _NODE_BUDGET / (self._model.horizon * self._nodes * drawing))
+        usual = max(_GAP_PRECISION * self._pilot.mean(), _VALUE_PRECISION * self._scale, 1e-300)
+        fewest = max(_FEWEST_PATHS, most / 4 if self._events.losses else 0)
         count = max(fewest, min((spread / usual) ** 2, most), min((spread / aim) ** 2, 8 * most))
         programs = int(np.ceil(count / self._size))
         check_size("path_dates", programs * self._size * self._unknowns)
@@ -113,20 +160,30 @@ class Dual:
         batch = self._draw(weight > 0)
         return np.array([batch.gains(weight), batch.importance])
 
-    def _averaging_nodes(self, states: int) -> Nodes:
-        return positive_nodes(self._model.noise, states, _KINK_NODES, self._rng)
+    def _averaging_nodes(self, t: int, states: int) -> Nodes:
+        return positive_nodes(self._model.noise, states, _KINK_NODES, self._rng, self._events.in_period(t))
 
     def _draw(self, has_slopes: bool) -> _Batch:
-        paths, importance = weighted_paths(self._policy.chart, self._policy.act, self._size, self._rng)
+        policy = self._policy
+        if self._is_exact:
+            paths, importance = listed_paths(policy, policy.act)
+        else:
+            paths, importance = weighted_paths(policy, policy.act, self._events, self._size, self._rng)
         paths, importance = paths.only(importance > 0), importance[importance > 0]
         self._scale = float(importance @ np.abs(paths.rewards).sum(axis=0) / importance.sum())
         averaging = None
         if self._kinks:
-            averaging = Averaging(self._kinks, [self._averaging_nodes(len(x)) for x in paths.states[1:]])
+            averaging = Averaging(
+                self._kinks, [self._averaging_nodes(t, len(x)) for t, x in enumerate(paths.states[1:])]
+            )
+        relaxation = Relaxation(self._model, paths, averaging)
         slopes = (
             self._slopes(paths, averaging) if has_slopes else 0 * np.dstack([paths.states[1:], paths.actions])
         )
-        return _Batch(Relaxation(self._model, paths, averaging), slopes, importance)
+        is_finite = np.isfinite(slopes)
+        if (importance * ~is_finite.all(axis=(0, 2))).mean() > MOST_BREACHES:
+            raise _steep()
+        return _Batch(relaxation, np.where(is_finite, slopes, 0), importance)
 
     def _slopes(self, paths: Paths, averaging: Averaging | None) -> FloatArray:
         """Return the discounted gradients of D, less its exact part, in the state and then the action."""
@@ -135,18 +192,14 @@ class Dual:
         slopes = []
         for t, (x, a, normals) in enumerate(zip(paths.states, paths.actions, paths.normals, strict=False)):
             came = model.noise.from_normals(normals[:, None])
-            mean = unbiased_nodes(model.noise, len(x), self._nodes, self._rng, model.is_continuous)
+            mean = unbiased_nodes(
+                model.noise, len(x), self._nodes, self._rng, model.is_continuous, self._events.in_period(t)
+            )
             after = self._objectives.continuation(t, blank)
             linear = np.hstack(self._objectives.lookahead(t, x, a, _surprise(came, mean), after)[1:])
             if averaging and self._kink_slopes:
                 linear -= np.hstack(self._kink_slopes(t, x, a, _surprise(came, averaging.nodes[t])))
             slopes.append(model.discount**t * linear)
-        if not np.isfinite(slopes).all():
-            raise InputError(
-                "A payoff has no finite slope on the policy's paths, so no penalty can be built from it. "
-                "Keep the actions away from where it is infinitely steep, or set `penalty` to `none`.",
-                "/actions",
-            )
         return np.array(slopes)
 
 
@@ -155,6 +208,14 @@ def _surprise(came: dict[str, FloatArray], mean: Nodes) -> Nodes:
     noise = {name: np.concatenate([came[name], mean.noise[name]], axis=1) for name in came}
     return Nodes(
         noise, np.hstack([np.ones((len(mean.weights), 1)), -mean.weights]) if came else 0 * mean.weights
+    )
+
+
+def _steep() -> InputError:
+    return InputError(
+        "A payoff has no finite slope on the policy's paths, so no penalty can be built from it. "
+        "Keep the actions away from where it is infinitely steep, or set `penalty` to `none`.",
+        "/actions",
     )
 
 

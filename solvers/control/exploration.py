@@ -4,10 +4,12 @@ import numpy as np
 
 from solvers.control.charts import Chart
 from solvers.control.policy import Policy
+from solvers.control.proposal import Proposal
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
 
 _WIDENING = 1.2
+_RARE_SHARE = 0.4
 # Paths start from the initial state, or from one, two or three periods on, so that `act` has a range at 0.
 _HEAD_STARTS = np.array([0.5, 0.3, 0.1, 0.1])
 # Under a first guess a state may grow by this many times its first move, or its own size, in each period.
@@ -17,19 +19,30 @@ _NUDGE = 0.05
 
 
 def explore(
-    chart: Chart, guide: Policy | FloatArray, jitter: FloatArray, count: int, rng: np.random.Generator
+    chart: Chart,
+    guide: Policy | FloatArray,
+    jitter: FloatArray,
+    losses: Proposal | None,
+    count: int,
+    rng: np.random.Generator,
 ) -> list[FloatArray]:
     """Return each period's features under a policy or constant outputs, made erratic, with wider noise.
 
-    Only feasible actions are taken, so the states are ones that the problem can reach.
+    Only feasible actions are taken, so the states are ones that the problem can reach. Some of the paths
+    lead to the rare `losses`, if there are any.
     """
     model = chart.model
     boldness = rng.random((count, 1)) ** 2
 
-    def advance(t: int, x: FloatArray) -> FloatArray:
+    rare = losses.draw(int(_RARE_SHARE * count), rng) if losses else None
+
+    def advance(t: int, x: FloatArray, rare: FloatArray | None = None) -> FloatArray:
         raw = guide.searched(t, x, guide.raw(t, x)) if isinstance(guide, Policy) else guide
         erratic = chart.clip(t, x, raw) + boldness * jitter * rng.standard_normal((count, len(jitter)))
-        noise = model.noise.from_normals(_WIDENING * rng.standard_normal((count, model.noise.dimension)))
+        normals = _WIDENING * rng.standard_normal((count, model.noise.dimension))
+        if rare is not None:
+            normals[: len(rare)] = rare[:, t]
+        noise = model.noise.from_normals(normals)
         following = np.clip(
             model.step(t, x, chart.act(t, x, erratic), noise)[1], model.states.low, model.states.high
         )
@@ -44,7 +57,7 @@ def explore(
     # An unstable system that is not yet controlled would spread the sample far too wide.
     reach = _GROWTH * (np.abs(early[0][0]) + np.abs(np.array(early) - early[0]).max(axis=(0, 1)))
     for t in range(model.horizon - 1):
-        following = advance(t, states[-1])
+        following = advance(t, states[-1], rare)
         limit = np.where((reach > 0) & (not isinstance(guide, Policy)), (t + 1) * reach, np.inf)
         states.append(np.clip(following, early[0] - limit, early[0] + limit))
     if not model.has_corners:

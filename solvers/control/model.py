@@ -4,6 +4,7 @@ Arrays hold a state's or an action's entries on their last axis; the axes before
 broadcast. `xp` is `numpy` or `jax.numpy`.
 """
 
+import math
 from collections.abc import Callable, Container, Mapping
 from functools import cached_property
 
@@ -13,7 +14,8 @@ from solvers.control.quadrature import Nodes
 from solvers.core.arrays import BoolArray, FloatArray
 from solvers.formulas import Formula, FormulaProblem
 from solvers.formulas.layout import Layout
-from solvers.formulas.nodes import dependence
+from solvers.formulas.nodes import dependence, walk
+from solvers.formulas.system import System
 from solvers.regression.network import Array, Backend
 
 _KINKS = {"abs", "maximum", "minimum"}
@@ -21,8 +23,10 @@ _STEPS = {"floor", "ceil", "mod", "floor_divide"}
 
 
 class Model:
-    def __init__(self, problem: FormulaProblem) -> None:
-        self.system = system = problem.resolve()
+    def __init__(self, problem: FormulaProblem, system: System | None = None) -> None:
+        """`system`, if given, is the problem's with other payoffs."""
+        self.problem = problem
+        self.system = system = system or problem.resolve()
         self.horizon, self.discount = problem.horizon, problem.discount
         self.sign = 1.0 if system.maximizes else -1.0
         self.states, self.actions = Layout(system.state), Layout(system.actions)
@@ -90,6 +94,27 @@ class Model:
         """For each entry of the state, whether the actions move it."""
         state = self.system.state
         return np.repeat([name in self.controlled for name in state], [each.size for each in state.values()])
+
+    @cached_property
+    def is_unsteered(self) -> BoolArray:
+        """For each entry of the state, whether its limits are beyond the actions' power to keep."""
+        system = self.system
+        uses = {name: formula.names for name, formula in system.next.items()}
+        steered = {
+            n for n in uses if uses[n] & set(system.actions) and not uses[n] & set(self.noise.variables)
+        }
+        return np.repeat([n not in steered for n in system.state], [v.size for v in system.state.values()])
+
+    @cached_property
+    def width(self) -> int:
+        """How many numbers the parts of the formulas hold, in one period of one path."""
+        return sum(math.prod(node.shape[:1]) for formula in self._formulas for node in walk(formula.root))
+
+    @cached_property
+    def path_count(self) -> float:
+        """How many paths the noise can take."""
+        with np.errstate(over="ignore"):
+            return float(np.float64(self.noise.outcome_count) ** self.horizon)
 
     @cached_property
     def has_gradient(self) -> BoolArray:

@@ -1,15 +1,17 @@
 """What JAX differentiates. The period is an argument, so each function is compiled once for all of them."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numba
 import numpy as np
 
 from solvers.control.kinks import Kinks
-from solvers.control.policy import Policy, QuadraticNetwork, fenced
+from solvers.control.policy import Policy, QuadraticNetwork, expanded, fenced
 from solvers.control.quadrature import Nodes
 from solvers.core.arrays import FloatArray
 from solvers.regression.network import Activation, Array, Backend, Weights, last_hidden
@@ -23,6 +25,10 @@ _MARGIN = 1e-6
 _REACH = 1e15
 _BLOCK_NODES = 1024
 
+# With one thread in JAX's pool, the call back to a regressor waits for ever for a copy of its input.
+if numba.config.NUMBA_DEFAULT_NUM_THREADS == 1:
+    os.environ.setdefault("PJRT_NPROC", "2")
+
 
 class Continuation(NamedTuple):
     """The next period's value, as arrays. Outside `low` and `high`, in z, nothing was fitted."""
@@ -35,6 +41,17 @@ class Continuation(NamedTuple):
     weights: Weights | None
     low: Array
     high: Array
+    compression: tuple[float, float] = (0.0, 0.0)  # Its unit and its reach.
+
+
+class Decided(NamedTuple):
+    """A period's raw outputs in some states, and the network behind them."""
+
+    raw: Array
+    is_own: Array  # False for an output that the search has replaced.
+    weights: Weights
+    center: Array
+    spread: Array
 
 
 def network(weights: Weights, z: Array) -> Array:
@@ -71,9 +88,11 @@ class Objectives:
         stage = self._policy.stages[t + 1]
         scalings = (stage.inputs.center, stage.inputs.spread, stage.output.center, stage.output.spread)
         low, high = (stage.low, stage.high) if is_fenced else (zeros - np.inf, zeros + np.inf)
+        compression = stage.compression.unit, stage.compression.reach
         if isinstance(stage.value, QuadraticNetwork):
-            return Continuation(*scalings, stage.value.hessian, stage.value.network.weights, low, high)
-        return Continuation(*scalings, np.diag(zeros), None, low, high)
+            value = stage.value.hessian, stage.value.network.weights
+            return Continuation(*scalings, *value, low, high, compression)
+        return Continuation(*scalings, np.diag(zeros), None, low, high, compression)
 
     def policy_loss(
         self,
@@ -111,30 +130,32 @@ class Objectives:
     def trajectory_loss(
         self, weights: Weights, sample: Any, centers: Array, spreads: Array, units: Array, size: Array
     ) -> Array:
-        """Return minus the mean total reward. The arrays of `weights` have a first axis of periods."""
-        starts, noise = sample
+        """Return minus the weighted mean reward. The arrays of `weights` have a first axis of periods."""
+        starts, noise, importance = sample
         model, chart = self._model, self._chart
 
         def period(x: Array, given: Any) -> tuple[Array, Array]:
             t, weights, center, spread, w = given
             raw = units * network(weights, (chart.features(x, jnp) - center) / spread)
             reward, following = model.step(t, x, chart.act(t, x, raw, jnp), w, jnp)
-            return following, model.discount**t * reward.mean()
+            return following, model.discount**t * reward
 
         by_period = jax.tree.map(lambda draws: draws.swapaxes(0, 1), noise)
         periods = (jnp.arange(float(model.horizon)), weights, centers, spreads, by_period)
         final, rewards = jax.lax.scan(period, starts, periods)
-        return -(rewards.sum() + model.discount**model.horizon * model.terminal(final, jnp).mean()) / size
+        totals = rewards.sum(axis=0) + model.discount**model.horizon * model.terminal(final, jnp)
+        return -(importance * totals).mean() / size
 
     def targets(
-        self, t: int, features: FloatArray, raw: FloatArray, nodes: Nodes, after: Continuation
+        self, t: int, features: FloatArray, rule: Decided, nodes: Nodes, after: Continuation
     ) -> list[FloatArray]:
         """Return Ê[r + βW(x′)] and its gradient in the features.
 
-        The raw outputs are held fixed: by the envelope theorem, at the best action their change adds nothing.
+        The gradient follows the policy's own change. The envelope theorem would let it hold the action
+        fixed, but not where the best action is at a kink, as when stock must just cover a costly shortage.
         """
         with jax.enable_x64(True):
-            return list(map(np.asarray, self._targets(float(t), features, raw, nodes, after)))
+            return list(map(np.asarray, self._targets(float(t), features, rule, nodes, after)))
 
     def lookahead(
         self, t: int, x: FloatArray, a: FloatArray, nodes: Nodes, after: Continuation
@@ -144,11 +165,12 @@ class Objectives:
             return list(map(np.asarray, self._compiled_lookahead(float(t), x, a, nodes, after)))
 
     def _value_and_gradient(
-        self, t: Array, features: Array, raw: Array, nodes: Nodes, after: Continuation
+        self, t: Array, features: Array, rule: Decided, nodes: Nodes, after: Continuation
     ) -> Any:
         def decide(features: Array) -> tuple[Array, Array]:
             x = self._chart.states(features, jnp)
-            return x, self._chart.act(t, x, raw, jnp)
+            own = rule.is_own * network(rule.weights, (features - rule.center) / rule.spread)
+            return x, self._chart.act(t, x, rule.raw + (own - jax.lax.stop_gradient(own)), jnp)
 
         (x, a), pull = jax.vjp(decide, features)
         values, in_state, in_action = self._lookahead(t, x, a, nodes, after)
@@ -168,7 +190,8 @@ class Objectives:
         def fitted(following: Array) -> Array:
             z = (self._chart.features(following, jnp) - after.center) / after.spread
             value = fenced(standardised, z, after.low, after.high, jnp)
-            return self._chart.value(t + 1, following, after.level + after.scale * value, jnp)
+            value = expanded(after.level + after.scale * value, *after.compression, jnp)
+            return self._chart.value(t + 1, following, value, jnp)
 
         def differentiated(worth: Callable[[Array], Array], rows: Any) -> Any:
             x, a, nodes = rows

@@ -11,9 +11,11 @@ import numpy as np
 from solvers.control.charts import Chart
 from solvers.control.exploration import usable_rows
 from solvers.control.methods import AutoControl, ControlMethod, ControlRegression, PolicyGradient
-from solvers.control.objectives import ACTIVATION, Objectives
-from solvers.control.policy import Policy, QuadraticNetwork, Stage
+from solvers.control.objectives import ACTIVATION, Decided, Objectives
+from solvers.control.policy import Compression, Policy, QuadraticNetwork, Stage
+from solvers.control.proposal import Proposal
 from solvers.control.quadrature import Nodes, matched, training_nodes, unbiased_nodes
+from solvers.control.rare_events import RareEvents
 from solvers.control.survey import merit
 from solvers.control.transfer import rebased, rebased_value, scaled
 from solvers.control.values import fit_value
@@ -68,15 +70,16 @@ class Trainer:
         self._passes = 1 if start else 0
         self.restarts = 0
 
-    def run(self, samples: list[FloatArray], units: FloatArray) -> Policy:
+    def run(self, samples: list[FloatArray], units: FloatArray, events: RareEvents) -> Policy:
         horizon = self._model.horizon
         inputs = [Scaling.of(features) for features in samples]
         is_joint = isinstance(self._method, PolicyGradient)
-        networks = self._fit_trajectories(samples[0], inputs, units) if is_joint else []
+        networks = self._fit_trajectories(samples[0], inputs, units, events) if is_joint else []
         for t in reversed(range(horizon)):
             progress.report(1 - (t + 1) / horizon, "training")
-            weights = networks[t] if is_joint else self._fit_policy(t, samples[t], inputs[t], units)
-            self.policy.stages[t] = self._fit_stage(t, samples[t], inputs[t], weights)
+            self.policy.watch(t, events.in_period(t), self._rng)
+            weights = networks[t] if is_joint else self._fit_policy(t, samples[t], inputs[t], units, events)
+            self.policy.stages[t] = self._fit_stage(t, samples[t], inputs[t], weights, events)
         self._passes += 1
         return Policy(self._chart, [self.policy.stages[t] for t in range(horizon)])
 
@@ -91,9 +94,11 @@ class Trainer:
         """Return the next period of this pass and the same period of the last one, where there are such."""
         return [self.policy.stages[each] for each in (t + 1, t) if each in self.policy.stages]
 
-    def _fit_policy(self, t: int, features: FloatArray, inputs: Scaling, units: FloatArray) -> Weights:
+    def _fit_policy(
+        self, t: int, features: FloatArray, inputs: Scaling, units: FloatArray, events: RareEvents
+    ) -> Weights:
         x, z = self._chart.states(features), inputs.apply(features)
-        nodes = self._policy_nodes(len(x))
+        nodes = self._policy_nodes(len(x), events.in_period(t))
 
         def outcomes(weights: Weights) -> FloatArray:
             a = self._chart.act(t, x, forward(weights, z, ACTIVATION))
@@ -103,10 +108,16 @@ class Trainer:
         tried = ((each, outcomes(each)) for each in [*guesses, self._guess])
         weights, first = max(tried, key=lambda pair: merit(pair[1]))
         rows = usable_rows(np.isfinite(first), t, self._model.system.payoff.pointer)
-        sample = jax.tree.map(lambda column: column[rows], (x, z, nodes))
+        # A state's best action does not depend on its weight, so states of huge loss need not drown the rest.
+        shares = 1 / np.fmax(np.abs(first) / events.heavy, 1)
+        weighted = nodes._replace(weights=nodes.weights * shares[:, None])
+        sample = jax.tree.map(lambda column: column[rows], (x, z, weighted))
         after = self._objectives.continuation(t, self._blank_value, is_fenced=True)
         weights = scaled(
-            self._descend(scaled(weights, 1 / units), sample, (float(t), after, units, _size(first))), units
+            self._descend(
+                scaled(weights, 1 / units), sample, (float(t), after, units, _size(first * shares))
+            ),
+            units,
         )
         is_far = np.abs(self._chart.clip(t, x, forward(weights, z, ACTIVATION))) > _RUNAWAY * units
         if is_far.any() and np.nanmean(outcomes(scaled(weights, 2 + 0 * units)) - outcomes(weights)) > 0:
@@ -139,7 +150,7 @@ class Trainer:
         return found.parameters
 
     def _fit_trajectories(
-        self, starts: FloatArray, inputs: list[Scaling], units: FloatArray
+        self, starts: FloatArray, inputs: list[Scaling], units: FloatArray, events: RareEvents
     ) -> list[Weights]:
         model, stages = self._model, self.policy.stages
         networks = [
@@ -151,22 +162,35 @@ class Trainer:
             2 * len(half), model.horizon, model.noise.dimension
         )
         x = self._chart.states(np.tile(starts[: len(half)], (2, 1)))
+        importance = np.ones(len(x))
+        if events.losses:
+            normals = events.proposal.draw(len(x), self._rng)
+            importance = events.proposal.weights(normals)
         stacked = jax.tree.map(
             lambda *arrays: np.array(arrays), *(scaled(each, 1 / units) for each in networks)
         )
         centers, spreads = np.array([(scaling.center, scaling.spread) for scaling in inputs]).swapaxes(0, 1)
-        sample = (x, model.noise.from_normals(normals))
+        sample = (x, model.noise.from_normals(normals), importance / importance.mean())
         a = self._chart.act(0, x, self._guess.biases[-1])
-        size = _size(model.lookahead(0, x, a, self._policy_nodes(len(x)), model.terminal))
+        size = _size(model.lookahead(0, x, a, self._policy_nodes(len(x), None), model.terminal))
         loss, optimizer = self._objectives.trajectory_loss, self._method.optimizer
         found = self._minimize(
             loss, stacked, sample, optimizer, _TRAJECTORY_SHARE, centers, spreads, units, size
         )
         return [scaled(jax.tree.map(itemgetter(t), found.parameters), units) for t in range(model.horizon)]
 
-    def _fit_stage(self, t: int, features: FloatArray, inputs: Scaling, weights: Weights) -> Stage:
-        values, gradients = self._targets(t, features, inputs, weights)
+    def _fit_stage(
+        self, t: int, features: FloatArray, inputs: Scaling, weights: Weights, events: RareEvents
+    ) -> Stage:
+        values, gradients = self._targets(t, features, inputs, weights, events.in_period(t))
         rows = usable_rows(np.isfinite(values + gradients.sum(axis=1)), t, self._model.system.payoff.pointer)
+        compression = Compression()
+        if np.abs(values[rows]).max() > events.heavy and not self._is_quadratic(
+            features[rows], gradients[rows]
+        ):
+            gradients = gradients / np.hypot(values, events.size)[:, None]
+            compression = Compression.of(values[rows], events.size)
+            values = compression.apply(values)
         output = Scaling.of(values[rows])
         z, levels = inputs.apply(features[rows]), output.apply(values[rows])
         neighbours = self._neighbours(t)
@@ -190,32 +214,51 @@ class Trainer:
         margin = _QUADRATIC_FENCE if is_concave else _FENCE
         trusted = {"low": z.min(axis=0) - margin, "high": z.max(axis=0) + margin}
         return Stage(
-            inputs=inputs, policy=Network.of(weights, ACTIVATION), output=output, value=value, **trusted
+            inputs=inputs,
+            policy=Network.of(weights, ACTIVATION),
+            output=output,
+            value=value,
+            compression=compression,
+            nodes=self.policy.nodes[t],
+            **trusted,
         )
 
-    def _targets(self, t: int, features: FloatArray, inputs: Scaling, weights: Weights) -> list[FloatArray]:
+    def _is_quadratic(self, features: FloatArray, gradients: FloatArray) -> bool:
+        design = np.column_stack([features, np.ones(len(features))])
+        errors = gradients - design @ np.linalg.lstsq(design, gradients)[0]
+        return bool(
+            self._slope_weights.all() and (errors.std(axis=0) <= 1e-3 * np.abs(gradients).mean(axis=0)).all()
+        )
+
+    def _targets(
+        self, t: int, features: FloatArray, inputs: Scaling, weights: Weights, tail: Proposal | None
+    ) -> list[FloatArray]:
         """Return each state's value under a period's new policy, and its gradient where that is known."""
         noise, count = self._model.noise, len(features)
         if noise.dimension <= _FEW_NORMALS or self._blank_value is None:
-            nodes = unbiased_nodes(noise, count, _TARGET_NODES, self._rng, self._model.is_continuous)
+            nodes = unbiased_nodes(noise, count, _TARGET_NODES, self._rng, self._model.is_continuous, tail)
         else:
-            nodes = self._policy_nodes(count)
+            nodes = self._policy_nodes(count, tail)
         x = self._chart.states(features)
-        raw = self.policy.searched(t, x, forward(weights, inputs.apply(features), ACTIVATION))
+        own = forward(weights, inputs.apply(features), ACTIVATION)
+        raw = self.policy.searched(t, x, own)
         if self._blank_value is None or not self._slope_weights.any():
             return [self.policy.lookahead(t, x, self._chart.act(t, x, raw), nodes), np.zeros_like(features)]
+        rule = Decided(raw, raw == own, weights, inputs.center, inputs.spread)
         return self._objectives.targets(
-            t, features, raw, nodes, self._objectives.continuation(t, self._blank_value)
+            t, features, rule, nodes, self._objectives.continuation(t, self._blank_value)
         )
 
-    def _policy_nodes(self, count: int) -> Nodes:
+    def _policy_nodes(self, count: int, tail: Proposal | None) -> Nodes:
         model, dimension = self._model, self._model.noise.dimension
-        if model.scales_noise and model.is_continuous and 2 < dimension <= _FEW_NORMALS:
+        if model.scales_noise and model.is_continuous and 2 < dimension <= _FEW_NORMALS and not tail:
             return unbiased_nodes(model.noise, count, _TARGET_NODES, self._rng, is_smooth=True)
         # Where a payoff has a kink in the noise, as in stock and shortage costs, its slope is noisy.
         nodes = (16 if model.has_corners else 8) if dimension <= 2 else 4 if dimension <= _FEW_NORMALS else 2
         is_regression = self._blank_value is None
-        return training_nodes(model.noise, count, max(2, nodes // 4) if is_regression else nodes, self._rng)
+        return training_nodes(
+            model.noise, count, max(2, nodes // 4) if is_regression else nodes, self._rng, tail
+        )
 
     def _minimize(
         self,

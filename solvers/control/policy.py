@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Annotated, ClassVar, Literal, TypeAlias
+from typing import Annotated, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import Field
@@ -10,6 +10,7 @@ from pydantic import Field
 from solvers.control.charts import Chart, ChartSettings, FormulaChart
 from solvers.control.model import Model
 from solvers.control.portfolio import InvestmentProblem, PortfolioChart
+from solvers.control.proposal import Proposal
 from solvers.control.quadrature import Nodes, training_nodes
 from solvers.core.arrays import FloatArray, Floats, FloatTable
 from solvers.core.result import Record
@@ -45,6 +46,50 @@ class QuadraticNetwork(Predictor):
         return np.asarray(0.5 * np.einsum("ni,ni->n", x @ self.hessian, x) + rest[:, 0])
 
 
+class StoredNodes(Record):
+    """A rule for the expectation over one period's noise."""
+
+    noise: dict[str, FloatTable] = Field(description="Each variable's value at each node.")
+    weights: Floats = Field(description="The weight of each node.")
+
+
+class Compression(Record):
+    """Fits see asinh(value / `unit`), so that a huge loss in some states leaves the others their digits."""
+
+    unit: float = Field(
+        default=0.0, description="In the payoff's units. At 0, values are fitted as they are."
+    )
+    reach: float = Field(
+        default=0.0, description="The largest fitted number that is believed, of either sign."
+    )
+
+    @classmethod
+    def of(cls, values: FloatArray, unit: float) -> Self:
+        return cls(unit=unit, reach=float(np.arcsinh(np.abs(values).max() / unit)) + 1) if unit else cls()
+
+    def apply(self, values: FloatArray) -> FloatArray:
+        return np.arcsinh(values / self.unit) if self.unit else values
+
+
+def expanded(fitted: Array, unit: Array, reach: Array, xp: Backend = np) -> Array:
+    """Undo a `Compression`."""
+    return xp.where(unit > 0, unit * xp.sinh(xp.clip(fitted, -reach, reach)), fitted)
+
+
+class ExogenousValue(Record):
+    """The expected sum of the payoffs that no action can change, where those are fitted on their own."""
+
+    inputs: Scaling = Field(description="Standardises the state, in which what the actions move is set to 0.")
+    output: Scaling = Field(description="Standardises the compressed value.")
+    compression: Compression = Field(description="Comes before `output`.")
+    value: QuadraticNetwork = Field(description="Gives the standardised value.")
+
+    def at(self, x: FloatArray, model: Model) -> FloatArray:
+        z = np.nan_to_num(self.inputs.apply(x * ~model.is_controlled), posinf=0, neginf=0)
+        fitted = self.output.undo(self.value.predict(z.reshape(-1, z.shape[-1])).reshape(z.shape[:-1]))
+        return np.asarray(expanded(fitted, self.compression.unit, self.compression.reach))
+
+
 class Stage(Record):
     """One period's policy and value, as functions of the standardised features z."""
 
@@ -54,6 +99,11 @@ class Stage(Record):
     value: QuadraticNetwork | Fitted = Field(description="Gives the standardised value.")
     low: Floats = Field(description="The least z at which the value is trusted.")
     high: Floats = Field(description="The greatest z at which the value is trusted.")
+    compression: Compression = Field(default=Compression(), description="Comes before `output`.")
+    exogenous: ExogenousValue | None = Field(default=None, description="Is added to the value.")
+    nodes: StoredNodes | None = Field(
+        default=None, description="Where there are rare losses, the nodes on which actions are compared."
+    )
 
 
 def fenced(value: Callable[[Array], Array], z: Array, low: Array, high: Array, xp: Backend = np) -> Array:
@@ -68,13 +118,14 @@ class Policy:
     def __init__(self, chart: Chart, stages: Sequence[Stage]) -> None:
         self.chart, self.model = chart, chart.model
         self.stages = dict(enumerate(stages))
+        self.nodes = {t: stage.nodes for t, stage in self.stages.items()}
 
     def raw(self, t: int, x: FloatArray) -> FloatArray:
         stage = self.stages[t]
         return stage.policy(stage.inputs.apply(self.chart.features(x)))
 
     def worth(self, t: int, x: FloatArray, is_fenced: bool = False) -> FloatArray:
-        """Return the fitted value of states, as a reward."""
+        """Return the fitted value of states, as a reward. A fenced one serves only to compare actions."""
         if t == self.model.horizon:
             return np.asarray(self.model.terminal(x))
         stage = self.stages[t]
@@ -87,7 +138,10 @@ class Policy:
             else stage.value.predict(points)
         )
         fitted = np.where(is_finite, fitted.reshape(is_finite.shape), np.nan)
-        return np.asarray(self.chart.value(t, x, stage.output.undo(fitted)))
+        fitted = expanded(stage.output.undo(fitted), stage.compression.unit, stage.compression.reach)
+        if stage.exogenous and not is_fenced:
+            fitted += stage.exogenous.at(x, self.model)
+        return np.asarray(self.chart.value(t, x, fitted))
 
     def lookahead(
         self, t: int, x: FloatArray, a: FloatArray, nodes: Nodes, is_fenced: bool = False
@@ -98,6 +152,20 @@ class Policy:
 
     def act(self, t: int, x: FloatArray) -> FloatArray:
         return np.asarray(self.chart.act(t, x, self.searched(t, x, self.raw(t, x))))
+
+    def unsearched(self, t: int, x: FloatArray) -> FloatArray:
+        """Return the network's own action, which is far quicker to find."""
+        return np.asarray(self.chart.act(t, x, self.raw(t, x)))
+
+    def watch(self, t: int, tail: Proposal | None, rng: np.random.Generator) -> None:
+        """Have a period's search compare actions on nodes that meet some rare losses."""
+        self.nodes[t] = None
+        if tail and self.search_cost:
+            noise, weights = training_nodes(self.model.noise, 1, self._search_count, rng, tail)
+            if weights.size > self._usual_nodes.weights.size:
+                self.nodes[t] = StoredNodes(
+                    noise={name: v[0] for name, v in noise.items()}, weights=weights[0]
+                )
 
     def searched(self, t: int, x: FloatArray, raw: FloatArray) -> FloatArray:
         """Improve on raw outputs by trying others, one at a time.
@@ -111,13 +179,17 @@ class Policy:
         best = np.nan_to_num(self._score(t, x, np.clip(raw, low, high)), nan=-np.inf)
 
         def attempt(column: int, entries: FloatArray) -> None:
-            if not np.isfinite(entries).any():
+            is_new = (
+                np.diff(np.clip([raw[:, column], entries], low[:, column], high[:, column]), axis=0)[0] != 0
+            )
+            rows = np.flatnonzero(is_new & np.isfinite(entries))
+            if not len(rows):
                 return
-            trial = raw.copy()
-            trial[:, column] = np.where(np.isfinite(entries), entries, raw[:, column])
-            score = self._score(t, x, np.clip(trial, low, high))
-            is_better = score > best
-            raw[is_better], best[is_better] = trial[is_better], score[is_better]
+            trial = raw[rows]
+            trial[:, column] = entries[rows]
+            score = self._score(t, x[rows], np.clip(trial, low[rows], high[rows]))
+            is_better = score > best[rows]
+            raw[rows[is_better]], best[rows[is_better]] = trial[is_better], score[is_better]
 
         for column, unit in enumerate(self.chart.units):
             least, most = low[:, column], high[:, column]
@@ -129,24 +201,30 @@ class Policy:
                 attempt(column, entries)
         return raw
 
-    @cached_property
+    @property
     def search_cost(self) -> int:
         """How many values one decision looks up."""
         size = len(self.chart.units)
         has_corners = self.chart.is_direct and self.model.has_corners
         if not (self.model.has_jumps or has_corners) or size > _MOST_SEARCHED_ACTIONS:
             return 0
-        return int(
-            self._search_nodes.weights.size * size * (3 + 2 * len(_SEARCH_STEPS) * self.model.has_jumps)
-        )
+        widths = [each.weights.size for each in self.nodes.values() if each]
+        widths += [self._usual_nodes.weights.size] * (self.model.horizon - len(widths))
+        return int(np.mean(widths) * size * (3 + 2 * len(_SEARCH_STEPS) * self.model.has_jumps))
 
     def _score(self, t: int, x: FloatArray, clipped: FloatArray) -> FloatArray:
-        return self.lookahead(t, x, self.chart.action(t, x, clipped)[0], self._search_nodes, is_fenced=True)
+        nodes = self._usual_nodes
+        if stored := self.nodes.get(t):
+            nodes = Nodes({name: values[None] for name, values in stored.noise.items()}, stored.weights[None])
+        return self.lookahead(t, x, self.chart.action(t, x, clipped)[0], nodes, is_fenced=True)
+
+    @property
+    def _search_count(self) -> int:
+        return _JUMP_NODES if self.model.has_jumps else _CORNER_NODES
 
     @cached_property
-    def _search_nodes(self) -> Nodes:
-        count = _JUMP_NODES if self.model.has_jumps else _CORNER_NODES
-        return training_nodes(self.model.noise, 1, count, np.random.default_rng(0))
+    def _usual_nodes(self) -> Nodes:
+        return training_nodes(self.model.noise, 1, self._search_count, np.random.default_rng(0))
 
 
 class StoredPolicy(Record):

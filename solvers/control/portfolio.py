@@ -138,7 +138,7 @@ class PortfolioChart(Chart):
     a band around each target within which nothing is traded.
     """
 
-    exploration = 0.3
+    exploration, is_safe = 0.3, True
 
     def __init__(self, problem: InvestmentProblem) -> None:
         super().__init__(Model(problem.formulas()))

@@ -1,4 +1,8 @@
-"""Rules Ê for the expectation over one period's noise, drawn afresh for each state."""
+"""Rules Ê for the expectation over one period's noise, drawn afresh for each state.
+
+Each takes a `tail`: a proposal q for this period that leads to rare losses, or None. The rule then has nodes
+from q beside its own, and every weight is multiplied by p/(p + q): Veach's balance heuristic.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaincinv, ndtri
 
-from solvers.control.tails import Tails
+from solvers.control.proposal import Proposal
 from solvers.core.arrays import FloatArray
 from solvers.formulas.distributions import JointNoise
 from solvers.regression.network import Array
@@ -14,7 +18,7 @@ from solvers.regression.network import Array
 # Finite noise is summed exactly unless that takes more than this many times the nodes asked for.
 _EXACT_ALLOWANCE = 4
 _SMALLEST_SHARE = 1e-300
-_TAIL_DEPTH = 1e-3
+_FEWEST_TAIL_NODES = 16
 
 
 class Nodes(NamedTuple):
@@ -22,36 +26,61 @@ class Nodes(NamedTuple):
     weights: Array  # [state, node]
 
 
-def training_nodes(noise: JointNoise, states: int, count: int, rng: np.random.Generator) -> Nodes:
+def training_nodes(
+    noise: JointNoise, states: int, count: int, rng: np.random.Generator, tail: Proposal | None = None
+) -> Nodes:
     """Return a rule with positive weights and, over all the states, exactly the covariance of the noise."""
 
     def sampled(noise: JointNoise, states: int, count: int) -> Nodes:
-        normals = _stratified(states, count, noise.dimension, rng)
-        return _equally_weighted(noise, normals if _has_atoms(noise) else matched(normals))
+        normals, weights = _stratified(states, count, noise.dimension, rng)
+        normals = normals if _has_atoms(noise) else matched(normals)
+        if tail and (notable := tail.notable(noise)):
+            normals, weights = _with_tail(normals, weights, notable, rng)
+        return Nodes(noise.from_normals(normals), weights / weights.sum(axis=1, keepdims=True))
 
     return _over_outcomes(noise, states, count, sampled)
 
 
-def positive_nodes(noise: JointNoise, states: int, count: int, rng: np.random.Generator) -> Nodes:
+def positive_nodes(
+    noise: JointNoise, states: int, count: int, rng: np.random.Generator, tail: Proposal | None = None
+) -> Nodes:
     """Return an unbiased rule with positive weights, so that a concave payoff stays concave under it."""
 
     def sampled(noise: JointNoise, states: int, count: int) -> Nodes:
-        return _equally_weighted(noise, _stratified(states, count, noise.dimension, rng))
+        normals, weights = _stratified(states, count, noise.dimension, rng)
+        if tail and (notable := tail.notable(noise)):
+            normals, weights = _with_tail(normals, weights, notable, rng)
+        return Nodes(noise.from_normals(normals), weights)
 
     return _over_outcomes(noise, states, count, sampled)
 
 
 def unbiased_nodes(
-    noise: JointNoise, states: int, count: int, rng: np.random.Generator, is_smooth: bool
+    noise: JointNoise,
+    states: int,
+    count: int,
+    rng: np.random.Generator,
+    is_smooth: bool,
+    tail: Proposal | None = None,
 ) -> Nodes:
     """Return a rule of about `count` nodes whose mean is the true expectation, whatever it integrates."""
 
     def sampled(noise: JointNoise, states: int, count: int) -> Nodes:
-        rule = _spherical_radial if is_smooth and not _has_atoms(noise) else _stratified_with_tails
+        rule = _spherical_radial if is_smooth and not _has_atoms(noise) else _stratified
         normals, weights = rule(states, count, noise.dimension, rng)
+        if tail and (notable := tail.notable(noise)):
+            normals, weights = _with_tail(normals, weights, notable, rng)
+            # The weights sum to 1 only on average. A node at the median makes the rule exact for constants.
+            normals = np.pad(normals, ((0, 0), (0, 1), (0, 0)))
+            weights = np.column_stack([weights, 1 - weights.sum(axis=1)])
         return Nodes(noise.from_normals(normals), weights)
 
     return _over_outcomes(noise, states, count, sampled)
+
+
+def is_listed(noise: JointNoise, count: int) -> bool:
+    """Whether a rule of `count` nodes is the exact sum over all outcomes."""
+    return noise.outcome_count <= _EXACT_ALLOWANCE * count
 
 
 def matched(normals: FloatArray) -> FloatArray:
@@ -89,33 +118,33 @@ def _over_outcomes(
     return Nodes(listed | drawn, inner.weights.reshape(size) * chances.repeat(repeats))
 
 
-def _equally_weighted(noise: JointNoise, normals: FloatArray) -> Nodes:
-    return Nodes(noise.from_normals(normals), np.full(normals.shape[:2], 1 / normals.shape[1]))
-
-
 def _strata(shape: tuple[int, ...], rng: np.random.Generator) -> FloatArray:
     """Return uniforms with one in each of the equal parts of (0, 1), in random order along axis 1."""
     order = rng.random(shape).argsort(axis=1)
     return np.clip((order + rng.random(shape)) / shape[1], _SMALLEST_SHARE, 1 - 2**-53)
 
 
-def _stratified(states: int, count: int, dimension: int, rng: np.random.Generator) -> FloatArray:
-    """Return a Latin hypercube of normals, in mirrored pairs."""
-    shape = (states, count // 2, dimension)
-    half = ndtri(_strata(shape, rng) / 2) * rng.choice([-1.0, 1.0], shape)
-    return np.concatenate([half, -half], axis=1)
-
-
-def _stratified_with_tails(
+def _stratified(
     states: int, count: int, dimension: int, rng: np.random.Generator
 ) -> tuple[FloatArray, FloatArray]:
-    """E f(z) = E f(clipped z) + E[f(z) − f(clipped z)]: strata give one, and a rare draw the other."""
-    tails = Tails.of(dimension, _TAIL_DEPTH)
-    common = tails.clipped(_stratified(states, count, dimension, rng))
-    rare = tails.forced(rng.standard_normal((states, dimension)), rng)
-    weight = 1 / tails.likelihood_ratios(rare)[:, None]
-    normals = np.concatenate([common, rare[:, None], tails.clipped(rare)[:, None]], axis=1)
-    return normals, np.hstack([np.full(common.shape[:2], 1 / common.shape[1]), weight, -weight])
+    """Return a Latin hypercube of normals, in mirrored pairs, and its weights."""
+    shape = (states, count // 2, dimension)
+    half = ndtri(_strata(shape, rng) / 2) * rng.choice([-1.0, 1.0], shape)
+    return np.concatenate([half, -half], axis=1), np.full((states, 2 * shape[1]), 0.5 / shape[1])
+
+
+def _with_tail(
+    normals: FloatArray, weights: FloatArray, tail: Proposal, rng: np.random.Generator
+) -> tuple[FloatArray, FloatArray]:
+    """Add a Latin hypercube of draws from `tail` to a rule."""
+    states, count, dimension = normals.shape
+    count = max(count, _FEWEST_TAIL_NODES)
+    uniforms = _strata((states, count, 1 + dimension), rng).reshape(-1, 1, 1 + dimension)
+    drawn = tail.quantiles(uniforms[:, 0, 0], uniforms[..., 1:]).reshape(states, count, dimension)
+    normals = np.concatenate([normals, drawn], axis=1)
+    ratios = tail.weights(normals.reshape(-1, 1, dimension)).reshape(states, -1)
+    weights = np.hstack([weights, np.full((states, count), 1 / count)])
+    return normals, weights / (1 + 1 / np.maximum(ratios, _SMALLEST_SHARE))
 
 
 def _spherical_radial(

@@ -14,9 +14,9 @@ from scipy import sparse
 
 from solvers.control.kinks import Kinks
 from solvers.control.model import Model
+from solvers.control.paths import Paths
 from solvers.control.quadrature import Nodes
-from solvers.control.simulation import Paths
-from solvers.core.arrays import FloatArray
+from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.formulas import Formula
 from solvers.formulas.convex import express
@@ -84,17 +84,18 @@ class Relaxation:
             )
             self._reference_totals = reference.rewards.sum(axis=0)
 
-    def gains(self, slopes: FloatArray) -> FloatArray:
+    def gains(self, slopes: FloatArray, importance: FloatArray) -> FloatArray:
         """Return on each path an upper bound on what foresight gains over the reference, after a penalty.
 
         The penalty is linear in the departures, with `slopes[period, path]` in the state and then the action.
+        What is certified is the sum of the gains, weighted by `importance`.
         """
         model, reference = self._model, self._reference
         in_state, in_action = np.split(slopes, [model.states.size], axis=2)
         after = np.concatenate([in_state[1:], np.zeros_like(in_state[:1])])
         objective = self._totals - self._charge(model.states, after) - self._charge(model.actions, in_action)
-        size = float(np.abs(reference.rewards).mean()) or 1.0
-        problem = cp.Problem(cp.Minimize(-cp.sum(objective) / size), self._constraints)
+        size = float((importance * np.abs(reference.rewards)).mean()) or 1.0
+        problem = cp.Problem(cp.Minimize(-(importance @ objective) / size), self._constraints)
         data, chain, inverse = problem.get_problem_data(cp.CLARABEL, canon_backend="SCIPY", solver_opts={})
         solution = chain.solve_via_data(problem, data, solver_opts=_SOLVER_OPTIONS)
         if str(solution.status) not in ("Solved", "AlmostSolved"):
@@ -105,37 +106,39 @@ class Relaxation:
             gains = np.asarray(objective.value) - self._reference_totals
         # The paths' shares of the total matter only for its standard error. The total is the dual's.
         gains = np.nan_to_num(gains, posinf=0, neginf=0)
-        total = size * (_shortfall(data, solution) - problem.solution.opt_val) - self._reference_totals.sum()
+        total = size * (_shortfall(data, solution) - problem.solution.opt_val)
+        total -= importance @ self._reference_totals
         # The reference itself gains 0, so less than that is rounding.
-        return np.asarray(gains + (max(total, 0) - gains.sum()) / self._count)
+        return np.asarray(gains + (max(total, 0) - importance @ gains) / importance.sum())
 
     def _averaged(self, during: dict[str, Any], kinks: Kinks, nodes: list[Nodes]) -> Any:
         """Return each path's total of ÊG. Rows here are triples (period, path, node)."""
         model, system = self._model, self._model.system
-        weights = np.concatenate([model.discount**t * each.weights for t, each in enumerate(nodes)])
-        rows, width = np.indices(weights.shape)[0].ravel(), weights.shape[1]
+        weights = np.concatenate([model.discount**t * each.weights.ravel() for t, each in enumerate(nodes)])
+        widths = np.repeat([each.weights.shape[1] for each in nodes], self._count)
+        rows = np.repeat(np.arange(len(widths)), widths)
         imagined = {name: value[rows] for name, value in during.items()}
         for name, variable in model.noise.variables.items():
-            imagined[name] = np.array([each.noise[name] for each in nodes]).reshape(-1, *variable.shape)
+            imagined[name] = np.concatenate([each.noise[name].reshape(-1, *variable.shape) for each in nodes])
         following = {"t": imagined["t"] + 1}
         for name, formula in system.next.items():
             is_moved = name in model.controlled
             following[name] = _expressed(formula, imagined, model) if is_moved else formula.evaluate(imagined)
-        totals = self._reward(kinks.rest, imagined, weights.ravel(), width)
-        last = len(rows) - self._count * width
+        totals = self._reward(kinks.rest, imagined, weights, rows)
+        last = len(rows) - nodes[-1].weights.size
         for formula, part in (kinks.of_state, slice(last)), (system.terminal_payoff, slice(last, None)):
             if len(rows[part]):
                 values = {name: value[part] for name, value in following.items()}
-                totals += self._reward(formula, values, model.discount * weights.ravel()[part], width)
+                totals += self._reward(formula, values, model.discount * weights[part], rows[part])
         return totals
 
     def _reward(
-        self, formula: Formula, values: Mapping[str, Any], weights: FloatArray, width: int = 1
+        self, formula: Formula, values: Mapping[str, Any], weights: FloatArray, rows: IntArray | None = None
     ) -> Any:
-        """Return each path's weighted sum of a payoff, of which a path has `width` rows in each period."""
+        """Return each path's weighted sum of a payoff. `rows` are its (period, path) pairs, if repeated."""
         sign = self._model.sign
         rewards = self._read(formula, values, sign, "concave" if sign > 0 else "convex")
-        return self._by_path(cp.multiply(weights, rewards), width)
+        return self._by_path(cp.multiply(weights, rewards), rows)
 
     def _read(self, formula: Formula, values: Mapping[str, Any], sign: float, demand: str) -> Any:
         expression = sign * _expressed(formula, values, self._model)
@@ -161,16 +164,18 @@ class Relaxation:
             self._departures[name] = unit * variable
             values[name] = reference[name] + unit * variable
             for limit, sign in zip(self._model.system.limits[name], (1, -1), strict=True):
-                room = (sign * (reference[name] - limit) / unit).ravel()
+                # On a path where noise has pushed a state past its limit, it may stay as far out.
+                room = np.maximum(sign * (reference[name] - limit) / unit, 0).ravel()
                 entries = np.flatnonzero(np.isfinite(room))
                 if len(entries):
                     moved = room[entries] + sign * cp.vec(variable, order="C")[entries]
                     self._constraints.append(cp.multiply(1 / (1 + np.abs(room[entries])), moved) >= 0)
         return values
 
-    def _by_path(self, rows: Any, width: int = 1) -> Any:
-        paths = np.arange(rows.size) // width % self._count
-        return sparse.csr_array((np.ones(rows.size), (paths, np.arange(rows.size)))) @ rows
+    def _by_path(self, terms: Any, rows: IntArray | None = None) -> Any:
+        places = np.arange(terms.size)
+        paths = (places if rows is None else rows) % self._count
+        return sparse.csr_array((np.ones(terms.size), (paths, places))) @ terms
 
     def _charge(self, layout: Layout, slopes: FloatArray) -> Any:
         charge = 0

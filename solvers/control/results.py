@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from solvers.control.model import Model
+from solvers.control.paths import Paths
 from solvers.control.policy import StoredPolicy
-from solvers.control.simulation import Paths
 from solvers.core.arrays import FloatArray, Floats, FloatTable
 from solvers.core.errors import InputError, located, quote
 from solvers.core.estimates import Bounds, Estimate
@@ -54,6 +54,16 @@ class _WithPolicy(Result):
     first_action: dict[str, float | list[float]] = Field(description="The action in period 0, by name.")
     trajectories: list[PathSummary] = Field(description="The states and the actions under the policy.")
     paths: int = Field(description="Fresh paths on which the policy's value was measured.")
+    target_width: float | None = Field(
+        default=None, description="The target by which `converged` was judged, in the payoff's units."
+    )
+    breach_probability: float = Field(
+        default=0.0,
+        description="The probability of a path that breaks a limit or has an undefined payoff; 0 below 1e-9.",
+    )
+    rare_events_resolved: bool = Field(
+        default=True, description="False if the search saw a rare loss that it could not sample well."
+    )
     policy: StoredPolicy = Field(exclude=True, description="The fitted policy.")
 
     def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
@@ -93,7 +103,16 @@ class ControlSolution(_WithPolicy):
         description="For a portfolio: the sure money in each period, and at the end, that is as good."
     )
     method: str = Field(description="The method that ran.")
-    converged: bool = Field(description="Whether the last pass of training left the value as it was.")
+    shortfall: Estimate | None = Field(
+        default=None,
+        description="The most that the policy loses to the optimum, in the payoff's units; null if unproven.",
+    )
+    converged: bool = Field(
+        description="Whether `value`, its error and `shortfall` place the optimum within `target_width`."
+    )
+    settled: bool | None = Field(
+        default=None, description="Whether the last pass of training left the value as it was."
+    )
     history: list[Estimate | None] = Field(
         description="The value after each pass, on common paths; null if it diverged. The best pass is kept."
     )
@@ -116,6 +135,9 @@ class ControlSolution(_WithPolicy):
 class ControlBounds(Bounds, _WithPolicy):
     """A policy's value, and a bound on that of any other. `act` applies the policy behind the bound."""
 
+    converged: bool = Field(
+        description="Whether `interval` is within `target_width`, with no breach and no unresolved event."
+    )
     certainty_equivalents: list[float] | None = Field(
         description="For a portfolio: `interval`, as sure amounts of money in each period and at the end."
     )

@@ -5,22 +5,28 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from solvers.control.accuracy import Accuracy
+from solvers.control.exogenous import train_apart
 from solvers.control.methods import AutoControl, ControlMethod, ControlRegression
 from solvers.control.model import Model
+from solvers.control.paths import fresh_paths
 from solvers.control.policy import Policy, Problem, QuadraticNetwork, StoredPolicy
 from solvers.control.portfolio import InvestmentProblem
 from solvers.control.results import ControlSolution, summarise
-from solvers.control.simulation import Precision, fresh_paths, measure
+from solvers.control.simulation import Precision, measure
 from solvers.control.survey import charted
-from solvers.control.training import Training, train
+from solvers.control.training import Training
 from solvers.core import progress
 from solvers.core.errors import InputError, located
-from solvers.core.estimates import Estimate
+from solvers.core.estimates import Estimate, quantile
 from solvers.core.limits import check_size
 from solvers.core.spec import Request, Seed
 from solvers.core.task import Task
 
 SUMMARY_PATHS = 256
+# The share of `target_width` that is left to sampling error at each end.
+NOISE_SHARE = 0.1
+_CONFIDENCE = 0.95
 _MOST_ENTRIES = 1_000
 
 
@@ -33,7 +39,17 @@ class ControlRequest(Request):
         le=100_000_000,
         description="Fresh paths on which to measure the policy's value. Left out, a pilot run sizes them.",
     )
+    target_width: float | None = Field(
+        default=None,
+        gt=0,
+        description="How closely to place the optimum, in the payoff's units. Left out, the result is judged "
+        "by 1% of the payoffs' size.",
+    )
     seed: Seed
+
+    def precision(self, confidence: float) -> Precision:
+        width = self.target_width or np.inf
+        return Precision(self.paths, width, width * NOISE_SHARE / quantile(confidence))
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
@@ -55,15 +71,21 @@ class ControlRequest(Request):
 @Task
 def solve(request: ControlRequest, parent: ControlSolution | None) -> ControlSolution:
     """Find a policy for a continuous problem that is stated in formulas, and measure it on fresh paths."""
-    training_seed, value_seed, summary_seed = np.random.SeedSequence(request.seed).spawn(3)
+    from solvers.control.duality import shortfall
+
+    training_seed, value_seed, summary_seed, gap_seed = np.random.SeedSequence(request.seed).spawn(4)
     with located("/problem"), np.errstate(all="ignore"):
-        with progress.portion(0, 0.9):
+        with progress.portion(0, 0.8):
             stored, training = fit(
                 request.problem, request.method, training_seed, parent.policy if parent else None
             )
         policy, model = training.policy, training.policy.model
+        with progress.portion(0.8, 0.9):
+            own = measure(policy, policy.act, request.precision(_CONFIDENCE), value_seed)
+        reward, accuracy, reach = own.reward, Accuracy.of(request.target_width, own), quantile(_CONFIDENCE)
+        noise = 2 * reach * reward.std_error
         with progress.portion(0.9, 1):
-            reward, paths = measure(policy, policy.act, Precision(request.paths), value_seed)
+            gap = shortfall(policy, own.events, accuracy.target_width - noise, gap_seed)
         sample = fresh_paths(model, policy.act, SUMMARY_PATHS, np.random.default_rng(summary_seed))
 
     def signed(estimate: Estimate) -> Estimate:
@@ -77,9 +99,12 @@ def solve(request: ControlRequest, parent: ControlSolution | None) -> ControlSol
         else None,
         first_action=model.actions.named(policy.act(0, model.initial[None])[0]),
         trajectories=summarise(model, sample),
-        paths=paths,
+        paths=own.paths,
         method="two_networks" if request.method.type == "auto" else request.method.type,
-        converged=training.converged,
+        shortfall=gap,
+        converged=gap is not None and accuracy.accepts(noise + gap.value + reach * gap.std_error),
+        settled=training.is_settled,
+        **accuracy._asdict(),
         history=[signed(each) if each else None for each in training.history],
         restarts=training.restarts,
         policy=stored,
@@ -103,8 +128,11 @@ def fit(
     if earlier is not None and _suits(earlier, problem, Policy(chart, []), method):
         # Periods are matched by the time that is left.
         offset = len(earlier.stages) - problem.horizon
-        start = Policy(chart, [earlier.stages[max(t + offset, 0)] for t in range(problem.horizon)])
-    training = train(chart, method, seed, start, effort)
+        stages = [earlier.stages[max(t + offset, 0)] for t in range(problem.horizon)]
+        start = Policy(
+            chart, [stage.model_copy(update={"nodes": None, "exogenous": None}) for stage in stages]
+        )
+    training = train_apart(chart, method, seed, start, effort)
     return StoredPolicy(
         problem=problem, settings=chart.settings, stages=list(training.policy.stages.values())
     ), training

@@ -5,9 +5,9 @@ import numpy as np
 from solvers.control.charts import Chart, ChartSettings, FormulaChart, neutral_action
 from solvers.control.feasibility import FeasibleSet
 from solvers.control.model import Model
+from solvers.control.paths import Paths, check_paths, fresh_paths
 from solvers.control.policy import Problem, chart_of
 from solvers.control.portfolio import InvestmentProblem
-from solvers.control.simulation import Paths, check_paths, fresh_paths
 from solvers.core.arrays import FloatArray
 
 _PATHS = 64

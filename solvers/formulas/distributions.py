@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from solvers.core.arrays import FloatArray
+from solvers.core.arrays import FloatArray, IntArray
 from solvers.formulas.nodes import Shape
 
-# The most that the rare outcomes of a variable hold together.
-_RARE = 1e-3
+# This is beyond the threshold of any probability that a float can hold.
+_LAST_NORMAL = 40.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,15 +79,19 @@ class Outcomes:
     probabilities: FloatArray
 
     def pick(self, normals: FloatArray) -> FloatArray:
-        values, thresholds = self._ladder
-        return np.asarray(values[np.searchsorted(thresholds, normals)])
+        return np.asarray(self.values[self.order[np.searchsorted(self.thresholds, normals)]])
 
     @cached_property
-    def _ladder(self) -> tuple[FloatArray, FloatArray]:
-        """The values, and the normals that part them. Rare ones come first, so that they lie in a tail."""
-        chances = self.probabilities
-        order = np.argsort(np.minimum(chances, _RARE / len(chances)), kind="stable")
-        return self.values[order], ndtri(np.minimum(np.cumsum(chances[order][:-1]), 1.0))
+    def order(self) -> IntArray:
+        """The outcomes from the least to the greatest, which is how normals pick them."""
+        return np.argsort(self.values.sum(axis=1), kind="stable")
+
+    @cached_property
+    def thresholds(self) -> FloatArray:
+        """The normals that part the outcomes. Each is counted from its nearer end, to keep its digits."""
+        ordered = self.probabilities[self.order]
+        below, above = np.cumsum(ordered[:-1]), np.cumsum(ordered[:0:-1])[::-1]
+        return np.maximum.accumulate(np.where(below < above, 1, -1) * ndtri(np.minimum(below, above)))
 
 
 def combine(parts: list[Outcomes]) -> Outcomes:
@@ -153,10 +157,6 @@ class JointNoise:
             return math.inf
         return math.prod(float(len(part.probabilities)) for part in self._parts)
 
-    @property
-    def has_rare_outcomes(self) -> bool:
-        return any(part.probabilities.min() < _RARE for part in self._parts)
-
     def support(self) -> tuple[dict[str, FloatArray], FloatArray]:
         """Return the values, `[outcome, *shape]`, and the probabilities. Check `outcome_count` first."""
         outcomes, values, start = combine(self._parts), {}, 0
@@ -165,6 +165,15 @@ class JointNoise:
             values[name] = outcomes.values[:, start : start + width].reshape(-1, *variable.shape)
             start += width
         return values, outcomes.probabilities
+
+    def listed_normals(self, horizon: int) -> tuple[FloatArray, FloatArray]:
+        """Return normals `[path, period, entry]` for every path of finite noise, and their probabilities."""
+        parts = [
+            Outcomes(np.append(part.thresholds, _LAST_NORMAL)[:, None], part.probabilities[part.order])
+            for part in self._parts
+        ]
+        paths = combine(parts * horizon)
+        return paths.values.reshape(len(paths.values), horizon, self.dimension), paths.probabilities
 
     @property
     def _parts(self) -> list[Outcomes]:

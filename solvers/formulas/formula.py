@@ -71,6 +71,15 @@ class Formula:
         Each of `values` has its name's shape, after any batch axes. These broadcast against each other
         and lead the result, which may be a view of an input: copy it before writing to it.
         """
+        result = xp.asarray(self.evaluate_nodes(values, xp)[self.root])
+        if self.root.shape != self.shape:
+            result = result[(..., *[None] * len(self.shape))]
+        batches = (batch_of(values[name], shape) for name, shape in self.shapes.items() if name in values)
+        full = np.broadcast_shapes(*batches) + self.shape
+        return result if result.shape == full else xp.broadcast_to(result, full)
+
+    def evaluate_nodes(self, values: Mapping[str, Any], xp: ModuleType = np) -> dict[Node, Any]:
+        """Return the value of every part. Each has only the batch axes of the names that it uses."""
 
         def visit(node: Node, operands: list[Any]) -> Any:
             if node.operation != "name":
@@ -79,12 +88,7 @@ class Formula:
             return array if array.dtype.kind == "f" else array * 1.0
 
         with np.errstate(all="ignore"):
-            result = xp.asarray(fold(self.root, visit)[self.root])
-        if self.root.shape != self.shape:
-            result = result[(..., *[None] * len(self.shape))]
-        batches = (batch_of(values[name], shape) for name, shape in self.shapes.items() if name in values)
-        full = np.broadcast_shapes(*batches) + self.shape
-        return result if result.shape == full else xp.broadcast_to(result, full)
+            return fold(self.root, visit)
 
     def slacks(self) -> list[Self]:
         """Restate comparisons as formulas that must be at least 0. A strict one is taken as closed."""

@@ -12,16 +12,16 @@ def solution(result: ControlSolution, request: Any) -> Summary:
     certificate = [
         f"That is its mean on {result.paths:,} fresh paths, with a standard error of {error}.",
         f"The policy was fitted by {spoken(result.method)}.",
-        "To learn how much better any policy could do, run control.bounds.",
     ]
+    if result.shortfall is not None:
+        certificate.append(f"No policy does better by more than {estimate_text(result.shortfall)}.")
+    elif result.target_width is None:
+        certificate.append("To learn how much better any policy could do, run control.bounds.")
     if result.certainty_equivalent is not None:
         certificate.append(f"It is as good as a sure {number(result.certainty_equivalent)} in each period.")
-    still_learning = (
-        "The last pass of training still changed the value. More passes may find a better policy."
-    )
     return Summary(
         answer=f"The policy's expected {objective(result)} is {estimate_text(result.value)}.",
-        warnings=[] if result.converged else [still_learning],
+        warnings=[] if result.converged else _doubts(result) + _shortcomings(result),
         certificate=certificate,
         tables=[_first_action(result)],
     )
@@ -30,6 +30,8 @@ def solution(result: ControlSolution, request: Any) -> Summary:
 def bounds(result: ControlBounds, request: Any) -> Summary:
     summary = policy_bracket(result, objective(result), request["penalty"])
     summary.tables.append(_first_action(result))
+    if doubts := _doubts(result):
+        summary.warnings[:] = doubts
     remarks = summary.certificate
     if sure := result.certainty_equivalents:
         remarks.append(f"As a sure amount in each period, that is {interval_text(*sure)}.")
@@ -39,6 +41,37 @@ def bounds(result: ControlBounds, request: Any) -> Summary:
         share = percent(result.repaired_share)
         remarks.append(f"Of the policy's actions, {share} broke a constraint and were moved to meet it.")
     return summary
+
+
+def _doubts(result: ControlSolution | ControlBounds) -> list[str]:
+    """Say what the estimates may lack, beyond their stated errors."""
+    doubts = []
+    if result.breach_probability:
+        doubts.append(
+            f"With a probability of {number(result.breach_probability, 2)}, a path breaks a limit or has an "
+            "undefined payoff. Say in the formulas what happens there, by min(…), max(…) or where(…)."
+        )
+    if not result.rare_events_resolved:
+        doubts.append("A rare event was seen but could not be sampled well, so the errors may be too small.")
+    return doubts
+
+
+def _shortcomings(result: ControlSolution) -> list[str]:
+    reasons = []
+    if result.target_width is not None and result.shortfall is None:
+        reasons.append(
+            "How near the optimum this is could not be proven, and it may be a local one. "
+            "control.bounds gives a bound, or says what stands in the way."
+        )
+    elif result.target_width is not None and not _doubts(result):
+        reasons.append(
+            f"The optimum could not be placed within the target of {number(result.target_width, 2)}."
+        )
+    if not result.settled:
+        reasons.append(
+            "The last pass of training still changed the value. More passes may find a better policy."
+        )
+    return reasons
 
 
 def objective(result: ControlSolution | ControlBounds) -> str:

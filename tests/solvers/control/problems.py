@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import ndtr
+from scipy.stats import binom, norm
 
 
 def linear_quadratic(size=1, horizon=3, scale=1.0, discount=1.0, **changes):
@@ -122,3 +123,62 @@ def storage_optimum(horizon):
 def _gaussian_moves(grid, means, std):
     edges = np.r_[-np.inf, (grid[1:] + grid[:-1]) / 2, np.inf]
     return np.diff(ndtr((edges - means[:, None]) / std), axis=1)
+
+
+def failures(chance, size=None):
+    return {"type": "discrete", "values": [0, 1], "probabilities": [1 - chance, chance], "size": size}
+
+
+def insurance(noise, event, probability, horizon=1):
+    """Return a problem of covering a loss whose mean is 50 in each period, and its optimum: half cover."""
+    return {
+        "type": "formula",
+        "horizon": horizon,
+        "state": {"x": {"initial": 0}},
+        "actions": {"a": {"min": 0, "max": 1}},
+        "noise": noise,
+        "next": {"x": "x"},
+        "cost": f"100 + 50 * a**2 + {50 / probability} * (1 - a) * ({event})",
+    }, 137.5 * horizon
+
+
+def suppliers():
+    return insurance({"fail": failures(0.001, 20)}, "sum(fail) >= 3", binom.sf(2, 20, 0.001))
+
+
+def final_loss(horizon, noise, following, loss, mean, initial=0):
+    """Return a problem with a loss of mean 10 at the horizon, which no action changes, and its optimum."""
+    return {
+        "type": "formula",
+        "horizon": horizon,
+        "state": {"x": {"initial": initial}},
+        "actions": {"a": {}},
+        "noise": noise,
+        "next": {"x": following},
+        "reward": "-1 - (a - 0.5)**2",
+        "terminal_reward": f"-{10 / mean} * ({loss})",
+    }, -horizon - 10
+
+
+def normal_excess(level, std):
+    """Return E max(X − level, 0) for a normal X of mean 0."""
+    return std * norm.pdf(level / std) - level * ndtr(-level / std)
+
+
+def reserve():
+    return final_loss(12, {"w": {"type": "normal"}}, "x + w", "max(-x, 0)", normal_excess(13, 12**0.5), 13)
+
+
+def spares():
+    """Return a problem of buying spares for 20 parts, and its optimum, which is at a whole number."""
+    counts = np.arange(21)
+    shortages = np.maximum(counts - counts[:, None], 0) @ binom.pmf(counts, 20, 0.01)
+    return {
+        "type": "formula",
+        "horizon": 1,
+        "state": {"x": {"initial": 0}},
+        "actions": {"a": {"min": 0, "max": 20}},
+        "noise": {"fail": failures(0.01, 20)},
+        "next": {"x": "x"},
+        "cost": "5 * a + 1e7 * max(sum(fail) - a, 0)",
+    }, (5 * counts + 1e7 * shortages).min()

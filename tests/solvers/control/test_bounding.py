@@ -4,9 +4,10 @@ import pytest
 from solvers import mdp
 from solvers.control import ControlBounds, bounds, solve
 from solvers.control.duality import Dual
-from solvers.control.policy import Policy
+from solvers.control.policy import Policy, chart_of
 from solvers.control.simulation import Precision, measure
 from solvers.core.errors import InputError
+from solvers.formulas import FormulaProblem
 from solvers.regression.network import Network, Weights
 from tests.solvers.control.problems import (
     accident,
@@ -85,8 +86,8 @@ def test_the_bound_holds_for_a_bad_value_function(solution, seed, monkeypatch):
     monkeypatch.setattr("solvers.control.duality._BUDGET", 6_000)
     policy = spoiled(solution.policy.policy, np.random.default_rng(seed))
     value_seed, gap_seed = np.random.SeedSequence(seed).spawn(2)
-    reward, _ = measure(policy, policy.act, Precision(paths=20_000), value_seed)
-    gap = Dual(policy, True, 1, gap_seed).measure(np.inf).estimate
+    reward, _, _, events = measure(policy, policy.act, Precision(paths=20_000), value_seed)
+    gap = Dual(policy, events, True, 1, gap_seed).measure(np.inf).estimate
     assert reward.value - 3 * reward.std_error <= -OPTIMUM
     assert reward.value + gap.value + 3 * np.hypot(reward.std_error, gap.std_error) >= -OPTIMUM
     assert gap.value > 0.01 * OPTIMUM
@@ -112,11 +113,14 @@ def test_the_gap_counts_what_a_policy_loses_in_a_state_that_training_never_met()
         next={"x": "x + a + w", "alarm": "hit"},
         cost="sum(x**2 + a**2) + (response - 1000 * alarm)**2",
     )
-    found = bounds(problem=problem, method={"type": "auto", "passes": 2}, seed=1)
+    quiet = solve(problem=problem | {"next": {"x": "x + a + w", "alarm": "0"}}, paths=500, seed=1).policy
+    policy = Policy(chart_of(FormulaProblem.parse(problem), quiet.settings), quiet.stages)
+    value_seed, gap_seed = np.random.SeedSequence(1).spawn(2)
+    events = measure(policy, policy.act, Precision(paths=500), value_seed).events
+    gap = Dual(policy, events, True, 1, gap_seed).measure(np.inf).estimate
     # The best response costs nothing, and ignoring the alarm costs 1 on average.
-    assert holds(found, 2.225)
-    assert found.gap.value == pytest.approx(1, abs=3 * found.gap.std_error)
-    assert found.gap.std_error < 0.4
+    assert gap.value == pytest.approx(1, abs=3 * gap.std_error)
+    assert gap.std_error < 0.1
 
 
 def test_an_equality_is_kept_and_certified():

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy.special import ndtr
 
 from solvers.control.quadrature import positive_nodes, training_nodes, unbiased_nodes
 from solvers.formulas import DiscreteNoise, NormalNoise, PoissonNoise
@@ -40,15 +39,6 @@ def test_a_rare_outcome_beside_normal_noise_is_summed_exactly():
     nodes = unbiased_nodes(noise, 3, 16, np.random.default_rng(0), is_smooth=True)
     losses = 1e9 * nodes.noise["hit"] * nodes.noise["w"] ** 2
     assert (nodes.weights * losses).sum(axis=1) == pytest.approx([1.0] * 3)
-
-
-def test_the_rule_for_jumps_meets_far_tails_and_rare_outcomes_among_many():
-    rare = DiscreteNoise(values=[0.0, 1.0, 0.0], probabilities=[0.5, 1e-6, 0.5 - 1e-6])
-    noise = joint(w=NormalNoise(), n=PoissonNoise(mean=100.0), hit=rare)
-    nodes = unbiased_nodes(noise, 50_000, 4, np.random.default_rng(3), is_smooth=False)
-    for events, chance in [(nodes.noise["w"] > 4.5, ndtr(-4.5)), (nodes.noise["hit"], 1e-6)]:
-        assert (nodes.weights * events).sum(axis=1).mean() == pytest.approx(chance, rel=0.3)
-    assert nodes.weights.sum(axis=1) == pytest.approx(np.ones(50_000))
 
 
 def test_positive_nodes_are_unbiased():

@@ -33,6 +33,7 @@ def test_linear_quadratic_matches_riccati(solution):
     assert solution.value.value == pytest.approx(cost, rel=1e-7)
     assert solution.first_action["a"] == pytest.approx(-gains[0] @ [1e4, 1e4], rel=1e-4)
     assert solution.converged
+    assert solution.shortfall.value < 1e-7 * cost
     assert solution.history[-1].value == pytest.approx(cost, rel=1e-6)
 
 
@@ -132,6 +133,7 @@ def test_a_fixed_cost_is_seen_although_it_has_no_gradient():
     found = solve(problem=inventory(2, fixed_cost=300), method={"type": "auto", **QUICK}, paths=1000, seed=1)
     assert found.value.value == pytest.approx(inventory_optimum(2, fixed_cost=300), rel=0.01)
     assert found.act([90], time=1).actions == [{"order": 0}]
+    assert (found.shortfall, found.converged) == (None, False)  # Nothing proves a fixed cost's optimum.
 
 
 @pytest.mark.parametrize(
