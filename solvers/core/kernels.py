@@ -16,6 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Lets sums vectorise, while NaN and infinity keep their meaning.
 _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
+INLINED = {"forceinline": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _IMPORT = re.compile(r"^from (solvers[\w.]*) import (?:\(([^)]*)\)|(.*))", re.MULTILINE)
 _ROOT = Path(__file__).parents[2]
 
@@ -39,8 +40,7 @@ def kernel(*, reorder: bool = True, allocates: bool = False) -> Callable[[Functi
 
 def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it, so that their loops can vectorise."""
-    options = {"forceinline": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(**INLINED)(function))
 
 
 @cache
@@ -55,12 +55,14 @@ def _imported_files(file: Path) -> list[Path]:
 
 @cache
 def _cache_folder(file: Path) -> Path:
-    """Name a folder after the text of a file and of all that it imports from this library."""
+    """Name a folder after the place and text of a file and of all that it imports from this library."""
     sources = [file]
     for source in sources:
         sources += [found for found in dict.fromkeys(_imported_files(source)) if found not in sources]
     # Another numba would reuse the names of these files, and for a moment point to the old code in them.
     texts = [numba.__version__.encode(), *(source.read_bytes() for source in sources)]
+    # Compiled code names its modules, so a file that has moved needs a new folder too.
+    texts += [str(source).removeprefix(str(_ROOT)).encode() for source in sources]
     digest = hashlib.sha256(b"".join(texts)).hexdigest()[:16]
     return Path(numba.config.CACHE_DIR or user_cache_path("snell") / "kernels") / f"{file.stem}-{digest}"
 
@@ -82,6 +84,12 @@ class _CacheRules(caching.CompileResultCacheImpl):  # type: ignore[misc]
 
 class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _CacheRules
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (ImportError, AttributeError):  # An earlier release passed it a type that has since moved.
+            return self.flush()
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:

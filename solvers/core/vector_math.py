@@ -16,9 +16,8 @@ from numba.extending import intrinsic, overload, register_jitable
 from numpy.polynomial import chebyshev
 from scipy import special
 
-from solvers.core.kernels import Function
+from solvers.core.kernels import INLINED, Function
 
-_INLINED = {"forceinline": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
@@ -40,7 +39,7 @@ _PRECISIONS = {
 
 def elementwise(formula: Function) -> Function:
     """Let a formula made of these functions serve NumPy arrays as it stands, and kernels inlined."""
-    return cast(Function, register_jitable(**_INLINED)(formula))
+    return cast(Function, register_jitable(**INLINED)(formula))
 
 
 def exp(x: Any) -> Any:
@@ -93,7 +92,7 @@ def _fit(function: Callable[[Any], Any], low: float, high: float, degree: int, r
     return tuple(map(real, series.convert(kind=np.polynomial.Polynomial).coef[::-1]))
 
 
-@overload(exp, jit_options=_INLINED)  # type: ignore[untyped-decorator]
+@overload(exp, jit_options=INLINED)  # type: ignore[untyped-decorator]
 def _exp(x: Any) -> Any:
     real, integer, degree, *_ = _PRECISIONS[x]
     form = np.finfo(real)
@@ -115,7 +114,7 @@ def _exp(x: Any) -> Any:
     return implementation
 
 
-@overload(log, jit_options=_INLINED)  # type: ignore[untyped-decorator]
+@overload(log, jit_options=INLINED)  # type: ignore[untyped-decorator]
 def _log(x: Any) -> Any:
     real, integer, _, degree, *_ = _PRECISIONS[x]
     mantissa_bits = np.finfo(real).nmant
@@ -135,7 +134,7 @@ def _log(x: Any) -> Any:
     return implementation
 
 
-@overload(normal_pdf, jit_options=_INLINED)  # type: ignore[untyped-decorator]
+@overload(normal_pdf, jit_options=INLINED)  # type: ignore[untyped-decorator]
 def _normal_pdf(x: Any) -> Any:
     real = _PRECISIONS[x].real
     half, peak = real(0.5), real(1 / _ROOT_TWO_PI)
@@ -148,7 +147,7 @@ def _normal_pdf(x: Any) -> Any:
     return implementation
 
 
-@overload(mills_ratio, jit_options=_INLINED)  # type: ignore[untyped-decorator]
+@overload(mills_ratio, jit_options=INLINED)  # type: ignore[untyped-decorator]
 def _mills_ratio(x: Any) -> Any:
     real, _, _, _, degree, _ = _PRECISIONS[x]
     pivot = real(4)
@@ -163,7 +162,7 @@ def _mills_ratio(x: Any) -> Any:
     return implementation
 
 
-@overload(normal_cdf, jit_options=_INLINED)  # type: ignore[untyped-decorator]
+@overload(normal_cdf, jit_options=INLINED)  # type: ignore[untyped-decorator]
 def _normal_cdf(x: Any) -> Any:
     one = _PRECISIONS[x].real(1)
 
@@ -174,7 +173,7 @@ def _normal_cdf(x: Any) -> Any:
     return implementation
 
 
-@overload(normal_quantile, jit_options=_INLINED)  # type: ignore[untyped-decorator]
+@overload(normal_quantile, jit_options=INLINED)  # type: ignore[untyped-decorator]
 def _normal_quantile(p: Any) -> Any:
     real, *_, degree = _PRECISIONS[p]
     least = 2.0**-33 if real is np.float32 else 2.0**-54
