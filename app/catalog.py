@@ -1,13 +1,14 @@
-"""The ready-made requests of `examples/`."""
+"""The ready-made requests of `examples/`, and the manual's index of the methods that they show."""
 
 import json
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-# A wheel holds the examples inside this package; a checkout holds them beside it.
-_FOLDERS = (Path(__file__).with_name("examples"), Path(__file__).parents[1] / "examples")
+# A wheel holds these files inside this package; a checkout holds them beside it.
+_ROOT = next(folder for folder in Path(__file__).parents if (folder / "examples").is_dir())
 
 
 @dataclass(frozen=True)
@@ -19,5 +20,11 @@ class Example:
 
 @cache
 def examples() -> dict[str, Example]:
-    folder = next(folder for folder in _FOLDERS if folder.is_dir())
-    return {file.stem: Example(**json.loads(file.read_bytes())) for file in sorted(folder.glob("*.json"))}
+    files = sorted(_ROOT.glob("examples/*.json"))
+    return {file.stem: Example(**json.loads(file.read_bytes())) for file in files}
+
+
+def method_index() -> str:
+    """Return the index as Markdown, without its links to other pages."""
+    page = (_ROOT / "docs" / "choosing.md").read_text(encoding="utf-8")
+    return re.sub(r"\[([^]]+)\]\([\w.#-]+\)", r"\1", page.partition("## Index of methods")[2].strip())

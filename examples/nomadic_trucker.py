@@ -23,10 +23,10 @@ def trucker_model() -> dict[str, Any]:
     for here, there in permutations(range(len(cities)), 2):
         (row, column), (next_row, next_column) = cities[here], cities[there]
         cost = STEP_COST * (abs(row - next_row) + abs(column - next_column))
-        chance = 0.5 + 0.05 * (next_row + next_column)
+        probability = 0.5 + 0.05 * (next_row + next_column)
         trip = {"state": here, "action": there, "next_state": there}
-        transitions.append(trip | {"probability": chance, "reward": LOAD - cost})
-        transitions.append(trip | {"probability": 1 - chance, "reward": -cost})
+        transitions.append(trip | {"probability": probability, "reward": LOAD - cost})
+        transitions.append(trip | {"probability": 1 - probability, "reward": -cost})
     return {"type": "table", "transitions": transitions}
 
 

@@ -24,7 +24,6 @@ def create_app(service: Service, keys: Sequence[str]) -> FastAPI:
     app = FastAPIOffline(
         title="Snell",
         version=version("snell"),
-        description=description.INTRODUCTION,
         openapi_tags=description.TAGS,
         redoc_url=None,
         static_url=DOCS_ASSETS,

@@ -13,18 +13,24 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 from app.api.access import OPEN_PATHS
 from app.api.errors import MEDIA_TYPE
 from app.api.views import ActRequest, JobSummary
-from app.catalog import examples
+from app.catalog import examples, method_index
 from app.kinds import KINDS, Kind
 from app.problems import Problem
 from app.tables.files import ANY_FILE, PARQUET, XLSX
 from solvers.core.result import Decisions
 
-INTRODUCTION = """
+_INTRODUCTION = """
 Solves Markov decision processes and prices early-exercise options, with proof of how good each answer is.
 
 Open a route, choose an example and press **Execute**. Each `POST` stores a job: the answer is `200` with
 the result if `wait` saw it end, and otherwise `202` with a `Location` to ask later.
 [The job list](/) links to reports.
+
+<details><summary>The index of methods, with a route and an example for each (docs/choosing.md)</summary>
+
+{index}
+
+</details>
 """
 TAGS = [
     {"name": "mdp", "description": "Markov decision processes with finitely many states."},
@@ -65,21 +71,14 @@ def submission(kind: Kind) -> dict[str, Any]:
     return {"requestBody": body, "responses": _accepted(_job_name(kind))}
 
 
-def media(media_type: str, schema: dict[str, Any] | None = None) -> dict[str, Any]:
+def media(*media_types: str, **schema: Any) -> dict[str, Any]:
     """Return the route arguments for an answer that is not JSON."""
-    return {
-        "response_class": Response,
-        "responses": {200: {"content": {media_type: {"schema": schema or {"type": "string"}}}}},
-    }
+    content = {media_type: {"schema": {"type": "string"} | schema} for media_type in media_types}
+    return {"response_class": Response, "responses": {200: {"content": content}}}
 
 
-EVENTS = media("text/event-stream", {"type": "object", "properties": {"data": {"type": "string"}}})
-# Generators of clients know only the second type.
-_FILE = {"schema": {"type": "string", "format": "binary"}}
-WORKBOOK: dict[str, Any] = {
-    "response_class": Response,
-    "responses": {200: {"content": {XLSX: _FILE, ANY_FILE: _FILE}}},
-}
+EVENTS = media("text/event-stream", type="object", properties={"data": {"type": "string"}})
+WORKBOOK = media(XLSX, ANY_FILE, format="binary")  # Generators of clients know only the second type.
 ANY_JOB = {"responses": {"200": {"description": "The job.", **_json("Job")}}}
 _PATCHES = {
     "discount": {
@@ -101,15 +100,14 @@ ACT = {
     "requestBody": {"required": True, **_json("ActRequest", examples=_STATES)},
     "responses": {"200": {"description": "The decisions.", **_json("Decisions")}},
 }
-_FILE = {"schema": {"type": "string", "format": "binary"}}
-UPLOAD = {
-    "requestBody": {"required": True, "content": dict.fromkeys([ANY_FILE, "text/csv", XLSX, PARQUET], _FILE)}
-}
+_FILES = media(ANY_FILE, "text/csv", XLSX, PARQUET, format="binary")["responses"][200]
+UPLOAD = {"requestBody": {"required": True, **_FILES}}
 
 
 def document(app: FastAPI) -> dict[str, Any]:
     if app.openapi_schema is None:
         described = FastAPI.openapi(app)
+        described["info"]["description"] = _INTRODUCTION.format(index=method_index())
         schemas = described["components"]["schemas"]
         del schemas["HTTPValidationError"], schemas["ValidationError"]
         schemas.update(_schemas())
