@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -94,7 +95,7 @@ def run(
             raise typer.BadParameter(f"{path} is a table of the request. Save the result under another name.")
         return client.upload(path, sheet)
 
-    with Client(url, key) as client:
+    with closing(Client(url, key)) as client:
         job = run_to_end(client, route, with_datasets(request, folder, upload), time_limit)
         address = f"/v1/jobs/{job['id']}"
         try:
@@ -124,7 +125,7 @@ def jobs(
     from app.cli import display
     from app.cli.client import Client
 
-    with Client(url, key) as client:
+    with closing(Client(url, key)) as client:
         page = client.get("/v1/jobs", status=status, kind=kind, limit=limit)
     if as_json:
         typer.echo(page.content)

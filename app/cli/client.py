@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NoReturn, Self
+from typing import IO, Any, NoReturn
 
 import httpx
 
@@ -23,10 +23,7 @@ class Client:
         is_plain = self._url.startswith("http://")
         self._http = httpx.Client(headers=headers, mounts=_NO_PROXY, timeout=_TIMEOUT, verify=not is_plain)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self._http.close()
 
     def link(self, path: str) -> str:

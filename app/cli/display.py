@@ -68,7 +68,7 @@ def show_examples(examples: Mapping[str, Example]) -> None:
 
 
 def _column_groups(table: Any, room: int) -> list[list[int]]:
-    """Deal the columns into groups that fit, each led by the first column, so that no number is folded."""
+    """Split the columns into groups that fit, each led by the first column, so that no number is folded."""
     widths = [max(map(len, column)) + 2 for column in zip(table["columns"], *table["rows"], strict=True)]
     groups = [[0]]
     for index in range(1, len(widths)):

@@ -15,13 +15,12 @@ import distributed
 import structlog
 
 from app.jobs.orders import Crashed, Failed, Order, Outcome, Stopped
-from app.jobs.worker import Load, Worker
+from app.jobs.worker import CHECK_SECONDS, Load, Worker
 from app.problems import Problem
 from solvers.core.progress import Monitor
 
 _TOPIC = "snell-progress"
-_CHECK_SECONDS = 0.05
-_CENSUS_SECONDS = 1.0
+_COUNT_SECONDS = 1.0  # Shorter would see new workers sooner, and ask the scheduler more often.
 _log = structlog.get_logger()
 
 
@@ -34,8 +33,8 @@ class Cluster:
         self._monitors: dict[str, Monitor] = {}
         self._closing = threading.Event()
         self._threads = 0
-        self._census = threading.Thread(target=self._keep_census, daemon=True)
-        self._census.start()
+        self._counter = threading.Thread(target=self._count_threads, daemon=True)
+        self._counter.start()
 
     @property
     def threads(self) -> int:
@@ -50,7 +49,7 @@ class Cluster:
             future = self._client.submit(_supervise, _with_file_contents(order), key, key=key)
             done = threading.Event()
             future.add_done_callback(lambda _: done.set())
-            while not done.wait(_CHECK_SECONDS):
+            while not done.wait(CHECK_SECONDS):
                 if should_stop():
                     future.cancel()
                     return Stopped()
@@ -67,11 +66,11 @@ class Cluster:
 
     def close(self) -> None:
         self._closing.set()
-        self._census.join()
+        self._counter.join()
         if self._client:
             self._client.close()
 
-    def _keep_census(self) -> None:
+    def _count_threads(self) -> None:
         while not self._closing.is_set():
             try:
                 if self._client is None or self._client.status == "closed":
@@ -81,7 +80,7 @@ class Cluster:
             except Exception as error:
                 self._threads = 0
                 _log.warning("scheduler unreachable", cause=str(error))
-            self._closing.wait(_CENSUS_SECONDS)
+            self._closing.wait(_COUNT_SECONDS)
 
     def _on_progress(self, event: Any) -> None:
         _, (key, fraction, stage) = event
@@ -89,7 +88,7 @@ class Cluster:
             monitor(fraction, stage)
 
 
-class ClusterSeat:
+class ClusterSlot:
     """One job's place on the cluster. It is usable while the cluster has that many threads."""
 
     def __init__(self, cluster: Cluster, position: int) -> None:
@@ -142,7 +141,7 @@ def _supervise(order: Order, key: str) -> Outcome:
         while not worker.prepare():
             if is_cancelled():
                 return Stopped()
-            time.sleep(_CHECK_SECONDS)
+            time.sleep(CHECK_SECONDS)
         return worker.run(
             order, lambda fraction, stage: host.log_event(_TOPIC, [key, fraction, stage]), is_cancelled
         )

@@ -33,14 +33,14 @@ class Dispatcher:
         queue: Queue,
         lanes: Sequence[Lane],
         perform: Callable[[Run, Runner], None],
-        chores: Callable[[], None],
+        housekeeping: Callable[[], None],
     ) -> None:
-        """Start the threads. `chores` is called about once a second."""
+        """Start the threads. `housekeeping` is called about once a second."""
         self.lanes = lanes
         self.is_closing = False
         self._queue = queue
         self._perform = perform
-        self._chores = chores
+        self._housekeeping = housekeeping
         self._calling = threading.Lock()
         self._closed = threading.Event()
         self._threads = [threading.Thread(target=self._serve, args=(lane,), daemon=True) for lane in lanes]
@@ -117,7 +117,7 @@ class Dispatcher:
         return Run(job, offered.get(job.id))
 
     def _keep_leases(self) -> None:
-        chores_due = 0.0
+        housekeeping_due = 0.0
         while not self._closed.wait(TICK_SECONDS):
             # However long the database stalls, the leases that are renewed below end later than this.
             now = time.time()
@@ -125,9 +125,9 @@ class Dispatcher:
                 for run in self._runs():
                     if not self._queue.renew(run.job, *run.progress):
                         run.stop.set()
-                if time.monotonic() > chores_due:
-                    chores_due = time.monotonic() + 1
+                if time.monotonic() > housekeeping_due:
+                    housekeeping_due = time.monotonic() + 1
                     self._queue.recover(expired_by=now)
-                    self._chores()
+                    self._housekeeping()
             except Exception:
                 _log.exception("upkeep failed")

@@ -26,7 +26,7 @@ from solvers.core.result import Result
 from solvers.core.spec import DatasetReference, Reference
 from solvers.core.threads import thread_count, using_threads
 
-_REPORT_SECONDS = 0.1
+_REPORT_SECONDS = 0.1  # Shorter would show progress sooner, and take time from the job.
 
 
 @cache

@@ -1,10 +1,9 @@
 """JSON Merge Patch (RFC 7396), as `derive` applies it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, get_args, get_origin
 
-from solvers.core.spec import Spec
+from solvers.core.spec import Spec, accepted_types
 
 
 def merge(target: Any, patch: Any, types: Sequence[Any]) -> Any:
@@ -16,7 +15,8 @@ def merge(target: Any, patch: Any, types: Sequence[Any]) -> Any:
         if value is None:
             merged.pop(name, None)
         else:
-            merged[name] = merge(merged.get(name), value, list(_alternatives(_declared_types(types, name))))
+            inner = [kind for declared in _declared_types(types, name) for kind in accepted_types(declared)]
+            merged[name] = merge(merged.get(name), value, inner)
     return merged
 
 
@@ -48,13 +48,3 @@ def _declared_types(types: Sequence[Any], name: str) -> Iterator[Any]:
             yield get_args(owner)[1]
         elif isinstance(owner, type) and issubclass(owner, Spec) and name in owner.model_fields:
             yield owner.model_fields[name].annotation
-
-
-def _alternatives(annotations: Iterable[Any]) -> Iterator[Any]:
-    for annotation in annotations:
-        if get_origin(annotation) is Annotated:
-            yield from _alternatives(get_args(annotation)[:1])
-        elif get_origin(annotation) in (Union, UnionType):
-            yield from _alternatives(get_args(annotation))
-        else:
-            yield annotation

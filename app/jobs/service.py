@@ -32,7 +32,7 @@ from app.store.jobs import Job, JobStore
 from app.store.queue import Queue
 from solvers.core.result import Result
 
-_LOADED_RESULTS = 8
+_LOADED_RESULTS = 8  # More would keep `act` quick on more jobs, in more of the service's memory.
 _SWEEP_SECONDS = 60
 _log = structlog.get_logger()
 
@@ -135,11 +135,11 @@ def _lanes(settings: Settings) -> list[Lane]:
     load = Load()
     if settings.scheduler:
         try:
-            from app.jobs.cluster import Cluster, ClusterSeat
+            from app.jobs.cluster import Cluster, ClusterSlot
         except ImportError:
             raise StartError('SNELL_SCHEDULER needs the `cluster` extra: pip install ".[cluster]"') from None
         cluster = Cluster(settings.scheduler)
-        lanes = [Lane(ClusterSeat(cluster, position)) for position in range(settings.worker_count)]
+        lanes = [Lane(ClusterSlot(cluster, position)) for position in range(settings.worker_count)]
     else:
         lanes = [Lane(Worker(load)) for _ in range(settings.worker_count)]
     return [*lanes, Lane(Worker(load), only_quick=True)]

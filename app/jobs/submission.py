@@ -19,7 +19,7 @@ from solvers.core.errors import InputError
 from solvers.core.limits import limited
 from solvers.core.spec import DatasetReference, Reference, Request
 
-_LARGE_REQUEST_BYTES = 4 * MEGABYTE
+_LARGE_REQUEST_BYTES = 4 * MEGABYTE  # Below this, reading a request whole is cheaper than keeping an excerpt.
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from app.problems import Problem
 from app.settings import MEGABYTE
 from solvers.core.progress import Monitor
 
-_CHECK_SECONDS = 0.05
+CHECK_SECONDS = 0.05  # Shorter would catch a cancel or a broken limit sooner, and wake more often.
 # A worker that has grown past this is replaced after its job, to give the memory back.
 _IDLE_MEGABYTES = 1500
 _spawn = multiprocessing.get_context("spawn")  # A fork would inherit locks held by other threads.
@@ -85,10 +85,10 @@ class Worker:
         started = time.monotonic()
         self._pipe.send(order)
         while True:
-            message = self._pipe.recv() if self._pipe.poll(_CHECK_SECONDS) else None
+            message = self._pipe.recv() if self._pipe.poll(CHECK_SECONDS) else None
             seconds = time.monotonic() - started
             if isinstance(message, Outcome):
-                if seconds > _CHECK_SECONDS and self._megabytes() > min(_IDLE_MEGABYTES, order.memory_mb):
+                if seconds > CHECK_SECONDS and self._megabytes() > min(_IDLE_MEGABYTES, order.memory_mb):
                     self._restart()
                 return message
             if message:

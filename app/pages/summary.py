@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from app.text import printable
-from solvers.core.errors import quote
+from solvers.core import errors
 from solvers.core.estimates import Estimate
 from solvers.core.result import Columns
 
@@ -110,8 +110,7 @@ def spoken(name: str) -> str:
 
 def listed(labels: Sequence[Any] | np.ndarray, most: int = _MOST_LISTED) -> str:
     """Name the first few labels, and count the rest."""
-    named = ", ".join(printable(quote(label)) for label in labels[:most])
-    return named + (f" and {len(labels) - most:,} more" if len(labels) > most else "")
+    return printable(errors.listed(labels, most))
 
 
 def _second_digit(size: float) -> int:

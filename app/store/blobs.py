@@ -14,7 +14,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from app.store.schema import blobs, datasets, jobs
 
-_PART_BYTES = 4 * 2**20
+_PART_BYTES = 4 * 2**20  # Part of the stored format: a shorter part marks the end of a blob.
 _INSERT = insert(blobs)
 _IS_PART = [column == bindparam(column.name) for column in blobs.primary_key]
 _READ = select(blobs.c.data).where(*_IS_PART)

@@ -29,7 +29,7 @@ _SQLITE_PRAGMAS = (
 )
 
 
-class _Turns:
+class _FairLock:
     """Where threads queue for SQLite's single writer. Its own wait would sleep in coarse steps."""
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class Database:
             raise StartError("SNELL_DATABASE_URL should look like postgresql://user@host/name.") from None
         self.is_shared = address.get_backend_name() != "sqlite"
         self._sole_service = None if self.is_shared else _lock_file(address)
-        self._turns = None if self.is_shared else _Turns()
+        self._write_lock = None if self.is_shared else _FairLock()
         self._engine = _postgres(address) if self.is_shared else _sqlite(address)
         try:
             self._migrate()
@@ -72,19 +72,19 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """Run a transaction, which is durable once the block has ended."""
-        with self._turns or nullcontext(), self._engine.connect() as connection:
+        with self._write_lock or nullcontext(), self._engine.connect() as connection:
             yield connection
             connection.commit()
 
     def give_way(self, connection: Connection) -> None:
         """In a long write to SQLite, commit so far and let another writer in. PostgreSQL's need not wait."""
-        if self._turns:
+        if self._write_lock:
             connection.commit()
-            self._turns.rejoin()
+            self._write_lock.rejoin()
 
     def remove_leftovers(self, *owners: str) -> None:
         """Remove the blobs of writes that gave way and never ended: by default, all that a crash left."""
-        if self._turns:
+        if self._write_lock:
             with self.writing() as connection:
                 blobs.remove(connection, owners or blobs.unowned(connection), self.give_way)
 

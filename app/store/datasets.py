@@ -8,7 +8,6 @@ from sqlalchemy import insert
 from sqlalchemy.exc import DBAPIError
 
 from app.store import blobs
-from app.store.database import Database
 from app.store.records import Records, new_id
 from app.store.schema import datasets
 
@@ -26,9 +25,8 @@ class Dataset(NamedTuple):
 class DatasetStore(Records[Dataset]):
     table = datasets
     noun = "dataset"
-
-    def __init__(self, database: Database) -> None:
-        super().__init__(database, Dataset)
+    record = Dataset
+    ages_from = "created_at"
 
     def add(self, file: Path, format: str, charset: str | None, sheet: str | None) -> Dataset:
         """Move a file into the database."""
@@ -55,6 +53,3 @@ class DatasetStore(Records[Dataset]):
     def copy(self, id: str, file: Path) -> None:
         with file.open("wb") as target:
             target.writelines(self.parts(id, "file"))
-
-    def delete_older(self, than: float) -> bool:
-        return self.sweep(datasets.c.created_at < than)

@@ -10,7 +10,6 @@ from sqlalchemy.exc import IntegrityError
 
 from app.problems import ServiceError
 from app.store import blobs
-from app.store.database import Database
 from app.store.records import UNFINISHED, Records, new_id
 from app.store.schema import datasets, jobs
 
@@ -51,9 +50,8 @@ class Job(NamedTuple):
 class JobStore(Records[Job]):
     table = jobs
     noun = "job"
-
-    def __init__(self, database: Database) -> None:
-        super().__init__(database, Job)
+    record = Job
+    ages_from = "finished_at"
 
     def add(self, documents: Mapping[Document, bytes], max_queue: int, **fields: Any) -> Job:
         """Queue a job durably. If a rival has just stored its idempotency key, return the rival's job."""
@@ -90,9 +88,6 @@ class JobStore(Records[Job]):
     def count(self, status: Status) -> int:
         with self._database.reading() as connection:
             return connection.execute(select(func.count()).where(jobs.c.status == status)).scalar_one()
-
-    def delete_older(self, than: float) -> bool:
-        return self.sweep(jobs.c.finished_at < than)
 
 
 def _hold(connection: Connection, inputs: dict[str, list[str]]) -> None:

@@ -30,10 +30,11 @@ def is_id(text: str) -> bool:
 class Records(Generic[Record]):
     table: ClassVar[Table]
     noun: ClassVar[str]
+    record: Callable[..., Record]
+    ages_from: ClassVar[str]  # The column from which retention counts.
 
-    def __init__(self, database: Database, record: Callable[..., Record]) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._record = record
         self._by_id = select(self.table).where(self.table.c.id == bindparam("id"))
 
     def get(self, id: str) -> Record:
@@ -41,7 +42,7 @@ class Records(Generic[Record]):
             row = connection.execute(self._by_id, {"id": id}).first() if is_id(id) else None
         if row is None:
             raise self._missing(id)
-        return self._record(*row)
+        return self.record(*row)
 
     def page(self, limit: int, before: int | None, **equal: object) -> tuple[list[Record], int | None]:
         """Return records, newest first, and the `before` of the next page if there is one."""
@@ -51,7 +52,7 @@ class Records(Generic[Record]):
             query = query.where(number < before)
         with self._database.reading() as connection:
             rows = connection.execute(query.order_by(number.desc()).limit(limit + 1)).all()
-        return [self._record(*row) for row in rows[:limit]], rows[limit - 1].number if rows[limit:] else None
+        return [self.record(*row) for row in rows[:limit]], rows[limit - 1].number if rows[limit:] else None
 
     def parts(self, id: str, name: str) -> Iterator[bytes]:
         """Yield one of a record's blobs, part by part."""
@@ -67,9 +68,9 @@ class Records(Generic[Record]):
                 409, f"A queued or running job uses this {self.noun}. Wait for that job, or cancel it."
             )
 
-    def sweep(self, expired: ColumnElement[bool]) -> bool:
+    def delete_older(self, than: float) -> bool:
         """Delete one batch, so that no transaction is long. Return whether more may be left."""
-        return self._delete_unused(expired) == _SWEEP_BATCH
+        return self._delete_unused(self.table.c[self.ages_from] < than) == _SWEEP_BATCH
 
     def _delete_unused(self, condition: ColumnElement[bool]) -> int:
         ids = self.table.c.id

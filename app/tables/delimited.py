@@ -21,9 +21,9 @@ from solvers.core.units import LABEL_NAMES
 
 _SEPARATORS = "\t;|,"
 _CHARSETS = ["utf_8", "utf_16", "cp1252"]  # What spreadsheets write.
-_TOP_CHARACTERS = 2**20
+_TOP_CHARACTERS = 2**20  # Searched for the header. More would allow wider files, and slow all long ones.
 _BLOCK_BYTES = 2**22
-_SAMPLE_ROWS = 50_000
+_SAMPLE_ROWS = 50_000  # More would find columns that repeat less often, and read those rows twice.
 _FILLED_LINE = re.compile(rb"(\w)[^\r\n]*")
 _QUOTED = re.compile(rb'"[^"]*"')
 # A line of counts, then lines of state, choice, next state and probability.
@@ -59,14 +59,8 @@ def read_delimited(file: IO[bytes], charset: str | None, limit: Size, mapped: Co
     frame = frame.filter(pl.any_horizontal(pl.col(str(index)).is_not_null() for index in names))
     columns = [(name, frame[str(index)]) for index, name in names.items()]
     # A label such as the cell `0,1` says nothing about the decimal mark.
-    sample = pl.concat(
-        [
-            column.head(TOP_ROWS).cast(pl.String)
-            for name, column in columns
-            if column_name(name) not in LABEL_NAMES
-        ]
-        or [pl.Series([], dtype=pl.String)]
-    )
+    numeric = (cells for name, cells in columns if column_name(name) not in LABEL_NAMES)
+    sample = pl.Series([cell for cells in numeric for cell in cells.head(TOP_ROWS)], dtype=pl.String)
     return Table.headed(
         columns,
         file_rows=frame["row"].to_numpy(),
@@ -96,7 +90,7 @@ def _decode(content: bytes, charset: str | None) -> str:
     matches = charset_normalizer.from_bytes(
         content, cp_isolation=[charset] if charset else _CHARSETS, threshold=9
     )
-    # Bytes are not valid UTF-8 by chance, however odd a label such as `≥5` looks to the ranking.
+    # Bytes are not valid UTF-8 by accident, however odd a label such as `≥5` looks to the ranking.
     match = max(matches, key=lambda match: match.encoding == "utf_8", default=None)
     if match is None or "\0" in str(match)[:100]:
         raise InputError("The file is not text in a known encoding. Save it as CSV UTF-8.")
@@ -117,9 +111,8 @@ def _layout(top: str, mapped: Collection[str]) -> tuple[str, int, list[str], int
         header, line = rows[index]
         # Split at the wrong mark, decimal commas would make a "header" out of a row of data.
         names = filled([cell for cell in header if not any(mark in cell for mark in "\t;|")])
-        layouts.append(
-            ((known_names(header, USUAL_NAMES.union(mapped)), names), (separator, index, header, line))
-        )
+        likeness = known_names(header, USUAL_NAMES.union(mapped)), names
+        layouts.append((likeness, (separator, index, header, line)))
     if not layouts:
         raise InputError("The file holds no table. It needs a row of column names, then the data.")
     return max(layouts, key=lambda layout: layout[0])[1]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # A spreadsheet would run text that starts so as a formula.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^-\d+(?:\.\d+)?(?:e[+-]?\d+)?$"
-_BLOCK = 65_536
+_BLOCK = 65_536  # Rows converted at once: more are quicker, and take more memory.
 # Excel's limits. It keeps 15 digits of a number.
 SHEET_ROWS, SHEET_COLUMNS = 1_048_576, 16_384
 _EXACT_INTEGERS = 10**15
@@ -39,10 +39,6 @@ def csv_parts(columns: Columns) -> Iterator[bytes]:
         frame = pl.DataFrame(dict(zip(names, map(_series, block), strict=True)))
         frame.write_csv(output, include_header=not index)
         yield output.getvalue()
-
-
-def to_csv(columns: Columns) -> bytes:
-    return b"".join(csv_parts(columns))
 
 
 def _series(cells: Any) -> "pl.Series":

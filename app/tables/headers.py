@@ -1,4 +1,4 @@
-"""Finds the header of a sheet, below any title, and tells a column's name from its unit."""
+"""Finds the header of a sheet, below any title."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from solvers.core.errors import InputError
 from solvers.core.units import LABEL_NAMES, split_unit
 
-# How far down a header is looked for.
+# How far down a header is looked for: further allows longer titles, and slows every file.
 TOP_ROWS = 200
 # Names that tell a header from a title. A table need not use any of them.
 USUAL_NAMES = LABEL_NAMES | {
@@ -33,10 +33,8 @@ def find_header(rows: Sequence[Sequence[Any]], mapped: Collection[str]) -> int:
         raise InputError("The file holds no table: its first rows are empty.")
 
     def likeness(index: int) -> tuple[int, bool]:
-        names, is_full = (
-            known_names(rows[index], USUAL_NAMES.union(mapped)),
-            filled(rows[index]) > 0.67 * (widest - 0.5),
-        )
+        names = known_names(rows[index], USUAL_NAMES.union(mapped))
+        is_full = filled(rows[index]) > 0.67 * (widest - 0.5)
         return names if is_full or names > 1 else 0, is_full  # A title may be one such word.
 
     return max(range(len(rows)), key=likeness)

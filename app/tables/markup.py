@@ -11,6 +11,8 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
+from xlsxwriter.utility import xl_rowcol_to_cell
+
 _RANGE = re.compile(rb'ref="([A-Z]+)([0-9]+)(?::([A-Z]+)([0-9]+))?"')
 _ADDRESS = re.compile(rb'\br="([A-Z]+)([0-9]+)"')
 _PREFIX = re.compile(rb"<(\w+:)worksheet\b")
@@ -31,11 +33,7 @@ class Cell(NamedTuple):
         return cls(int(number) - 1, _column(letters))
 
     def __str__(self) -> str:
-        letters, count = "", self.column + 1
-        while count:
-            count, last = divmod(count - 1, 26)
-            letters = chr(ord("A") + last) + letters
-        return f"{letters}{self.row + 1}"
+        return str(xl_rowcol_to_cell(*self))
 
 
 def _column(letters: bytes) -> int:

@@ -102,20 +102,16 @@ class _Grid:
             ):
                 percentages.add(header)
             column = _column(cells)
+            is_dense = isinstance(column, np.ndarray) or None not in column
             if not is_filled.all():
-                is_filled |= (
-                    True
-                    if isinstance(column, np.ndarray) or None not in column
-                    else [c is not None for c in column]
-                )
+                is_filled |= is_dense or [cell is not None for cell in column]
             columns.append((header, column))
         table = Table.headed(columns, file_rows=np.arange(len(records)) + header_row + 2)
         table.source.percentages = percentages
-        table.source.refusals = self._refusals(
-            dict(zip(names, table.headers.values(), strict=True)), header_row
-        )
-        for refusal in () if is_filled.any() else table.source.refusals.values():
-            raise InputError(refusal)
+        headers = dict(zip(names, table.headers.values(), strict=True))
+        table.source.refusals = self._refusals(headers, header_row)
+        if table.source.refusals and not is_filled.any():
+            raise InputError(next(iter(table.source.refusals.values())))
         return table if is_filled.all() else table.take(is_filled)
 
     def _refusals(self, headers: dict[int, str], header_row: int) -> dict[str, str]:
@@ -159,6 +155,5 @@ def _value(cell: Any) -> Any:
         return int(cell) if cell is not None and cell.is_integer() and abs(cell) < EXACT_INTEGERS else cell
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         cell = cell.date()
-    return (
-        unicodedata.normalize("NFC", str(cell.value if isinstance(cell, CellError) else cell)).strip() or None
-    )
+    text = str(cell.value if isinstance(cell, CellError) else cell)
+    return unicodedata.normalize("NFC", text).strip() or None

@@ -11,7 +11,11 @@ if TYPE_CHECKING:
 
 DecimalMark: TypeAlias = Literal[".", ","] | None
 
-_DECORATION = r"[\s'’$€£¥₹]"
+CURRENCY_SIGNS = "$€£¥₹"
+_CURRENCY = f"[{CURRENCY_SIGNS}]"
+_DECORATION = rf"[\s'’{_CURRENCY}]"
+# How Excel's accounting format shows 0.
+_ACCOUNTING_ZERO = rf"^\s*(?:{_CURRENCY}\s*-|-\s*{_CURRENCY})\s*$"
 _RATIO = r"^([+-]?[0-9]+)/([0-9]+)$"
 
 
@@ -24,6 +28,7 @@ def _bare(text: "pl.Series") -> "pl.Series":
     """Drop spaces and currency signs, and spell negative numbers one way."""
     # Between digits, only a gap before a group of three is decoration: `1 5` is not 15.
     is_two_numbers = text.str.contains(rf"\d{_DECORATION}+(?:\d{{1,2}}|\d{{4,}})(?:\D|$)").fill_null(False)
+    text = text.str.replace(_ACCOUNTING_ZERO, "0")
     bare = text.zip_with(is_two_numbers, text.str.replace_all(_DECORATION, ""))
     bare = bare.str.replace("−", "-", literal=True)
     return bare.str.replace(r"^\((.*)\)$", "-${1}").str.replace(r"^(.*\d)-$", "-${1}")
@@ -40,6 +45,10 @@ def decimal_mark(text: "pl.Series") -> DecimalMark:
         if ((is_decimal & ~could_group) | groups_twice).any():
             proven.append(mark)  # type: ignore[arg-type]
     return proven[0] if len(proven) == 1 else None
+
+
+def currencies(text: "pl.Series") -> list[str]:
+    return text.filter(text.str.contains(_CURRENCY)).str.extract(_CURRENCY, 0).unique().sort().to_list()
 
 
 def read_numbers(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from numpy.typing import NDArray
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -60,6 +61,12 @@ def quote(value: object) -> str:
     """Show a user's label or cell in a message, cut to a readable length."""
     text = str(value)
     return f"'{text[:_LONGEST_QUOTE]}…'" if len(text) > _LONGEST_QUOTE else f"'{text}'"
+
+
+def listed(labels: Sequence[Any] | NDArray[Any], most: int = 40) -> str:
+    """Quote the first labels, and count the rest."""
+    more = f" and {len(labels) - most:,} more" if len(labels) > most else ""
+    return (", ".join(map(quote, labels[:most])) or "none") + more
 
 
 def _faults(error: ErrorDetails, data: object) -> list[Fault]:

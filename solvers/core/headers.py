@@ -24,6 +24,7 @@ _HINTS = {
     "price": "premium last close quote",
     "amount": "dividend dividends div",
 }
+# Of two spellings. Lower would catch worse misspellings, and suggest more unrelated headers.
 _LEAST_LIKENESS = 0.8
 
 

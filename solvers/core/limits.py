@@ -3,39 +3,34 @@
 The library has no limits of its own; the service sets them with `limited`.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Literal
 
 from solvers.core.errors import InputError
+from solvers.core.threads import setting
 
 # transitions: rows of a model; result_values: numbers in an answer (states × periods, say);
 # path_dates: paths × dates × assets; lattice_nodes: nodes visited; steps: of a learning run.
 Size = Literal["states", "transitions", "result_values", "path_dates", "lattice_nodes", "steps", "rows"]
 
-_limits: ContextVar[Mapping[Size, int] | None] = ContextVar("limits", default=None)
+_limits: ContextVar[Mapping[Size, int]] = ContextVar("limits")
 
 
 def exceeds(size: Size, amount: float) -> bool:
-    limits = _limits.get()
-    return bool(limits and amount > limits[size])
+    limits = _limits.get({})
+    return size in limits and bool(amount > limits[size])
 
 
 def check_size(size: Size, amount: float, pointer: str = "") -> None:
-    limits = _limits.get()
-    if limits and amount > limits[size]:
+    if exceeds(size, amount):
         raise InputError(
-            f"This needs {amount:,.0f} {size.replace('_', ' ')}, past the limit of {limits[size]:,}. "
+            f"This needs {amount:,.0f} {size.replace('_', ' ')}, past the limit of {_limits.get()[size]:,}. "
             f"Send a smaller problem, or have the operator raise SNELL_MAX_{size.upper()}.",
             pointer,
         )
 
 
-@contextmanager
-def limited(limits: Mapping[Size, int]) -> Iterator[None]:
-    token = _limits.set(limits)
-    try:
-        yield
-    finally:
-        _limits.reset(token)
+def limited(limits: Mapping[Size, int]) -> AbstractContextManager[None]:
+    return setting(_limits, limits)

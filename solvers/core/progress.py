@@ -1,8 +1,10 @@
 """How a running solver tells its caller how far it is."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
+
+from solvers.core.threads import setting
 
 Monitor = Callable[[float, str], None]
 
@@ -14,13 +16,8 @@ def report(fraction: float, stage: str) -> None:
     _monitor.get()(min(max(fraction, 0.0), 1.0), stage)
 
 
-@contextmanager
-def monitoring(monitor: Monitor) -> Iterator[None]:
-    token = _monitor.set(monitor)
-    try:
-        yield
-    finally:
-        _monitor.reset(token)
+def monitoring(monitor: Monitor) -> AbstractContextManager[None]:
+    return setting(_monitor, monitor)
 
 
 def portion(start: float, end: float) -> AbstractContextManager[None]:

@@ -20,6 +20,7 @@ from solvers.core.vector_math import normal_quantile
 Singles: TypeAlias = NDArray[Any]
 PathIds: TypeAlias = NDArray[np.uint32]
 
+# A larger net integrates more evenly, but each bit costs every draw an XOR.
 MOST_GROUP_BITS = 14
 _SOBOL_DIMENSIONS = 1024
 # Past Sobol's dimensions come random nets, and past those the table repeats under other shifts.
@@ -85,6 +86,7 @@ def _sobol_directions() -> NDArray[np.uint32]:
 
 @inline
 def _split_mix(state: Any) -> Any:
+    """The output function of SplitMix64."""
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))

@@ -4,10 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from solvers.core.errors import InputError, quote
+from solvers.core.errors import InputError, listed, quote
 from solvers.core.headers import is_number, likely_headers
 
-_MOST_LISTED = 40
+# Each spare header is compared with each missing name, which in a very wide table would be slow.
+_MOST_COMPARED = 40
 
 
 @dataclass(eq=False)
@@ -42,11 +43,13 @@ class Source:
         needed = ", ".join(" or ".join(map(quote, names)) for names in missing)
         opening = "Needs" if remedy else f"The table needs the column{'s' * (len(missing) > 1)}"
         words = f"{opening} {needed}{remedy}. It has: {listed(headers)}."
+        if self.numbers_file_rows and len(headers) == 1 and len(missing) > 1:
+            return InputError(f"{words} Separate the columns by commas, semicolons, tabs or bars.")
         if self.numbers_file_rows and len(spare) == len(headers) and any(map(is_number, headers)):
             return InputError(
                 f"{words} Those look like data, so the file has no header. Add a first row of column names."
             )
-        likely = likely_headers(missing, spare[:_MOST_LISTED], by_place=not remedy)
+        likely = likely_headers(missing, spare[:_MOST_COMPARED], by_place=not remedy)
         if likely and self.is_dataset:
             pasted = json.dumps(self.map | dict(likely), ensure_ascii=False)
             words += f' To use its own names, check this and put it beside "dataset": "columns": {pasted}'
@@ -56,8 +59,3 @@ class Source:
         elif self.is_dataset:
             words += f' To use one of those, put "columns": {{"{missing[0][0]}": "…"}} beside "dataset".'
         return InputError(words)
-
-
-def listed(headers: Sequence[str]) -> str:
-    more = f" and {len(headers) - _MOST_LISTED:,} more" if len(headers) > _MOST_LISTED else ""
-    return (", ".join(map(quote, headers[:_MOST_LISTED])) or "none") + more

@@ -1,10 +1,13 @@
 """Specs: frozen, validated descriptions of a problem, which serve the library and the HTTP schema."""
 
 import secrets
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Iterable, Iterator, Mapping
+from types import UnionType
+from typing import Annotated, Any, ClassVar, Self, Union, get_args, get_origin
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError, model_validator
+from pydantic.functional_validators import BeforeValidator, WrapValidator
 
 from solvers.core.errors import InputError
 from solvers.core.limits import Size
@@ -108,3 +111,19 @@ Confidence = Annotated[
     float,
     Field(default=0.95, ge=0.5, le=0.999999, description="Probability that `interval` holds the optimum."),
 ]
+
+
+def accepted_types(declared: Any, metadata: Iterable[object] = ()) -> Iterator[Any]:
+    """Yield the types that a caller of the library may pass for a field of this type."""
+    if get_origin(declared) is Annotated:
+        yield from accepted_types(declared.__origin__, declared.__metadata__)
+    elif get_origin(declared) in (Union, UnionType):
+        for member in get_args(declared):
+            yield from accepted_types(member)
+    elif not (isinstance(declared, type) and issubclass(declared, Spec)):
+        yield declared
+    elif not issubclass(declared, Reference):
+        yield from (declared, Mapping[str, Any])
+    # A parser of its own takes more than the type says: a data frame for a table, or text for a date.
+    if any(isinstance(item, BeforeValidator | WrapValidator | GetPydanticSchema) for item in metadata):
+        yield Any

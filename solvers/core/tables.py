@@ -12,12 +12,12 @@ from pydantic_core import core_schema
 
 from solvers.core import columns as raw
 from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
-from solvers.core.cells import DecimalMark, read_numbers
+from solvers.core.cells import DecimalMark, currencies, read_numbers
 from solvers.core.columns import Column
-from solvers.core.errors import InputError, quote
+from solvers.core.errors import InputError, listed, quote
 from solvers.core.headers import column_name
 from solvers.core.labels import Coded, encode
-from solvers.core.sources import Source, listed
+from solvers.core.sources import Source
 from solvers.core.spec import DatasetReference
 
 _SPACERS = str.maketrans("", "", "_.[]")
@@ -190,8 +190,7 @@ class Table:
         column = self.column(name)
         if isinstance(column, np.ndarray):
             return column.astype(object)
-        cells = column if isinstance(column, list) else column.to_list()
-        return np.fromiter(cells, dtype=object, count=len(cells))
+        return np.fromiter(raw.as_list(column), dtype=object, count=len(column))
 
     def numbers(self, name: str, blank: float | None = None) -> FloatArray:
         """Return a column of finite numbers. An empty cell is an error, unless `blank` stands in for it."""
@@ -222,6 +221,8 @@ class Table:
             floats = {row: c for row, c in enumerate(column) if isinstance(c, float) and math.isfinite(c)}
             column = [None if row in floats else cell for row, cell in enumerate(column)]
         text = raw.as_text(column)
+        if name in ("cost", "reward") and len(signs := currencies(text)) > 1:  # These are added up.
+            raise InputError(f"{quote(name)} mixes the currencies {listed(signs)}. Convert them to one.")
         numbers, is_ambiguous = read_numbers(text, self.decimal_mark, self.may_use_commas, ratios)
         rows = np.flatnonzero(~np.isfinite(numbers))
         faults = {
@@ -257,9 +258,7 @@ class Table:
         return encode([self._label(name, row, cell) for row, cell in enumerate(column)])
 
     def plain(self) -> dict[str, Any]:
-        return {
-            name: c if isinstance(c, list | np.ndarray) else c.to_list() for name, c in self.columns.items()
-        }
+        return {name: c if isinstance(c, np.ndarray) else raw.as_list(c) for name, c in self.columns.items()}
 
     def _label(self, name: str, row: int, cell: Any) -> int | str:
         if isinstance(cell, str) and cell:

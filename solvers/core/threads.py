@@ -8,7 +8,7 @@ spin, so jobs that share cores lose nothing to each other.
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -26,13 +26,18 @@ def thread_count() -> int:
 
 
 @contextmanager
-def using_threads(count: int | Callable[[], int]) -> Iterator[None]:
-    """Limit the threads of the solvers called within; a callable is asked again at each parallel step."""
-    token = _budget.set(count if callable(count) else lambda: count)
+def setting(variable: ContextVar[Item], value: Item) -> Iterator[None]:
+    """Set a variable for the code within, and for no other thread."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        _budget.reset(token)
+        variable.reset(token)
+
+
+def using_threads(count: int | Callable[[], int]) -> AbstractContextManager[None]:
+    """Limit the threads of the solvers called within; a callable is asked again at each parallel step."""
+    return setting(_budget, count if callable(count) else lambda: count)
 
 
 def parallel_map(function: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from solvers.core.cells import CURRENCY_SIGNS
 from solvers.core.columns import Column, as_list, as_text
 from solvers.core.errors import quote
 from solvers.core.headers import column_name
@@ -17,13 +18,12 @@ LABEL_NAMES = {
     *("state", "action", "next_state", "idstatefrom", "idaction", "idstateto", "scenario", "cluster"),
     *("id", "underlying", "path"),
 }
-_CURRENCY_SIGNS = "$€£¥"
 _CURRENCY_CODES = (
     *("USD", "EUR", "GBP", "JPY", "CHF", "CAD", "AUD", "NZD", "CNY", "HKD"),
     *("SGD", "INR", "KRW", "SEK", "NOK", "DKK", "PLN", "BRL", "MXN", "ZAR"),
 )
 # Any other unit, such as `(days)` or `($000)`, would change the numbers, and so stays in the name.
-_MONEY = rf"[{_CURRENCY_SIGNS}]|{'|'.join(_CURRENCY_CODES)}"
+_MONEY = rf"[{CURRENCY_SIGNS}]|{'|'.join(_CURRENCY_CODES)}"
 _UNIT = rf"%|{_MONEY}|years?|yrs"
 _BRACKETED = re.compile(rf"(.+?) ?[(\[] ?(?:in )?({_UNIT})(?: ?p\.?a\.?| per year)? ?[)\]]", re.IGNORECASE)
 # A cost or a reward is for one step of the model, whatever its author calls that step.
@@ -31,7 +31,7 @@ _STEPS = "step|period|day|week|month|quarter|year"
 _PER_STEP = re.compile(
     rf"(cost|reward) ?[(\[] ?(?:in )?({_MONEY})(?: per | ?/ ?)(?:{_STEPS}) ?[)\]]", re.IGNORECASE
 )
-_LAST_SIGN = re.compile(rf"(.*?[^\W\d])(?: in|,)? ?([%{_CURRENCY_SIGNS}])")
+_LAST_SIGN = re.compile(rf"(.*?[^\W\d])(?: in|,)? ?([%{CURRENCY_SIGNS}])")
 
 
 def split_unit(header: str) -> tuple[str, str | None]:
@@ -67,7 +67,7 @@ def _clear_units(headers: Mapping[str, str]) -> dict[str, str]:
     units = {name: unit for name, (plain, unit) in parts.items() if unit and uses[plain] == 1}
     # Case is kept, since GBp is pence.
     codes = {unit for unit in units.values() if unit.upper() in _CURRENCY_CODES}
-    signs = set(units.values()) & set(_CURRENCY_SIGNS)
+    signs = set(units.values()) & set(CURRENCY_SIGNS)
     mixed = codes | signs if max(len(codes), len(signs)) > 1 else set()
     return {name: unit for name, unit in units.items() if unit not in mixed}
 

@@ -18,6 +18,7 @@ from solvers.regression.similarity import Similarity
 _LOWEST_LAGUERRE_ARGUMENT = -20.0
 # Beyond this many terms, a matrix product forms the Gram matrix faster than the fused kernel.
 _MOST_FUSED_TERMS = 16
+# Rows of a design held at once: more spare calls, fewer stay in the cache.
 _DESIGN_ROWS = 4096
 
 

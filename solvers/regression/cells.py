@@ -1,4 +1,4 @@
-"""Summarises a large sample by cells of neighbouring points, which keeps local regression near-linear."""
+"""Summarises a large sample by the leaves of a k-d tree (Bentley), so local regression costs n log n."""
 
 from typing import Self
 

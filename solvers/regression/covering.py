@@ -1,4 +1,4 @@
-"""Spreads centres over points, for kernel bases and k-means."""
+"""Farthest-first traversal (Gonzalez): k centres cover the points within twice the least possible radius."""
 
 import math
 from collections.abc import Iterator

@@ -2,7 +2,8 @@
 
 Penalties apply to standardised columns and targets, and spare the constant. With r the residuals,
 
-    ridge  minimises  mean r² + penalty ‖β‖₂²          lasso  minimises  ½ mean r² + penalty ‖β‖₁.
+    ridge (Hoerl and Kennard)  minimises  mean r² + penalty ‖β‖₂²
+    lasso (Tibshirani)         minimises  ½ mean r² + penalty ‖β‖₁, by least angle regression
 """
 
 from collections.abc import Callable
@@ -22,9 +23,10 @@ Fit: TypeAlias = Literal["least_squares", "ridge", "lasso", "huber"]
 
 # Directions with less than this share of the largest variance are rounding, and get no coefficient.
 _ROUNDING = 1e-13
+# Three to a power of ten: the cross-validated error is flat near its least, so more would gain nothing.
 _RIDGE_PENALTIES = np.logspace(-12, 2, 43)
-_HUBER_THRESHOLD = 1.35
-_MOST_BLOCKS = 64
+_HUBER_THRESHOLD = 1.35  # 95% efficient on normal errors. Lower would resist outliers more.
+_MOST_BLOCKS = 64  # More would feed more threads, and hold more Gram matrices at once.
 # Least squares drops a term if the earlier ones explain all but this share of it.
 _REDUNDANT = 1e-11
 

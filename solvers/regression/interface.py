@@ -12,16 +12,16 @@ from solvers.core.spec import Spec
 from solvers.core.threads import blocks, parallel_map
 from solvers.regression.scaling import Scaling
 
-_NEGLIGIBLE = 1e-100
+_NEGLIGIBLE = 1e-100  # Of the largest weight. Products of smaller ones would underflow.
 
 
 class Predictor(Record):
     """A fitted function. It takes features, and gives values, in the units it was trained in."""
 
     @property
-    @abstractmethod
     def _block(self) -> int:
-        """The points that one thread predicts at a time."""
+        """The points that one thread predicts at a time: more spare calls, fewer stay in the cache."""
+        return 4096
 
     def predict(self, x: FloatArray) -> FloatArray:
         """Return the fitted value at each row of `x[n, d]`."""

@@ -1,4 +1,4 @@
-"""Regressors that are a weighted sum of basis functions."""
+"""Regressors of the form f(x) = Σ βⱼ φⱼ(x), with the φⱼ from `bases` and β from `fits` or `recursive`."""
 
 import math
 from abc import abstractmethod
@@ -18,15 +18,14 @@ from solvers.regression.polynomials import term_count
 from solvers.regression.scaling import Scaling
 from solvers.regression.similarity import Shape, Similarity
 
-_BLOCK_TERMS = 2**18
-# A default basis has at most so many functions, with so many points for each.
+_BLOCK_TERMS = 2**18  # Entries of the design behind one block of predictions.
+# A default basis: more terms lower its bias and cost their square in time, and too few points overfit it.
 _DEFAULT_TERMS = 130
 _POINTS_PER_TERM = 2
-_DEFAULT_DEGREE = 5
+_DEFAULT_DEGREE = 5  # Higher degrees swing wildly at the edge of the data.
 _CENTERS_PER_FEATURE = 16
-# Centres are placed on a part of the sample, and reach this many times as far as their neighbours.
-_PLACING_POINTS = 4096
-_OVERLAP = 3.0
+_PLACING_POINTS = 4096  # Placing centres among more would reach further into the tails, more slowly.
+_OVERLAP = 3.0  # A kernel's width, in gaps between centres. Wider is smoother, and worse conditioned.
 _SAME_POINT = 1e-9
 
 Degree = Annotated[
@@ -167,10 +166,6 @@ class RecursiveRegressor(LinearRegressor):
     )
 
     @property
-    def prior(self) -> float:
-        return (self.penalty or 1.0) if self.fit == "ridge" else recursive.FAINT_PRIOR
-
-    @property
     def needs_rows(self) -> bool:
         return True
 
@@ -180,7 +175,8 @@ class RecursiveRegressor(LinearRegressor):
     def coefficients(
         self, design: FloatArray, y: FloatArray, weights: FloatArray | None = None
     ) -> FloatArray:
-        return recursive.fit(design, y, np.ones(len(y)) if weights is None else weights, self.prior)
+        prior = (self.penalty or 1.0) if self.fit == "ridge" else recursive.FAINT_PRIOR
+        return recursive.fit(design, y, np.ones(len(y)) if weights is None else weights, prior)
 
 
 def _cover(z: FloatArray, count: int) -> tuple[FloatArray, float]:

@@ -17,11 +17,13 @@ from solvers.regression.cells import Cells
 from solvers.regression.interface import Predictor, Sample
 from solvers.regression.scaling import Scaling
 
+# More cells resolve finer detail, and every query costs in proportion.
 MOST_CELLS = 1024
+# More would steady the choice of k or bandwidth, at one query each for every candidate.
 _HELD_OUT_CELLS = 512
-# Nodes along each axis of the grid, by the number of features.
+# Nodes along each axis, by the number of features: each costs a query, and lessens interpolation's error.
 _GRID_NODES = {1: 1024, 2: 96}
-_GRID_MARGIN = 0.3
+_GRID_MARGIN = 0.3  # Wider makes the grid coarser, and leaves fewer queries to be answered without it.
 # Queries further out than this many standard deviations are moved in, so that no square overflows.
 _FARTHEST = 1e6
 
@@ -31,10 +33,6 @@ class LocalFit(Predictor):
     target: Scaling = Field(description="Standardises the target.")
     cells: Cells = Field(description="The standardised sample, or its summary.")
     tabulated: bool = Field(description="Whether the function is smooth enough to be read off a grid.")
-
-    @property
-    def _block(self) -> int:
-        return 4096
 
     @abstractmethod
     def _smooth(self, z: FloatArray) -> FloatArray:

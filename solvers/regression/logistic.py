@@ -1,4 +1,4 @@
-"""Logistic regression, which stores a yes-or-no rule such as stop-or-continue."""
+"""Logistic regression for a rule such as stop-or-continue: P(true | x) = 1 / (1 + exp(−Σ βⱼ φⱼ(x)))."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from solvers.regression.linear import LinearFit, PolynomialRegressor
 
 # Keeps the coefficients finite when the classes are separable, as those of a stopping rule often are.
 _INVERSE_PENALTY = 1e4
-_CERTAIN = 40.0
+_CERTAIN = 40.0  # Log-odds whose probability rounds to 1.
 
 
 def train_logistic(

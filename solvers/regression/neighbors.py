@@ -1,4 +1,4 @@
-"""Regression by the mean of the k nearest training points."""
+"""k nearest neighbours: f(x) = Σ wᵢyᵢ / Σ wᵢ over the k points nearest to x, with wᵢ = 1 or 1/‖x − xᵢ‖."""
 
 import math
 from functools import cached_property
@@ -17,14 +17,14 @@ Metric: TypeAlias = Literal["euclidean", "manhattan", "chebyshev"]
 Weighting: TypeAlias = Literal["uniform", "distance"]
 
 _NORMS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
-# In a large sample, a neighbourhood is made of at least this many cells.
+# In a large sample, the fewest cells to a neighbourhood. More follow its edge better, and slow each query.
 _CELLS_PER_NEIGHBORHOOD = 16
-_MOST_NEIGHBORS_TRIED = 128
+_MOST_NEIGHBORS_TRIED = 128  # In cells. Cross-validation takes time in proportion.
 # Single points are noisy: many are left out, and a smaller k must win by this many standard errors.
 _HELD_OUT_POINTS = 2048
 _SIGNIFICANT = 3.0
-_TOUCHING = 1e-150
-_BLOCK_NEIGHBORS = 2**17
+_TOUCHING = 1e-150  # Keeps the inverse of a distance finite.
+_BLOCK_NEIGHBORS = 2**17  # Neighbours held at once: more spare calls, fewer stay in the cache.
 
 
 class NeighborsFit(local.LocalFit):

@@ -1,4 +1,4 @@
-"""The one multilayer network. Its forward pass runs on JAX to be trained, and on NumPy once stored."""
+"""The multilayer perceptron h ← σ(hW + b), with a linear skip. It trains on JAX, and predicts on NumPy."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise

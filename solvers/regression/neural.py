@@ -18,10 +18,11 @@ from solvers.regression.interface import Predictor, Sample, Trainer
 from solvers.regression.network import Activation, Array, Network, Weights, forward, last_hidden
 from solvers.regression.scaling import Scaling
 
+# A larger resample misses fewer points of a large sample, and slows optimisers that take it whole.
 _DRAWS = 16_384
 # From the fit of a like problem, this share of the usual steps is enough.
 _WARM_SHARE = 0.2
-# The penalty on the squared weights, against the sum of the squared errors.
+# The penalty on the squared weights, against the sum of the squared errors. More gives a smoother fit.
 _DECAY = 1e-2
 
 

@@ -12,7 +12,7 @@ from solvers.core.errors import InputError
 from solvers.core.kernels import kernel
 from solvers.regression.normal_equations import accumulate
 
-MOST_TERMS = 2_000
+MOST_TERMS = 2_000  # Solving for more would take seconds at each fit, since it costs their cube.
 # Points whose terms are held at once by the kernels that keep no design: a first-level cache's worth.
 CHUNK = 512
 

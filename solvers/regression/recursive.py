@@ -1,4 +1,4 @@
-"""Recursive least squares: the ridge fit of all the rows so far, kept up to date at O(size²) a row.
+"""Recursive least squares (Plackett): the ridge fit of the rows so far, updated at O(size²) a row.
 
 With B the inverse of XᵀWX, a row x gives g = 1/w + xBxᵀ, θ ← θ − Bxᵀ(xθ − y)/g and B ← B − BxᵀxB/g.
 B is held as SSᵀ (Potter's form), since that subtraction could round B itself to an indefinite matrix.

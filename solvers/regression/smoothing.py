@@ -1,7 +1,7 @@
-"""Kernel regression and local polynomials: a weighted least-squares fit around each query.
+"""Kernel regression (Nadaraya and Watson) and local polynomials (Stone, Cleveland).
 
-The weight of a point is its similarity to the query. Kernel regression fits a constant, which is the
-weighted mean. A local polynomial is centred on the query, so its constant term is the prediction.
+At a query x, with k the similarity, the polynomial p minimises Σ k(x, xᵢ) (yᵢ − p(xᵢ − x))², and the
+prediction is p(0). Kernel regression takes a constant for p, which is then the weighted mean.
 """
 
 import math
@@ -25,10 +25,10 @@ from solvers.regression.similarity import GAUSSIAN, SHAPES, Shape, weigh
 
 # The bandwidths that are tried, in standard deviations; the distance between points grows as √features.
 _BANDWIDTHS = np.geomspace(0.01, 6, 14)
-_MOST_TERMS = 120
+_MOST_TERMS = 120  # Each query costs their square for every cell.
 # A term is dropped if the earlier ones explain all but this share of it, in the window at hand.
 _REDUNDANT = 1e-7
-_LEFT_OUT = 1e100
+_LEFT_OUT = 1e100  # A squared distance at which a cell has no weight.
 
 
 class SmoothingFit(local.LocalFit):

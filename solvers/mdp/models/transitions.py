@@ -9,11 +9,10 @@ from typing import Self
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
-from solvers.core.errors import InputError, quote
+from solvers.core.errors import InputError, listed, quote
 from solvers.core.headers import column_name
 from solvers.core.labels import Coded, Label, LabelIndex, encode, plain_label
 from solvers.core.limits import check_size
-from solvers.core.sources import listed
 from solvers.core.tables import Table
 from solvers.mdp.models.finite import SUM_TOLERANCE, FiniteMdp
 from solvers.mdp.models.outcomes import Outcomes, read_shares

@@ -52,7 +52,7 @@ def test_a_waiting_writer_goes_next_and_sees_no_partial_dataset(tmp_path, upload
 
         def queue_a_writer(connection):
             threading.Thread(target=write).start()
-            eventually(database._turns._next.locked)
+            eventually(database._write_lock._next.locked)
 
         before_first_step(database, queue_a_writer)
         dataset = upload(store)

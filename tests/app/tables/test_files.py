@@ -8,7 +8,7 @@ import openpyxl
 import polars as pl
 import pytest
 
-from app.tables.export import to_csv
+from app.tables.export import csv_parts
 from app.tables.files import TableFile
 from solvers.core.errors import InputError
 from solvers.core.limits import limited
@@ -259,7 +259,7 @@ def test_an_unreadable_file_is_explained(file, words):
 
 def test_exported_text_is_never_a_formula_and_reads_back():
     labels = np.array(["=A1", "+1", "-x", "@y", -1, None], dtype=object)
-    exported = to_csv({"=name": labels, "value": np.array([-1.5, np.nan, 1, 2, 3, 4])})
+    exported = b"".join(csv_parts({"=name": labels, "value": np.array([-1.5, np.nan, 1, 2, 3, 4])}))
     assert exported.decode().split() == [
         "'=name,value",
         "'=A1,-1.5",
@@ -323,3 +323,21 @@ def test_a_file_past_the_row_limit_is_refused_before_it_is_loaded(format):
 def test_a_layout_that_is_not_read_is_named(content, words):
     with pytest.raises(InputError, match=words):
         read(content)
+
+
+def test_an_accounting_dash_is_zero():
+    costs = TableFile("cost;n\n $-   ;1\n - € ;2\n $(3.50);3\n".encode(), "csv").read()
+    assert costs.without("n").take(np.array([0, 2])).numbers("cost").tolist() == [0, -3.5]
+    assert costs.take(np.array([1])).numbers("cost").tolist() == [0]
+
+
+def test_costs_in_several_currencies_are_refused_and_strikes_are_not():
+    table = TableFile("Cost,Strike (₹)\n$1,$1\n¥5,¥5\n".encode(), "csv").read()
+    assert table.numbers("strike").tolist() == [1, 5]
+    with pytest.raises(InputError, match="'cost' mixes the currencies '\\$', '¥'"):
+        table.numbers("cost")
+
+
+def test_a_file_separated_by_spaces_is_told_so():
+    with pytest.raises(InputError, match="Separate the columns by commas"):
+        TableFile(CLEAN.replace(",", " ").encode(), "csv").read().require("state", "next_state")
