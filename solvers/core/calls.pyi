@@ -160,6 +160,7 @@ class Calls(Generic[Answer]):
         | control.PolicyGradient
         | Mapping[str, Any] = ...,
         paths: int | None = ...,
+        target_width: float | None = ...,
         seed: int = ...,
         parent: control.ControlSolution | None = ...,
     ) -> control.ControlSolution: ...
@@ -174,10 +175,10 @@ class Calls(Generic[Answer]):
         | control.PolicyGradient
         | Mapping[str, Any] = ...,
         paths: int | None = ...,
+        target_width: float | None = ...,
         seed: int = ...,
         policy: control.FormulaPolicy | control.ControlSolution | Mapping[str, Any] | Any | None = ...,
         penalty: Literal["policy_value", "none"] = ...,
-        target_width: float | None = ...,
         confidence: float = ...,
         parent: control.ControlBounds | None = ...,
     ) -> control.ControlBounds: ...
