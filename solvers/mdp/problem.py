@@ -8,20 +8,20 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.core.limits import check_size
-from solvers.mdp.backup.bellman import Bellman, Step
+from solvers.mdp.backup.bellman import Bellman, Step, greedy
 from solvers.mdp.exact.algorithms.backward_induction import backward_induction, follow_plan
 from solvers.mdp.exact.algorithms.linear_program import solve_program
 from solvers.mdp.exact.criteria import total
 from solvers.mdp.exact.criteria.average import solve_average
 from solvers.mdp.exact.criteria.constant_gain import gain_bounds
 from solvers.mdp.exact.criteria.discounted import solve_discounted
-from solvers.mdp.exact.graphs import ending_policy, is_recurrent, may_reach, risks
+from solvers.mdp.exact.graphs import end_components, may_enter, may_reach, proper_policy
 from solvers.mdp.exact.long_run.distribution import LongRun, long_run_distribution
 from solvers.mdp.exact.methods import Auto, Method
 from solvers.mdp.exact.optimum import Optimum
-from solvers.mdp.models.augmentation import Staged, Unstaged
+from solvers.mdp.models.augmentation import Augmented, Unaugmented
 from solvers.mdp.models.criteria import Average, Criterion, Discounted, FiniteHorizon, Total, discount_of
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.models.scenarios import ScenarioRewards
@@ -48,70 +48,66 @@ class Problem:
     scenarios: ScenarioRewards | None = None
 
     @cached_property
-    def staging(self) -> Unstaged:
-        return Unstaged(self.model) if self.scenarios is None else Staged.of(self.model, self.scenarios)
+    def augmented(self) -> Unaugmented:
+        return Unaugmented(self.model) if self.scenarios is None else Augmented.of(self.model, self.scenarios)
 
     @cached_property
     def bellman(self) -> Bellman:
-        """The backup of the staged model."""
-        return self.bellman_of(self.staging)
+        """The backup of the augmented model."""
+        return self.bellman_of(self.augmented)
 
-    def bellman_of(self, staging: Unstaged) -> Bellman:
+    def bellman_of(self, augmented: Unaugmented) -> Bellman:
         discount = discount_of(self.criterion)
-        if staging.steps == 2 and discount < 1:
+        if augmented.steps == 2 and discount < 1:
             discount = min(math.sqrt(discount), 1 - EPSILON / 2)
-        return Bellman(staging.model, discount, self.uncertainty, staging.node_count)
+        return Bellman(augmented.model, discount, self.uncertainty, augmented.node_count)
 
     def solve(
         self, tolerance: float = 1e-6, method: Method = _AUTO, start: FloatArray | None = None
     ) -> Optimum:
-        staging = self.staging
-        found = self._solve(staging, tolerance, method, start)
-        if staging.steps == 1:
+        augmented = self.augmented
+        found = self._solve(augmented, tolerance, method, start)
+        if augmented.steps == 1:
             return found
         assert found.runners_up is not None and found.margins is not None
         return replace(
-            self._lowered(staging, found),
-            pairs=staging.lower_pairs(self._own_steps(found.pairs)),
-            runners_up=staging.lower_pairs(self._own_steps(found.runners_up)),
-            margins=staging.lower(self._own_steps(found.margins)),
+            self._lowered(augmented, found),
+            pairs=augmented.lower_pairs(self._own_steps(found.pairs)),
+            runners_up=augmented.lower_pairs(self._own_steps(found.runners_up)),
+            margins=augmented.lower(self._own_steps(found.margins)),
         )
 
     def evaluate(self, policy: Policy, tolerance: float = 1e-6) -> Optimum:
         """Value a policy. Its pairs may leave out the axis of time, or those of time and scenario."""
         pairs = self.completed(policy)
         if isinstance(self.criterion, FiniteHorizon) and self.varies_in_time(pairs):
-            staging = self.staging
-            plan = np.repeat([staging.lift_pairs(row) for row in pairs], staging.steps, axis=0)
+            augmented = self.augmented
+            plan = np.repeat([augmented.lift_pairs(row) for row in pairs], augmented.steps, axis=0)
             found = follow_plan(self.bellman, plan, self._lift(self.criterion.final_values(self.model)))
         else:
-            staging = self.following(policy)
-            found = self._solve(staging, tolerance, _AUTO, None)
+            augmented = self.following(policy)
+            found = self._solve(augmented, tolerance, _AUTO, None)
         if isinstance(self.criterion, Total):
-            found = replace(found, values=np.where(self._may_wait(staging), np.nan, found.values))
-        return replace(self._lowered(staging, found), pairs=pairs, runners_up=None, margins=None)
+            found = replace(found, values=np.where(self._may_wait(augmented), np.nan, found.values))
+        return replace(self._lowered(augmented, found), pairs=pairs, runners_up=None, margins=None)
 
     def long_run(self, policy: Policy, start: FloatArray) -> LongRun | None:
         """Return the share of time that a policy spends in each state, or None if it cannot be proven."""
-        staging = self.following(policy)
-        if (found := long_run_distribution(staging.model, staging.spread(start))) is None:
+        augmented = self.following(policy)
+        if (found := long_run_distribution(augmented.model, augmented.spread(start))) is None:
             return None
-        return LongRun(staging.shares_by_state(found.shares), staging.steps * found.error_bound)
+        return LongRun(augmented.shares_by_state(found.shares), augmented.steps * found.error_bound)
 
-    def following(self, policy: Policy) -> Unstaged:
+    def following(self, policy: Policy) -> Unaugmented:
         """Return the model that has only the policy's pairs: those of time 0, if they vary."""
         if isinstance(policy, Randomised):
-            return Staged.of(self.model, self.scenarios, policy.shares)
+            return Augmented.of(self.model, self.scenarios, policy.shares)
         pairs = self.completed(policy[0] if self.varies_in_time(policy) else policy)
-        return self.staging.following(self.staging.lift_pairs(pairs))
+        return self.augmented.following(self.augmented.lift_pairs(pairs))
 
     def completed(self, policy: Policy) -> IntArray:
         """Return the policy's (likeliest) pairs, with a state's first where it has none."""
-        pairs = (
-            Bellman(replace(self.model, rewards=policy.shares), 1.0).myopic()[1]
-            if isinstance(policy, Randomised)
-            else policy
-        )
+        pairs = greedy(self.model, policy.shares)[1] if isinstance(policy, Randomised) else policy
         is_open = (pairs < 0) & ~self.model.is_terminal
         return np.where(is_open, self.model.first_pair[:-1], pairs).astype(np.int32)
 
@@ -123,14 +119,16 @@ class Problem:
             return values
         return (values / len(self.scenarios.names)).sum(axis=-2)
 
-    def commonest(self, pairs: IntArray) -> IntArray:
-        """Return the pairs that most scenarios choose; the first scenario's on a tie."""
-        if self.scenarios is None:
-            return pairs
-        votes = np.stack(
-            [(pairs == pairs[..., [index], :]).sum(axis=-2) for index in range(pairs.shape[-2])], -2
-        )
-        return np.take_along_axis(pairs, votes.argmax(axis=-2, keepdims=True), axis=-2)[..., 0, :]
+    def shown_values(self, values: Any) -> Any:
+        """Return values or gains as a result shows them: in the user's sign, and as a mean over scenarios."""
+        return self.model.in_user_sign(self.scenario_mean(values))
+
+    def shown_policy(self, pairs: IntArray) -> LabelArray:
+        """Return the actions that most scenarios choose; the first scenario's on a tie."""
+        if self.scenarios is not None:
+            votes = [(pairs == pairs[..., [index], :]).sum(axis=-2) for index in range(pairs.shape[-2])]
+            pairs = np.take_along_axis(pairs, np.argmax(votes, axis=0)[..., None, :], axis=-2)[..., 0, :]
+        return self.model.action_labels(pairs)
 
     def backup(self, values: FloatArray) -> tuple[FloatArray, IntArray]:
         """Return TV and a greedy policy, for values with no axis of time. Every other value beats NaN."""
@@ -143,7 +141,7 @@ class Problem:
         """
         if isinstance(self.criterion, FiniteHorizon):
             return self._certify_plan(values, self.criterion)
-        staging, lifted = self.staging, self._lift(values)
+        augmented, lifted = self.augmented, self._lift(values)
         step, gain = self._step(lifted), None
         if isinstance(self.criterion, Discounted):
             bound = (max(step.high, -step.low) + step.rounding) / (1 - self.bellman.discount)
@@ -151,27 +149,25 @@ class Problem:
             bound, pairs = total.certify(self.bellman, lifted, step)
             step = replace(step, pairs=pairs)
         else:
-            # A hub's residual is 0, and a node's is that of a whole step.
-            residual = (step.backed_up - step.values)[: staging.node_count]
+            # A post-decision state's residual is 0, and a node's is that of a whole step.
+            residual = (step.backed_up - step.values)[: augmented.node_count]
             low, high = float(residual.min()), float(residual.max())
             # The greedy policy may fall short of the best by one more rounding.
-            rounding = 2 * staging.steps * step.rounding
+            rounding = 2 * augmented.steps * step.rounding
             gain, bound = gain_bounds(replace(step, low=low, high=high, rounding=rounding))
         backed_up, pairs = self._lower_step(step)
-        return Optimum(values, pairs, bound + self._staging_error(staging, values), gain=gain), backed_up
+        bound += self._augmentation_error(augmented, values)
+        return Optimum(values, pairs, bound, gain=gain), backed_up
 
     def pair_values(self, values: FloatArray) -> FloatArray:
         """Return r + γ·E V by pair (and scenario), or NaN where a successor's value is."""
         lifted = self._lift(values)
         worth = self.bellman.pair_values(np.nan_to_num(lifted))
         if np.isnan(lifted).any():
-            worth[risks(self.staging.model, np.isnan(lifted))] = np.nan
+            worth[may_enter(self.augmented.model, np.isnan(lifted))] = np.nan
         if self.scenarios is None:
             return worth
         return worth[: self.scenarios.rewards.size].reshape(self.scenarios.rewards.shape)
-
-    def error_bound(self, values: FloatArray) -> float:
-        return self.certify(values)[0].error_bound
 
     def program_values(
         self,
@@ -179,78 +175,75 @@ class Problem:
         basis: FloatArray | None = None,
         states: IntArray | None = None,
     ) -> FloatArray:
-        """Solve the linear program, as `solve_program` does, with its own x for each scenario."""
-        staging, size = self.staging, self.model.state_count
-        if not isinstance(staging, Staged):
+        """Solve as `solve_program` does. With scenarios this is the augmented LP: each has its own x."""
+        augmented, size = self.augmented, self.model.state_count
+        if not isinstance(augmented, Augmented):
             return solve_program(self.bellman, weights, basis, states)
-        copies = np.arange(staging.node_count).reshape(-1, size)
-        nodes = sparse.block_diag(
-            [sparse.eye_array(size) if basis is None else sparse.csr_array(basis)] * len(copies)
-        )
-        lifted = sparse.vstack([nodes, self.bellman.discount * staging.draws @ nodes])
-        weights = staging.spread(np.full(size, 1 / size) if weights is None else weights)
+        copies = np.arange(augmented.node_count).reshape(-1, size)
+        block = sparse.eye_array(size) if basis is None else sparse.csr_array(basis)
+        nodes = sparse.block_diag([block] * len(copies))
+        lifted = sparse.vstack([nodes, self.bellman.discount * augmented.draws @ nodes])
+        weights = augmented.spread(np.full(size, 1 / size) if weights is None else weights)
         chosen = copies.ravel() if states is None else copies[:, states].ravel()
-        return staging.lower(solve_program(self.bellman, weights, lifted, chosen))
+        return augmented.lower(solve_program(self.bellman, weights, lifted, chosen))
 
     @np.errstate(over="ignore", invalid="ignore")  # The backup refuses values that overflow.
     def _solve(
-        self, staging: Unstaged, tolerance: float, method: Method, start: FloatArray | None
+        self, augmented: Unaugmented, tolerance: float, method: Method, start: FloatArray | None
     ) -> Optimum:
-        criterion, tolerance = self.criterion, tolerance / staging.steps
+        criterion, tolerance = self.criterion, tolerance / augmented.steps
         if isinstance(criterion, FiniteHorizon):
-            check_size("result_values", (criterion.horizon + 1) * staging.node_count, "/criterion/horizon")
-            final = staging.lift(criterion.final_values(self.model), 1.0)
-            steps = criterion.horizon * staging.steps
-            found = backward_induction(self.bellman_of(staging), steps, final, tolerance)
+            check_size("result_values", (criterion.horizon + 1) * augmented.node_count, "/criterion/horizon")
+            final = augmented.lift(criterion.final_values(self.model), 1.0)
+            steps = criterion.horizon * augmented.steps
+            found = backward_induction(self.bellman_of(augmented), steps, final, tolerance)
             return replace(found, iterations=criterion.horizon)
         if start is not None:
-            start = staging.lift(np.nan_to_num(start), discount_of(criterion) ** (1 / staging.steps))
+            start = augmented.lift(np.nan_to_num(start), discount_of(criterion) ** (1 / augmented.steps))
         if isinstance(criterion, Discounted):
-            return solve_discounted(self.bellman_of(staging), method, tolerance, start)
+            return solve_discounted(self.bellman_of(augmented), method, tolerance, start)
         solver = total.solve_total if isinstance(criterion, Total) else solve_average
-        return solver(staging.model, method, tolerance, start)
+        return solver(augmented.model, method, tolerance, start)
 
-    def _may_wait(self, following: Unstaged) -> BoolArray:
+    def _may_wait(self, following: Unaugmented) -> BoolArray:
         """Return where a policy may come to loop for ever through a state that could be sure of ending."""
-        is_looping = is_recurrent(following.model)
+        is_looping = end_components(following.model)[0] >= 0
         if not is_looping.any():
             return is_looping
-        could_end = following.lift_marks(ending_policy(self.model)[0])
+        could_end = following.lift_marks(proper_policy(self.model)[0])
         return may_reach(following.model, is_looping & could_end)
 
-    def _lowered(self, staging: Unstaged, found: Optimum) -> Optimum:
-        """Restate the staged model's values and gain as the problem's."""
-        if staging.steps == 1:
+    def _lowered(self, augmented: Unaugmented, found: Optimum) -> Optimum:
+        """Restate the augmented model's values and gain as the problem's."""
+        if augmented.steps == 1:
             return found
-        values = staging.lower(self._own_steps(found.values))
+        values = augmented.lower(self._own_steps(found.values))
         if found.gain is None:
-            return replace(
-                found, values=values, error_bound=found.error_bound + self._staging_error(staging, values)
-            )
-        gain = 2 * (found.gain if isinstance(found.gain, float) else staging.lower(found.gain))
+            bound = found.error_bound + self._augmentation_error(augmented, values)
+            return replace(found, values=values, error_bound=bound)
+        gain = 2 * (found.gain if isinstance(found.gain, float) else augmented.lower(found.gain))
         return replace(found, values=values, gain=gain, error_bound=2 * found.error_bound)
 
     def _own_steps(self, array: np.ndarray) -> np.ndarray:
         return array[::2] if isinstance(self.criterion, FiniteHorizon) else array
 
     def _lift(self, values: FloatArray) -> FloatArray:
-        return self.staging.lift(values, self.bellman.discount)
+        return self.augmented.lift(values, self.bellman.discount)
 
     def _step(self, lifted: FloatArray) -> Step:
-        model, is_lost = self.staging.model, np.isnan(lifted)
+        model, is_lost = self.augmented.model, np.isnan(lifted)
         if not is_lost.any():
             return self.bellman.backup(lifted)
-        kept = np.flatnonzero(~risks(model, is_lost))
-        step = self.bellman_of(replace(self.staging, model=model.with_pairs(kept))).backup(
-            np.nan_to_num(lifted)
-        )
+        kept = np.flatnonzero(~may_enter(model, is_lost))
+        safe = self.bellman_of(replace(self.augmented, model=model.with_pairs(kept)))
+        step = safe.backup(np.nan_to_num(lifted))
         step.backed_up[(step.pairs < 0) & ~model.is_terminal] = np.nan
         return replace(step, pairs=np.append(kept, -1)[step.pairs])
 
     def _lower_step(self, step: Step) -> tuple[FloatArray, IntArray]:
         if not isinstance(self.criterion, Average):
-            step.backed_up[self.staging.model.is_terminal] = 0.0
-        return self.staging.lower(step.backed_up), self.staging.lower_pairs(step.pairs)
+            step.backed_up[self.augmented.model.is_terminal] = 0.0
+        return self.augmented.lower(step.backed_up), self.augmented.lower_pairs(step.pairs)
 
     def _certify_plan(self, values: FloatArray, criterion: FiniteHorizon) -> tuple[Optimum, FloatArray]:
         """The error at one time is at most its residual, plus the discounted error at the next."""
@@ -265,11 +258,11 @@ class Problem:
             bound = max(bound, error)
         return Optimum(values, pairs, bound), backed_up
 
-    def _staging_error(self, staging: Unstaged, values: FloatArray) -> float:
+    def _augmentation_error(self, augmented: Unaugmented, values: FloatArray) -> float:
         """What the rounding of √γ, and of the means over nodes, can add."""
-        if staging.steps == 1:
+        if augmented.steps == 1:
             return 0.0
         discount = discount_of(self.criterion)
         steps = 1 / (1 - discount) if discount < 1 else 0.0
         size = float(np.abs(np.nan_to_num(values)).max())
-        return EPSILON * size * (2 * steps + staging.model.longest_row)
+        return EPSILON * size * (2 * steps + augmented.model.longest_row)

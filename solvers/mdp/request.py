@@ -12,6 +12,7 @@ from solvers.mdp.models.specs import Model, build_model, transition_count
 from solvers.mdp.models.uncertainty_sets import Uncertainty
 from solvers.mdp.problem import Problem
 
+# A quick request is answered without a worker's delay, but holds up a thread of the service meanwhile.
 _QUICK_TRANSITIONS = 500_000
 
 

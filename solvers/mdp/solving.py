@@ -10,20 +10,21 @@ from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located
 from solvers.core.task import Task
+from solvers.mdp.exact.auto.gauss_seidel import SHALLOW
+from solvers.mdp.exact.graphs import Predecessors
 from solvers.mdp.exact.long_run.distribution import expected_visits
 from solvers.mdp.exact.methods import Auto, LinearProgram, Method, check_fit
 from solvers.mdp.exact.optimum import Optimum
-from solvers.mdp.models.by_state import read_state_numbers
-from solvers.mdp.models.criteria import Average
+from solvers.mdp.models.criteria import Average, Discounted, Total
 from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.lookup import read_state_numbers
 from solvers.mdp.models.specs import transition_count
 from solvers.mdp.problem import Problem
 from solvers.mdp.request import ProblemRequest
 from solvers.mdp.results.robustness import Robustness
 from solvers.mdp.results.solution import Solution
-from solvers.mdp.warm_start import helpful_start
 
-# Other methods than `auto` can be far slower.
+# Other methods than `auto` can be far slower, so only so many transitions are quick for them.
 _QUICK_FOR_ANY_METHOD = 2000
 
 
@@ -56,6 +57,22 @@ def solve(request: MdpSolveRequest, parent: Solution | None) -> Solution:
     return Solution.of(problem, optimum, tolerance, robustness=robustness, occupancy=occupancy)
 
 
+def helpful_start(problem: Problem, start: FloatArray | None, tolerance: float) -> FloatArray | None:
+    """Drop a start for `auto` that is out of date, if the way to a terminal state is long.
+
+    From nothing, Gauss-Seidel carries the values outward from the goal in a few sweeps. From stale values, a
+    change spreads by only a few states an iteration.
+    """
+    model = problem.model
+    suits_gauss_seidel = isinstance(problem.criterion, Discounted | Total) and problem.uncertainty is None
+    if start is None or not suits_gauss_seidel or not model.is_terminal.any():
+        return start
+    if np.abs(problem.backup(start)[0] - start).max() <= 2 * tolerance:
+        return start
+    _, depths = Predecessors.of(model).search(model.is_terminal)
+    return start if depths.max() < SHALLOW else None
+
+
 def _state_weights(model: FiniteMdp, method: LinearProgram) -> FloatArray:
     if method.state_weights is None:
         return np.full(model.state_count, 1 / model.state_count)
@@ -71,10 +88,11 @@ def _occupancy(problem: Problem, optimum: Optimum, weights: FloatArray) -> Float
     if isinstance(problem.criterion, Average):
         long_run = problem.long_run(optimum.pairs, weights)
         return None if long_run is None else long_run.shares
-    staging, bellman = problem.following(optimum.pairs), problem.bellman
-    chain, weights = staging.model, staging.spread(weights * ~np.isnan(problem.scenario_mean(optimum.values)))
+    augmented, bellman = problem.following(optimum.pairs), problem.bellman
+    is_finite = ~np.isnan(problem.scenario_mean(optimum.values))
+    chain, weights = augmented.model, augmented.spread(weights * is_finite)
     if problem.uncertainty is not None:
-        values = staging.lift(optimum.values, bellman.discount)
-        _, rows = problem.bellman_of(staging).reply(values, np.arange(chain.pair_count))
+        values = augmented.lift(optimum.values, bellman.discount)
+        _, rows = problem.bellman_of(augmented).reply(values, np.arange(chain.pair_count))
         chain = replace(chain, probabilities=rows.probabilities)
-    return staging.by_state(expected_visits(chain, weights, bellman.discount))
+    return augmented.by_state(expected_visits(chain, weights, bellman.discount))

@@ -1,4 +1,4 @@
-"""Aggregation: solve the model of the clusters, and give each state its cluster's value."""
+"""Hard aggregation: solve the model of the clusters, and give each state its cluster's value."""
 
 from typing import Literal
 

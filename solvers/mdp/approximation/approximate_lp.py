@@ -1,7 +1,8 @@
-"""The approximate linear program: the exact one, over values of the form Φr, with Φ = 0 at terminal states.
+"""The approximate LP (Schweitzer and Seidmann; de Farias and Van Roy): the exact one, with V = Φr.
 
-With every constraint, Φr stays on the optimistic side of the optimum. Few constraints bind, so the program
-starts from those of a few states, and gains those of the states that a full backup finds violated.
+Φ is 0 at terminal states. A kernel basis gives the kernel LP, and the constraints of representatives alone
+the reduced LP. With every constraint, Φr stays on the optimistic side of the optimum. Few of them bind, so
+they are generated: the program gains those of the states that a full backup finds violated.
 
 A few smooth functions cannot follow a wall or a detour. Refinement goes on from Φr, with one more function
 for each cluster, until the error is within the tolerance.
@@ -21,10 +22,10 @@ from solvers.core.spec import Spec
 from solvers.mdp.approximation.clustering import Clustering, attributes_of
 from solvers.mdp.approximation.partition import Partition
 from solvers.mdp.approximation.points import distinct_rows, in_widths, normalized
-from solvers.mdp.approximation.reduction import with_idle_ends, with_model
+from solvers.mdp.approximation.reduction import with_idle_ends, with_pairs
 from solvers.mdp.approximation.refinement import Reduced, Refiner
-from solvers.mdp.exact.criteria.end_component_quotient import Untangled
-from solvers.mdp.exact.criteria.total import safe_pairs
+from solvers.mdp.exact.criteria.end_component_quotient import EndComponentQuotient
+from solvers.mdp.exact.graphs import safe_pairs
 from solvers.mdp.exact.methods import Auto
 from solvers.mdp.models.criteria import Total
 from solvers.mdp.problem import Problem
@@ -33,14 +34,14 @@ from solvers.regression.polynomials import term_count
 from solvers.regression.scaling import Scaling
 from solvers.regression.similarity import Similarity
 
-MOST_FUNCTIONS = 1_000
-MOST_BASIS_ENTRIES = 50_000_000
+# A larger basis would fit better, but its dense program takes too much time and memory.
+MOST_FUNCTIONS, MOST_BASIS_ENTRIES = 1_000, 50_000_000
 # The default kernel width, in median distances from a representative to the next. Wide kernels fit more
 # closely, but swing between the representatives unless constraints hold them there too.
 _FULL_WIDTH, _REDUCED_WIDTH = 3.0, 1.5
-# Directions that are weaker than this, beside the strongest, are mostly rounding.
-_LEAST_SINGULAR_VALUE = 1e-10
-_RELATIVE_VIOLATION = 1e-9
+# Weaker directions of Φ, and smaller violations, are mostly rounding: they would only slow HiGHS.
+_LEAST_SINGULAR_VALUE, _RELATIVE_VIOLATION = 1e-10, 1e-9
+# Each round constrains so many more states. More makes the programs fewer and larger.
 _STATES_PER_FUNCTION = 4
 
 
@@ -144,12 +145,11 @@ def _program_values(
     batch = _STATES_PER_FUNCTION * basis.shape[1]
     if not method.reduced and is_constrained.sum() > batch:
         is_constrained = _with_more(np.zeros_like(is_constrained), batch)
+    weights = is_finite / len(is_finite)
     residuals: list[float] = []
     while True:
         with progress.portion(1 - 0.7 ** len(residuals), 1 - 0.7 ** (len(residuals) + 1)):
-            values, is_constrained = _bounded_values(
-                finite, is_finite / len(is_finite), basis, is_constrained
-            )
+            values, is_constrained = _bounded_values(finite, weights, basis, is_constrained)
         excess = np.atleast_2d(finite.backup(values)[0] - values).max(axis=0)
         residuals.append(max(float(excess.max()), 0.0))
         violated = np.flatnonzero(~is_constrained & (excess > _RELATIVE_VIOLATION * np.abs(values).max()))
@@ -180,9 +180,9 @@ def _finite_part(problem: Problem) -> tuple[Problem, BoolArray]:
     model = problem.model
     if not isinstance(problem.criterion, Total):
         return problem, np.ones(model.state_count, dtype=bool)
-    is_finite = Untangled(problem.staging.model).is_finite[: model.state_count]
-    kept = np.flatnonzero(safe_pairs(model, np.where(is_finite, 0.0, np.nan)))
-    return with_model(problem, model.with_pairs(kept), kept), is_finite
+    is_finite = EndComponentQuotient(problem.augmented.model).is_finite[: model.state_count]
+    kept = np.flatnonzero(safe_pairs(model, ~is_finite))
+    return with_pairs(problem, kept), is_finite
 
 
 def _bounded_values(

@@ -11,14 +11,15 @@ from solvers.core.errors import InputError, located
 from solvers.core.spec import Spec
 from solvers.mdp.approximation.partition import Partition
 from solvers.mdp.approximation.points import distinct_rows, in_widths, normalized
-from solvers.mdp.models.by_state import StateLabels, read_state_groups
+from solvers.mdp.backup.bellman import greedy
 from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.lookup import StateLabels, read_state_groups
 
-MOST_SUPPORT_VECTOR_POINTS = 12_000
-MOST_MEANS = 5_000
-# Up to this many distinct attribute rows, the default is support vector clustering.
+# Past these, the time that grows as the square of the points, or as points times means, is too long to wait.
+MOST_SUPPORT_VECTOR_POINTS, MOST_MEANS = 12_000, 5_000
+# Up to this many distinct rows, the default is support vector clustering: slower, but it finds any shape.
 _FEW_POINTS = 500
-# The default kernel width, in median distances from a point to the next.
+# The default kernel width, in median distances between neighbours. Wider gives fewer and rougher clusters.
 _DEFAULT_WIDTH = 0.2
 # Past this many widths, the support vector machine's squared distances lose all their digits.
 _WIDEST_SPREAD = 1e7
@@ -112,10 +113,7 @@ def cluster(model: FiniteMdp, clustering: Clustering | None, seed: int) -> Parti
         keys = clustering.keys(model, seed)
     elif model.attributes is None:
         # States that differ in their best reward surely differ, and refinement finds the other differences.
-        best = np.zeros(model.state_count)
-        best[~model.is_terminal] = np.maximum.reduceat(
-            model.rewards, model.first_pair[:-1][~model.is_terminal]
-        )
+        best, _ = greedy(model, model.rewards)
         edges = np.quantile(best / 2, np.linspace(0, 1, math.isqrt(model.state_count) + 1))
         keys = np.searchsorted(edges, best / 2)
     else:

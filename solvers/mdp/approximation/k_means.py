@@ -1,4 +1,4 @@
-"""k-means by Lloyd's steps, from a farthest-first start.
+"""k-means by Lloyd's steps, from a farthest-first start (Gonzalez).
 
 That start puts a mean in each well-separated group, however small, where a random one can miss some: and a
 cluster that holds two groups spoils the values of both. scikit-learn's k-means adds up its means in an order
@@ -15,17 +15,15 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.threads import blocks, parallel_map
 from solvers.regression.covering import farthest_first
 
-_MOST_STEPS = 20
-# The means are fitted to a sample of this size, and then every point joins the nearest.
-_POINTS_PER_MEAN, _FEWEST_POINTS = 20, 20_000
-_BLOCK_ENTRIES = 2**20
+# The means are fitted in so many steps, to a sample of this size. More gives tighter clusters, slowly.
+_MOST_STEPS, _POINTS_PER_MEAN, _FEWEST_POINTS = 20, 20, 20_000
+_BLOCK_ENTRIES = 2**20  # Distances that a thread holds at once: memory, against the cost of more calls.
 
 
 def k_means(points: FloatArray, weights: IntArray, count: int, seed: int) -> IntArray:
     """Return the cluster of each of some distinct points."""
-    sample = np.random.default_rng(seed).permutation(len(points))[
-        : max(_POINTS_PER_MEAN * count, _FEWEST_POINTS)
-    ]
+    sample_size = max(_POINTS_PER_MEAN * count, _FEWEST_POINTS)
+    sample = np.random.default_rng(seed).permutation(len(points))[:sample_size]
     fitted, weights = points[sample], weights[sample]
     means = fitted[[index for index, _ in islice(farthest_first(fitted, 0), count)]]
     clusters = None

@@ -6,7 +6,7 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 
-_FARTHEST_WIDTHS = 1e100
+_FARTHEST_WIDTHS = 1e100  # Its square is still finite.
 
 
 def distinct_rows(points: FloatArray) -> tuple[FloatArray, IntArray]:
@@ -36,9 +36,9 @@ def in_widths(points: FloatArray, centers: IntArray, gamma: float | None, spacin
         with np.errstate(over="ignore"):
             return (_centered(points) * math.sqrt(gamma)).clip(-_FARTHEST_WIDTHS, _FARTHEST_WIDTHS)
     points = normalized(points)
-    spacing = (
-        np.median(KDTree(points[centers]).query(points[centers], k=2)[0][:, 1]) if len(centers) > 1 else 1
-    )
+    spacing = 1.0
+    if len(centers) > 1:
+        spacing = np.median(KDTree(points[centers]).query(points[centers], k=2)[0][:, 1])
     return points / (spacings * max(float(spacing), 1 / _FARTHEST_WIDTHS))
 
 

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.mdp.approximation.partition import Partition
-from solvers.mdp.exact.graphs import Arrivals, end_components, ending_policy, risks
+from solvers.mdp.exact.graphs import Predecessors, end_components, may_enter, may_reach, proper_policy
 from solvers.mdp.models.criteria import FiniteHorizon, Total
-from solvers.mdp.models.finite import FiniteMdp, members
+from solvers.mdp.models.finite import members
 from solvers.mdp.problem import Problem
 
 
@@ -26,7 +26,7 @@ class Reducer:
         """The terminal states and, under `total`, those that cannot reach one."""
         model = self._problem.model
         if isinstance(self._problem.criterion, Total):
-            return model.is_terminal | ~ending_policy(model)[0]
+            return model.is_terminal | ~proper_policy(model)[0]
         return model.is_terminal
 
     def reduce(self, partition: Partition) -> tuple[Problem, IntArray]:
@@ -35,7 +35,7 @@ class Reducer:
         reduced = self._through(partition, representatives)
         if not isinstance(self._problem.criterion, Total):
             return reduced, representatives
-        is_stuck = ~ending_policy(reduced.model)[0][: partition.count] & ~self.stands_alone[representatives]
+        is_stuck = ~proper_policy(reduced.model)[0][: partition.count] & ~self.stands_alone[representatives]
         if is_stuck.any():
             # A member nearest to an end can step to a cluster that is nearer still, or is not stuck.
             representatives = np.where(is_stuck, partition.least(self._steps_to_end), representatives)
@@ -45,19 +45,19 @@ class Reducer:
     @cached_property
     def _steps_to_end(self) -> IntArray:
         model = self._problem.model
-        is_safe = ~risks(model, self.stands_alone & ~model.is_terminal)
-        return Arrivals.of(model).search(np.flatnonzero(model.is_terminal), is_safe)[1]
+        is_safe = ~may_enter(model, self.stands_alone & ~model.is_terminal)
+        return Predecessors.of(model).search(model.is_terminal, is_safe)[1]
 
     def _through(self, partition: Partition, representatives: IntArray) -> Problem:
         problem, count = self._problem, partition.count
         model, criterion, scenarios = problem.model, problem.criterion, problem.scenarios
-        # A move within a cluster must redraw the scenario, so it goes to a twin of the cluster, and back.
-        has_twins = scenarios is not None and scenarios.redraw == "on_move"
-        states = np.tile(representatives, 1 + has_twins)
+        # A move within a cluster must redraw the scenario, so it goes to a copy of the cluster, and back.
+        has_copies = scenarios is not None and scenarios.redraw == "on_move"
+        states = np.tile(representatives, 1 + has_copies)
         first_pair, pairs = members(model.first_pair, states)
         rows = model.with_pairs(pairs, first_pair)
         successors = partition.clusters[rows.successors]
-        if has_twins:
+        if has_copies:
             owners = rows.pair_states[rows.outcome_pairs]
             stays = rows.successors == states[owners]
             successors += count * ((successors == owners % count) & (stays == (owners >= count)))
@@ -82,13 +82,12 @@ class Reducer:
                 "probabilities": matrix.data,
             }
             rows = replace(rows, **summed, outcome_rewards=None, deviations=None)
-        return replace(with_model(problem, rows, pairs), criterion=criterion)
+        return Problem(rows, criterion, problem.uncertainty, scenarios and scenarios.of_pairs(pairs))
 
 
-def with_model(problem: Problem, model: FiniteMdp, pairs: IntArray) -> Problem:
-    """Pose a problem on another model, whose pairs stand for these of its own."""
+def with_pairs(problem: Problem, pairs: IntArray) -> Problem:
     scenarios = problem.scenarios and problem.scenarios.of_pairs(pairs)
-    return replace(problem, model=model, scenarios=scenarios)
+    return replace(problem, model=problem.model.with_pairs(pairs), scenarios=scenarios)
 
 
 def with_idle_ends(problem: Problem) -> Problem:
@@ -97,10 +96,8 @@ def with_idle_ends(problem: Problem) -> Problem:
     pays = model.rewards != 0 if problem.scenarios is None else problem.scenarios.rewards.any(axis=0)
     if not isinstance(problem.criterion, Total) or pays.all():
         return problem
-    everything = np.ones(model.pair_count, dtype=bool)
-    steps_to_pay = Arrivals.of(model).search(np.unique(model.pair_states[pays]), everything)[1]
-    kept = np.flatnonzero(steps_to_pay[model.pair_states] >= 0)
-    return with_model(problem, model.with_pairs(kept), kept)
+    is_paying = np.bincount(model.pair_states[pays], minlength=model.state_count) > 0
+    return with_pairs(problem, np.flatnonzero(may_reach(model, is_paying)[model.pair_states]))
 
 
 def _without_gaining_loops(problem: Problem) -> Problem:
@@ -109,10 +106,9 @@ def _without_gaining_loops(problem: Problem) -> Problem:
     is_rewarded = (model.rewards if problem.scenarios is None else problem.scenarios.rewards.max(axis=0)) > 0
     if not is_rewarded.any():
         return problem
-    can_end, ways_out = ending_policy(model)
+    can_end, ways_out = proper_policy(model)
     loops, stays = end_components(model, can_end[model.pair_states])
     pair_loops = loops[model.pair_states]
     is_dropped = stays & np.isin(pair_loops, pair_loops[stays & is_rewarded])
     is_dropped[ways_out[ways_out >= 0]] = False
-    kept = np.flatnonzero(~is_dropped)
-    return with_model(problem, model.with_pairs(kept), kept)
+    return with_pairs(problem, np.flatnonzero(~is_dropped))

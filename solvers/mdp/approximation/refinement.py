@@ -1,4 +1,4 @@
-"""Refinement: split clusters until the values are proven, and then merge those of equal value.
+"""Adaptive aggregation: split clusters until the values are proven, and then merge those of equal value.
 
 One full backup of the values proves their error. Members of a cluster whose backed-up values differ do not
 belong together, so the cluster is split by them, and the model of the clusters is solved again. Once no
@@ -20,11 +20,10 @@ from solvers.mdp.problem import Problem
 
 # A change spreads by one step a round. Past this many, or with this share of the states as clusters,
 # refinement costs more than the finest partition does, and goes straight to it.
-_MOST_ROUNDS = 40
-_LARGEST_CLUSTER_SHARE = 0.5
-# The share of the tolerance that differences within a cluster may use up.
+_MOST_ROUNDS, _LARGEST_CLUSTER_SHARE = 40, 0.5
+# The share of the tolerance that differences within a cluster may use. More merges more, and proves less.
 _WIDTH_SHARE = 0.25
-_RELATIVE_ROUNDING = 1e-14
+_RELATIVE_ROUNDING = 1e-14  # Values that differ by less are not split apart.
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,7 +38,7 @@ class Approximation(Solution):
     loss: float | None = Field(
         default=None,
         description="With `compare`: the most that the policy loses against the optimum, in reward or cost "
-        "(under `average`, per step). Null if that is infinite, or if the policy takes ages to end.",
+        "(under `average`, per step). Null if that is infinite, or if the policy is too slow to end.",
     )
     optimal_values: FloatTable | None = Field(
         default=None, description="With `compare`: the exact values, laid out like `values`."
@@ -58,7 +58,7 @@ class Approximation(Solution):
         return super().columns() | {"cluster": self.clusters, "optimal_value": self.optimal_values}
 
     def partition_for(self, model: FiniteMdp) -> Partition | None:
-        """Carry these clusters over to a changed model, unless most of it has changed.
+        """On-line repair: carry these clusters over to a changed model, unless most of it has changed.
 
         A state that is new, or has gained or lost an action, stands alone.
         """

@@ -1,4 +1,4 @@
-"""Support vector clustering, with the kernel k(x, y) = exp(−q‖x − y‖²).
+"""Support vector clustering (Ben-Hur, Horn, Siegelmann and Vapnik), with k(x, y) = exp(−q‖x − y‖²).
 
 The smallest sphere around the points in the kernel's feature space is a one-class support vector machine.
 Two points join when the segment between them stays inside it, and the clusters are the components.
@@ -18,15 +18,14 @@ from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.threads import blocks, parallel_map
 from solvers.regression.similarity import Similarity
 
-# Kernel evaluations to spend on segments to each point's nearest neighbours. Small sets try every pair.
-_SEGMENT_WORK = 1e9
-_FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 12, 300
-_MOST_BRIDGING_ROUNDS = 6
-_SAMPLES_PER_WIDTH, _FEWEST_SAMPLES = 4, 3
-# The accuracy of the sphere's surface, as a share of the least level that it can have.
+# Kernel evaluations to spend on segments to each point's nearest neighbours. Small sets try every pair. More
+# neighbours, rounds of bridges between clusters, or samples on a segment misplace fewer points, more slowly.
+_SEGMENT_WORK, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 1e9, 12, 300
+_MOST_BRIDGING_ROUNDS, _SAMPLES_PER_WIDTH, _FEWEST_SAMPLES = 6, 4, 3
+# The accuracy of the sphere's surface, as a share of the least level that it can have. Finer is slower.
 _ACCURACY = 1e-3
 _CACHE_MEGABYTES = 400
-_BLOCK_ENTRIES = 2**17
+_BLOCK_ENTRIES = 2**17  # Kernel values that a thread holds at once: they repay a call, yet stay in cache.
 _KERNEL = Similarity(width=1.0)
 
 
@@ -45,9 +44,8 @@ class _Sphere:
 
     def holds(self, starts: FloatArray, ends: FloatArray) -> BoolArray:
         """Test segments at more points the longer they are: a fixed number would join far clusters."""
-        counts = np.maximum(
-            np.ceil(_SAMPLES_PER_WIDTH * np.linalg.norm(ends - starts, axis=1)), _FEWEST_SAMPLES
-        )
+        lengths = np.linalg.norm(ends - starts, axis=1)
+        counts = np.maximum(np.ceil(_SAMPLES_PER_WIDTH * lengths), _FEWEST_SAMPLES)
         is_inside = np.ones(len(starts), dtype=bool)
         for turn in range(int(counts.max(initial=0))):
             live = np.flatnonzero(is_inside & (turn < counts))
@@ -98,10 +96,8 @@ def _components(points: FloatArray, sphere: _Sphere) -> IntArray:
         ends = neighbours[:, first : 2 * first]
         clusters = _joined(clusters, points, sphere, np.repeat(np.arange(count), ends.shape[1]), ends.ravel())
     for _ in range(_MOST_BRIDGING_ROUNDS if reach < count - 1 else 0):
-        before, clusters = (
-            clusters,
-            _joined(clusters, points, sphere, np.arange(count), _strangers(points, clusters)),
-        )
+        before = clusters
+        clusters = _joined(clusters, points, sphere, np.arange(count), _nearest_outside(points, clusters))
         if clusters.max() == before.max():
             break
     return clusters
@@ -111,17 +107,15 @@ def _joined(
     clusters: IntArray, points: FloatArray, sphere: _Sphere, starts: IntArray, ends: IntArray
 ) -> IntArray:
     count = len(points)
-    segments = (np.minimum(starts, ends) * count + np.maximum(starts, ends))[
-        clusters[starts] != clusters[ends]
-    ]
-    starts, ends = np.divmod(np.unique(segments), count)
+    segments = np.minimum(starts, ends) * count + np.maximum(starts, ends)
+    starts, ends = np.divmod(np.unique(segments[clusters[starts] != clusters[ends]]), count)
     joins = sphere.holds(points[starts], points[ends])
     links = np.ones(joins.sum()), (clusters[starts[joins]], clusters[ends[joins]])
     graph = sparse.coo_array(links, shape=(clusters.max() + 1,) * 2)
     return np.asarray(csgraph.connected_components(graph, directed=False)[1][clusters])
 
 
-def _strangers(points: FloatArray, clusters: IntArray) -> IntArray:
+def _nearest_outside(points: FloatArray, clusters: IntArray) -> IntArray:
     """Return each point's nearest point in another cluster."""
 
     def nearest(block: slice) -> IntArray:

@@ -31,11 +31,10 @@ from solvers.mdp.models.specs import transition_count
 from solvers.mdp.policies.grading import grade
 from solvers.mdp.problem import Problem
 from solvers.mdp.request import ProblemRequest
-from solvers.mdp.results.policy_result import in_user_sign
 from solvers.mdp.results.robustness import Robustness
 
-_QUICK_TRANSITIONS = 10_000
-# Loading kernels and libraries may be most of a shorter run.
+_QUICK_TRANSITIONS = 10_000  # A larger model is worth a worker's delay.
+# Loading kernels and libraries may be most of a shorter run, so that is worth timing again.
 _LONG_SECONDS = 3.0
 # The fields of a model that open or close a way.
 _EVENT_FIELDS = {"blocked", "blocked_actions", "blocked_states", "exits", "terminal_states"}
@@ -61,21 +60,16 @@ class MdpApproximateRequest(ProblemRequest):
                 f"The approximate LP does not fit the criterion {criterion.type}. Use `aggregation`.",
                 "/method/type",
             )
-        if (
-            isinstance(method, Aggregation)
-            and method.solver == "linear_program"
-            and isinstance(criterion, FiniteHorizon)
-        ):
+        solves_by_program = isinstance(method, Aggregation) and method.solver == "linear_program"
+        if solves_by_program and isinstance(criterion, FiniteHorizon):
             raise InputError(
                 "A finite horizon has no linear program. Leave this field out.", "/method/solver"
             )
         return self
 
     def is_quick(self) -> bool:
-        size = transition_count(self.model)
-        fits = (
-            self.method.is_quick(size) if isinstance(self.method, ForwardAdp) else size <= _QUICK_TRANSITIONS
-        )
+        size, method = transition_count(self.model), self.method
+        fits = method.is_quick(size) if isinstance(method, ForwardAdp) else size <= _QUICK_TRANSITIONS
         return fits and super().is_quick()
 
     @classmethod
@@ -174,7 +168,7 @@ def _grades(problem: Problem, found: Optimum, tolerance: float) -> dict[str, Any
         "accuracy": graded.accuracy,
         "reach": graded.reach,
         "loss": graded.loss,
-        "optimal_values": in_user_sign(problem.model, problem.scenario_mean(graded.optimal_values)),
+        "optimal_values": problem.shown_values(graded.optimum.values),
         "robustness": robustness,
     }
 

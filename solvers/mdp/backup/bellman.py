@@ -2,43 +2,45 @@
 
 A robust model swaps only the expectation. A terminal state counts as staying put for no reward, so that
 T(V + c) = TV + γc holds for every model.
-
-An action that cannot win may be skipped. Since its value was last computed, it has risen by at most γ times
-the largest rise of V; while that ceiling is below the best value so far, its row need not be read.
 """
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.core.intrinsics import extremes
-from solvers.mdp.backup.kernels import (
-    Choices,
-    Terms,
-    back_up_all,
-    back_up_promising,
-    richest,
-    shape,
-    value_pairs,
-)
+from solvers.mdp.backup.action_elimination import back_up_eliminating
+from solvers.mdp.backup.kernels import Backup, Terms, back_up_all, maximise, shape, value_pairs
 from solvers.mdp.backup.nature import Nature
 from solvers.mdp.backup.rows import LONG_ROW, Rows, gather, in_blocks
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.models.uncertainty_sets import Uncertainty
 
-OVERFLOW = "The values overflow. Rescale the rewards or costs to smaller numbers."
 # Covers underflow, which relative bounds do not.
 _TINY = 1e-305
-# Short rows are worth skipping only if the others can be fetched early: where they outgrow the cache, are
-# this long, and a state has no more than so many.
+# Action elimination reads fewer rows, but in an order that the processor cannot foresee. On short rows it
+# pays only with prefetching: where they outgrow the cache, are this long, and a state has at most so many.
 _CACHED_OUTCOMES, _SCATTERED_ROW, _SCANNED_ACTIONS = 1_000_000, 4.5, 64
 # While more than this share of states change their action, a third or so of the rows may win, at random.
 # Reading them all is then faster than choosing, unless rows are long.
 _SETTLING = 0.02
-_NO_PAIRS = np.empty(0, dtype=np.int32)
+_NO_ROWS = Rows(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0), False)
+
+
+def check_finite(size: float) -> None:
+    if not math.isfinite(size):
+        raise InputError("The values overflow. Rescale the rewards or costs to smaller numbers.", "/model")
+
+
+def greedy(model: FiniteMdp, scores: FloatArray) -> tuple[FloatArray, IntArray]:
+    """Return each state's highest score and its first pair with that score: 0 and -1 if it has none."""
+    values, pairs = np.empty(model.state_count), np.empty(model.state_count, dtype=np.int32)
+    maximise(model.first_pair, scores, values, pairs)
+    return values, pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,24 +82,18 @@ class Bellman:
             self.reward_error += self.precision * float(np.abs(model.outcome_rewards).max(initial=0))
         is_reward_known = self.nature is None or model.outcome_rewards is None
         # Where nature moves the reward too, it is inside the expectation.
-        self.rewards = model.rewards if is_reward_known else np.zeros(model.pair_count)
+        rewards = model.rewards if is_reward_known else np.zeros(model.pair_count)
         outcome_count = len(model.successors)
-        self._always_skips = outcome_count >= LONG_ROW * model.pair_count or self.nature is not None
+        self._always_eliminates = outcome_count >= LONG_ROW * model.pair_count or self.nature is not None
         is_scattered = outcome_count >= max(_CACHED_OUTCOMES, _SCATTERED_ROW * model.pair_count)
-        self._looks_ahead = is_scattered and model.pair_count <= _SCANNED_ACTIONS * model.state_count
-        ceilings = np.empty(0)
-        if self._always_skips or self._looks_ahead:
-            ceilings = model.rewards.copy() if is_reward_known else np.full(model.pair_count, math.inf)
-        self._terms = Terms(model.first_pair, self.rows, self.rewards, self.discount, ceilings)
+        self._prefetches = is_scattered and model.pair_count <= _SCANNED_ACTIONS * model.state_count
+        bounds = np.empty(0)
+        if self._always_eliminates or self._prefetches:
+            bounds = model.rewards.copy() if is_reward_known else np.full(model.pair_count, math.inf)
+        self.terms = Terms(model.first_pair, self.rows, rewards, self.discount, bounds)
         self._change_count = model.state_count
         self._drift = 0.0
         self._last_values = np.zeros(model.state_count)
-
-    def myopic(self) -> tuple[FloatArray, IntArray]:
-        """Return each state's largest reward and the pair that pays it: the backup of 0, for free."""
-        values, pairs = np.zeros(self.model.state_count), np.empty(self.model.state_count, dtype=np.int32)
-        richest(self.model.first_pair, self.model.rewards, values, pairs)
-        return values, pairs
 
     def backup(
         self, values: FloatArray, pairs: IntArray | None = None, *, ranks: bool = False, holds: bool = False
@@ -106,40 +102,40 @@ class Bellman:
 
         With `ranks`, also find each state's best other pair and how far it falls short.
         """
-        model, values = self.model, np.ascontiguousarray(values, dtype=np.float64)
+        model, terms, values = self.model, self.terms, np.ascontiguousarray(values, dtype=np.float64)
         rise, size = extremes(values, self._last_values)[1], max(map(abs, extremes(values)))
         self._last_values[:] = values
         rounding = self.precision * size + self.reward_error
         self._drift += self.discount * rise
         self._drift += 2 * rounding + 4 * EPSILON * (abs(self._drift) + abs(rise))
-        if not math.isfinite(4 * self._drift + 4 * size):
-            raise InputError(OVERFLOW, "/model")
-        pairs = self.myopic()[1] if pairs is None else pairs.astype(np.int32)
+        check_finite(4 * self._drift + 4 * size)
+        pairs = greedy(model, model.rewards)[1] if pairs is None else pairs.astype(np.int32)
         ranked_count = len(values) if ranks else 0
-        choices = Choices(
-            np.empty(len(values)), pairs, np.empty(ranked_count, np.int32), np.empty(ranked_count)
-        )
+        ranking = np.empty(ranked_count, np.int32), np.empty(ranked_count)
         tie = math.inf if holds else rounding
+        backup = Backup(values, self._drift, tie, np.empty(len(values)), pairs, *ranking)
         is_settling = self._change_count <= _SETTLING * len(values)
-        skips = self._always_skips or (is_settling and self._looks_ahead)
+        eliminates = self._always_eliminates or (is_settling and self._prefetches)
 
         def run(first: int, last: int) -> int:
-            arguments = values, self._drift, tie, choices, first, last
-            if skips:
-                return back_up_promising(self._terms, self.own_nature(), self._looks_ahead, *arguments)
-            return back_up_all(self._terms, *arguments)
+            if eliminates:
+                return back_up_eliminating(terms, self.own_nature(), self._prefetches, backup, first, last)
+            return back_up_all(terms, backup, first, last)
 
         self._change_count = sum(in_blocks(run, len(values), self.work(model.pair_count)))
-        low, high = extremes(choices.backed_up, values)
+        low, high = extremes(backup.backed_up, values)
         rounding += 3 * EPSILON * (size + max(high, -low))
-        if not math.isfinite(rounding + high - low):
-            raise InputError(OVERFLOW, "/model")
-        ranking = (choices.runners_up, choices.margins) if ranks else (None, None)
-        return Step(values, choices.backed_up, pairs, low, high, rounding, size, self._change_count, *ranking)
+        check_finite(rounding + high - low)
+        found = ranking if ranks else (None, None)
+        return Step(values, backup.backed_up, pairs, low, high, rounding, size, self._change_count, *found)
+
+    def policy_backup(self, values: FloatArray, pairs: IntArray) -> FloatArray:
+        """Return T_π V = r_π + γ·P_π V, for the policy π that takes these pairs."""
+        return np.where(pairs < 0, self.discount * values, self.pair_values(values, pairs))
 
     def pair_values(self, values: FloatArray, pairs: IntArray | None = None) -> FloatArray:
         """Return r + γ·E V for these pairs (by default, all), with NaN for -1."""
-        return self._reply(values, np.arange(self.model.pair_count) if pairs is None else pairs, None)
+        return self._reply(values, np.arange(self.model.pair_count) if pairs is None else pairs, _NO_ROWS)
 
     def reply(self, values: FloatArray, pairs: IntArray) -> tuple[FloatArray, Rows]:
         """Return the pairs' values, and their rows with the probabilities that nature gives them."""
@@ -147,28 +143,23 @@ class Bellman:
         return self._reply(values, pairs, rows), rows
 
     def shaped(self, values: FloatArray) -> tuple[FiniteMdp, FloatArray]:
-        """Return the nominal model whose optimum is this one's less `values`, and its rewards' errors.
+        """Return the model whose optimum is this nominal one's less `values`, and its rewards' errors.
 
-        Its rewards, r + γ·E V − V(s), are summed from differences of values, so their rounding does not
-        grow with the values themselves.
+        This is potential-based shaping (Ng, Harada and Russell). The rewards r + γ·E V − V(s) are summed
+        from differences of values, so their rounding does not grow with the values themselves.
         """
         model = self.model
         rewards, sizes = np.empty(model.pair_count), np.empty(model.pair_count)
-        arguments = model.first_pair, self.rows, model.rewards, self.discount, values, rewards, sizes
-        in_blocks(lambda first, last: shape(*arguments, first, last), len(values), len(model.successors))
+        in_blocks(partial(shape, self.terms, values, rewards, sizes), len(values), len(model.successors))
         errors = self.precision * sizes + 3 * EPSILON * (np.abs(model.rewards) + np.abs(rewards))
         return replace(model, rewards=rewards, outcome_rewards=None), errors + self.reward_error
 
-    def _reply(self, values: FloatArray, pairs: IntArray, replies: Rows | None) -> FloatArray:
+    def _reply(self, values: FloatArray, pairs: IntArray, replies: Rows) -> FloatArray:
         values, pairs = np.ascontiguousarray(values, np.float64), np.ascontiguousarray(pairs, np.int32)
         worth = np.empty(len(pairs))
-        replies = replies or Rows(_NO_PAIRS, _NO_PAIRS, np.empty(0), False)
 
         def run(first: int, last: int) -> None:
-            nature = self.own_nature()
-            value_pairs(
-                self.rows, self.rewards, nature, self.discount, values, pairs, worth, replies, first, last
-            )
+            value_pairs(self.terms, self.own_nature(), values, pairs, worth, replies, first, last)
 
         in_blocks(run, len(pairs), self.work(len(pairs)))
         return worth

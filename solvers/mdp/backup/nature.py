@@ -1,8 +1,11 @@
-"""Nature's reply: the probabilities, within a pair's set, that make its value worst or best.
+"""The robust expectation (Iyengar; Nilim and El Ghaoui): the worst or best Σ p·score over a pair's set.
 
-An outcome's score is its reward plus its successor's discounted value, negated in the worst case, so
-that nature always maximises. Outcomes stay sorted by score from one backup to the next: values settle,
-so a row seldom needs sorting again. A budget that binds needs no order.
+An outcome's score is its reward plus its successor's discounted value, negated in the worst case, so that
+nature always maximises. Over intervals and an L1 ball, nature moves probability to the highest scores first.
+Outcomes stay sorted from one backup to the next: values settle, so a row seldom needs sorting again.
+
+Under a budget Γ (Bertsimas and Sim), nature gains the minimum over λ of the sum of the Γ largest
+deviation·|score − λ|. The multiplier λ makes the changes of probability sum to 0.
 """
 
 import math
@@ -18,8 +21,10 @@ from solvers.mdp.backup.rows import LONG_ROW, Rows
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.models.uncertainty_sets import BudgetUncertainty, L1Uncertainty, Uncertainty
 
-# Each cut divides the product of the gap and the angle between the two tangents by 4.
+# Enough cuts to reach rounding: each divides the product of the gap and the tangents' angle by 4.
 _MOST_CUTS = 120
+# Algorithms that alternate with nature settle in a few replies. This limit costs accuracy only in a cycle.
+MOST_REPLIES = 50
 _SCORES, _SHIFTS, _KEYS, _LOW_SIDE, _HIGH_SIDE = range(5)
 
 
@@ -158,7 +163,7 @@ def _tangent(nature: Nature, order: IntArray, level: float) -> tuple[float, floa
 
 @kernel(reorder=False)
 def _shift_budget(nature: Nature, order: IntArray) -> None:
-    """Minimise the convex top(deviation·|score − level|, budget) over the level, by cutting planes.
+    """Minimise nature's gain, which is convex in the level λ, by Kelley's cutting planes.
 
     At the minimum, the mix of the tangents from either side whose shifts sum to 0 is nature's choice.
     """

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import prefetch, unsigned
@@ -13,14 +14,14 @@ from solvers.mdp.models.finite import FiniteMdp
 
 Output = TypeVar("Output")
 
-# From this length, a row is worth vector instructions.
+# From this length, a row repays the set-up of vector instructions.
 LONG_ROW = 16
-# A row is fetched this many rows before its turn.
+# A row is prefetched this many rows early: fewer would not hide the wait, and more would crowd the cache.
 AHEAD = 12
-# Work is counted in outcomes. A row costs this many more, and a block for a thread has about this much.
+# Work is counted in outcomes read. Each row costs as much as this many more.
 ROW_COST = 3
-_BLOCK_WORK = 120_000
-_BLOCKS_PER_THREAD = 4
+# Smaller and more blocks balance the threads better, and cost more to hand out.
+_BLOCK_WORK, _BLOCKS_PER_THREAD = 120_000, 4
 
 
 class Rows(NamedTuple):
@@ -33,6 +34,14 @@ class Rows(NamedTuple):
     def of(cls, model: FiniteMdp) -> Self:
         return cls(model.first_outcome, model.successors, model.probabilities, model.is_sorted)
 
+    @classmethod
+    def of_matrix(cls, matrix: sparse.csr_array) -> Self:
+        return cls(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data, False)
+
+    def matrix(self, state_count: int) -> sparse.csr_array:
+        parts = self.probabilities, self.successors, self.first_outcome
+        return sparse.csr_array(parts, shape=(len(self.first_outcome) - 1, state_count))
+
 
 def in_blocks(run: Callable[[int, int], Output], count: int, outcome_count: int) -> list[Output]:
     """Call `run(first, last)` on consecutive ranges, on all threads if that many outcomes repay it.
@@ -44,6 +53,12 @@ def in_blocks(run: Callable[[int, int], Output], count: int, outcome_count: int)
         return [run(0, count)]
     block_count = threads * min(block_count // threads, _BLOCKS_PER_THREAD)
     return parallel_map(lambda block: run(block.start, block.stop), blocks(count, -(-count // block_count)))
+
+
+@inline
+def outcomes_of(rows: Rows, row: int) -> range:
+    start, stop = rows.first_outcome[unsigned(row)], rows.first_outcome[unsigned(row) + unsigned(1)]
+    return range(unsigned(start), unsigned(stop))
 
 
 @inline
@@ -92,9 +107,8 @@ def mean_value(rows: Rows, row: int, values: FloatArray) -> float:
 @inline
 def scattered_mean(rows: Rows, row: int, values: FloatArray) -> float:
     """The same, for loops over short rows, which a call to vector code would slow even if never made."""
-    start, stop = rows.first_outcome[unsigned(row)], rows.first_outcome[unsigned(row) + unsigned(1)]
     total = 0.0
-    for outcome in range(unsigned(start), unsigned(stop)):
+    for outcome in outcomes_of(rows, row):
         total += rows.probabilities[outcome] * values[unsigned(rows.successors[outcome])]
     return total
 
@@ -131,9 +145,7 @@ def _copy_rows(rows: Rows, pairs: IntArray, copy: Rows, first: int, last: int) -
     for position in range(first, last):
         prefetch_row(rows, pairs[min(position + AHEAD, last - 1)])
         source = unsigned(rows.first_outcome[max(pairs[position], 0)])
-        for target in range(
-            unsigned(copy.first_outcome[position]), unsigned(copy.first_outcome[position + 1])
-        ):
+        for target in outcomes_of(copy, position):
             copy.successors[target] = rows.successors[source]
             copy.probabilities[target] = rows.probabilities[source]
             source += unsigned(1)

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from solvers.core.errors import InputError
 from solvers.core.spec import Spec
-from solvers.mdp.models.by_state import StateNumbers
 from solvers.mdp.models.criteria import Criterion, FiniteHorizon
+from solvers.mdp.models.lookup import StateNumbers
 
 
 class Auto(Spec):

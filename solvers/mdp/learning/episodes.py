@@ -15,15 +15,13 @@ from solvers.mdp.models.criteria import Average, Criterion, Discounted, FiniteHo
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import State, find_state
 
-# The uniform numbers that each step may use.
-FOR_START, FOR_ACTION, FOR_OUTCOME = range(3)
-DRAW_BLOCK = 2**14
-# Episodes from random states are short, so that every state keeps a fair share of the visits.
-_RANDOM_START_LENGTH = 10
-_SHORTEST_FIXED_START_LENGTH = 50
-# Under the total criterion the number of states stands in for the horizon, up to this.
+# The uniform numbers that a step may use. They are drawn in blocks that repay a call, yet stay in cache.
+_DRAW, DRAW_BLOCK = np.dtype([("start", float), ("action", float), ("outcome", float)]), 2**14
+# Short episodes keep every state's share of the visits fair, and long ones get further from a fixed start.
+_RANDOM_START_LENGTH, _SHORTEST_FIXED_START_LENGTH = 10, 50
+# Under `total` the number of states stands in for the horizon, up to this. More makes runs long and noisy.
 _LONGEST_GUESSED_HORIZON = 100
-_LARGEST_VALUE = 1e290
+_LARGEST_VALUE = 1e290  # Leaves room below overflow.
 
 Start = Annotated[
     State | None,
@@ -136,10 +134,9 @@ def refuse_overflow(steps: int, rewards: FloatArray, initial: FloatArray) -> Non
         raise InputError("The values would overflow. Rescale the rewards or costs to smaller numbers.")
 
 
-def uniform_draws(generator: np.random.Generator, steps: int) -> Iterator[FloatArray]:
-    """Yield `[step, use]` in blocks that stay in cache."""
+def uniform_draws(generator: np.random.Generator, steps: int) -> Iterator[np.ndarray]:
     for done in range(0, steps, DRAW_BLOCK):
-        yield generator.random((min(DRAW_BLOCK, steps - done), 3))
+        yield generator.random(3 * min(DRAW_BLOCK, steps - done)).view(_DRAW)
 
 
 @inline

@@ -38,7 +38,7 @@ class GreedyExploration(Spec):
 
 
 class UniformExploration(Spec):
-    """Every action with equal chance."""
+    """Every action with equal probability."""
 
     type: Literal["uniform"] = "uniform"
 
@@ -47,7 +47,7 @@ class UniformExploration(Spec):
 
 
 class EpsilonGreedyExploration(Spec):
-    """A random action with a fixed chance, and else the one that looks best."""
+    """A random action with a fixed probability, and else the one that looks best."""
 
     type: Literal["epsilon_greedy"] = "epsilon_greedy"
     epsilon: float = Field(default=0.5, ge=0, le=1, description="The probability of a random action.")
@@ -57,7 +57,7 @@ class EpsilonGreedyExploration(Spec):
 
 
 class VisitCountExploration(Spec):
-    """A random action with the chance min(1, scale / n) on a state's n-th visit."""
+    """A random action with the probability min(1, scale / n) on a state's n-th visit."""
 
     type: Literal["visit_count"] = "visit_count"
     scale: float = Field(
@@ -69,7 +69,7 @@ class VisitCountExploration(Spec):
 
 
 class BoltzmannExploration(Spec):
-    """Each action with a chance proportional to exp(value / temperature)."""
+    """Each action with a probability proportional to exp(value / temperature)."""
 
     type: Literal["boltzmann"] = "boltzmann"
     temperature: float | None = Field(
@@ -98,10 +98,10 @@ def choose(rule: Rule, scores: FloatArray, best: float, visits: int, draw: float
     """Return an index into `scores`, whose largest is `best`, by one uniform `draw`. Ties break at random."""
     if rule.temperature > 0:
         return _softmax_choice(scores, best, rule.temperature, draw, scratch)
-    chance = min(rule.scale / visits, 1.0) if rule.scale > 0 else rule.epsilon
-    if draw < chance:
-        return min(int(draw / chance * len(scores)), len(scores) - 1)
-    return greedy_choice(scores, best, (draw - chance) / (1 - chance))
+    epsilon = min(rule.scale / visits, 1.0) if rule.scale > 0 else rule.epsilon
+    if draw < epsilon:
+        return min(int(draw / epsilon * len(scores)), len(scores) - 1)
+    return greedy_choice(scores, best, (draw - epsilon) / (1 - epsilon))
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Forward approximate dynamic programming: values learned along sampled paths, from the model's backups.
+"""Forward approximate dynamic programming (Powell): V(s) ← (1 − α)·V(s) + α·(TV)(s), along sampled paths.
 
 The run is cut into rounds. With a regressor, each round starts from its predictions, and ends by
 refitting it to the states that were visited; so it carries what was learned to those that were not.
@@ -17,31 +17,27 @@ from solvers.core.errors import InputError, located
 from solvers.core.limits import check_size
 from solvers.core.spec import Spec
 from solvers.mdp.backup.bellman import Bellman
-from solvers.mdp.exact.criteria.end_component_quotient import Untangled
-from solvers.mdp.exact.graphs import risks
+from solvers.mdp.exact.criteria.end_component_quotient import EndComponentQuotient
+from solvers.mdp.exact.graphs import safe_pairs
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.learning import episodes
-from solvers.mdp.learning.count_based_exploration import Scout
-from solvers.mdp.learning.ending import prefer_ending
+from solvers.mdp.learning.count_based_exploration import Explorer
 from solvers.mdp.learning.episodes import EpisodeLength, Simulator, Start, Steps
 from solvers.mdp.learning.exploration import AutoExploration, Exploration
 from solvers.mdp.learning.forward_pass import ValueTable, walk
 from solvers.mdp.learning.step_sizes import StepSize, decay_of
-from solvers.mdp.models.augmentation import Staged
+from solvers.mdp.learning.total_criterion import prefer_proper
+from solvers.mdp.models.augmentation import Augmented
 from solvers.mdp.models.criteria import Discounted, FiniteHorizon, Total
 from solvers.mdp.problem import Problem
 from solvers.regression import Predictor, Regressor
 
-_ROUNDS = 25
-# With a regressor there are fewer rounds, if these many fits would not be enough for them.
-_MOST_FITS = 150
-# The default run visits each state so many times for each step of the horizon, within a budget of
-# outcomes read. The rest of a step costs about as much as reading `_STEP_OUTCOMES`.
-_VISITS = 200
-_FEWEST_STEPS = 100_000
-_MOST_OUTCOMES = 2e9
-_STEP_OUTCOMES = 40
-_QUICK_TRANSITIONS = 5_000
+# Each round ends with a check or a fit: more rounds stop sooner or fit better, and pay for more of those.
+_ROUNDS, _MOST_FITS = 25, 150
+# The default run trades time for accuracy. It visits each state so many times for each step of the horizon,
+# within a budget of outcomes read. The rest of a step costs about as much as reading `_STEP_OUTCOMES`.
+_VISITS, _FEWEST_STEPS, _MOST_OUTCOMES, _STEP_OUTCOMES = 200, 100_000, 2e9, 40
+_QUICK_TRANSITIONS = 5_000  # A larger run is worth a worker's delay.
 
 
 class ForwardAdp(Spec):
@@ -93,31 +89,20 @@ def forward_adp(
     is_warm = steps >= wanted and _forgets_its_start(problem, method)
     values = _initial_values(problem, method, start if is_warm else None)
     fits = None if method.regressor is None else _Fits(problem, method.regressor, values, seed)
-    table = ValueTable.starting_at(layout.lift(values), problem.staging.model)
+    table = ValueTable.starting_at(layout.lift(values), problem.augmented.model)
     starts = episodes.find_start(problem.model, method.start, "/method/start")
-    episodes.refuse_overflow(steps, problem.staging.model.rewards, values)
+    episodes.refuse_overflow(steps, problem.augmented.model.rewards, values)
     simulator = layout.simulator(starts, method.episode_length)
     is_double = method.passes == "double"
     decay = decay_of(method.step_size, horizon)
     rule = method.exploration.rule(problem.model.rewards)
-    scouts = starts is not None and isinstance(method.exploration, AutoExploration)
-    scout = Scout.of(simulator) if scouts else None
+    is_directed = starts is not None and isinstance(method.exploration, AutoExploration)
+    explorer = Explorer.of(simulator) if is_directed else None
 
     generator, history, done = np.random.default_rng(seed), [], 0
     for length in episodes.stages(steps if len(simulator.starts) else 0, fits.rounds if fits else _ROUNDS):
         for draws in episodes.uniform_draws(generator, length):
-            walk(
-                simulator,
-                bellman.rows,
-                bellman.rewards,
-                bellman.nature,
-                rule,
-                scout,
-                decay,
-                is_double,
-                draws,
-                table,
-            )
+            walk(simulator, bellman.terms, bellman.nature, rule, explorer, decay, is_double, draws, table)
             done += len(draws)
             progress.report(done / steps, "walking")
         earlier, values = values, layout.lower(table.values)
@@ -125,52 +110,54 @@ def forward_adp(
             values = fits.refit(values, layout.lower(table.updates), layout.is_lost)
             table.values[:], table.updates[:] = layout.lift(values), 0
         history.append(float(np.abs(values - earlier).max()))
-        if not fits and history[-1] <= tolerance and problem.error_bound(layout.report(values)) <= tolerance:
+        is_still = not fits and history[-1] <= tolerance
+        if is_still and problem.certify(layout.report(values))[0].error_bound <= tolerance:
             break
     found, _ = problem.certify(layout.report(values))
-    pairs = _ending_pairs(problem, found) if isinstance(problem.criterion, Total) else found.pairs
+    pairs = _proper_pairs(problem, found) if isinstance(problem.criterion, Total) else found.pairs
     return replace(found, pairs=pairs, iterations=len(history), method=method.type, history=history)
 
 
 @dataclass(frozen=True, eq=False)
 class _Layout:
-    """The model that is walked: with scenarios it is the staged one, in which each step takes two.
+    """The model that is walked: with scenarios it is the augmented one, in which each step takes two.
 
     The problem's own values are held as `[period, (scenario,) state]`, and the table's as the walk needs.
     """
 
     problem: Problem
     bellman: Bellman
-    is_lost: BoolArray  # Under `total`, the states that would pay for ever. The walk never risks them.
+    is_lost: BoolArray  # Under `total`, the states that would pay for ever. The walk never may_enter them.
 
     @classmethod
     def of(cls, problem: Problem) -> "_Layout":
-        staged = problem.staging.model
-        check_size("result_values", episodes.period_count(problem.criterion) * staged.state_count)
+        augmented = problem.augmented.model
+        check_size("result_values", episodes.period_count(problem.criterion) * augmented.state_count)
         if not isinstance(problem.criterion, Total):
             return cls(problem, problem.bellman, np.zeros(problem.model.state_count, dtype=bool))
-        is_lost = ~Untangled(staged).is_finite
-        safe = staged.with_pairs(np.flatnonzero(~is_lost[staged.pair_states] & ~risks(staged, is_lost)))
-        return cls(problem, Bellman(safe, 1.0), problem.staging.lower(np.where(is_lost, 1.0, 0.0)) > 0)
+        is_lost = ~EndComponentQuotient(augmented).is_finite
+        safe = augmented.with_pairs(np.flatnonzero(safe_pairs(augmented, is_lost)))
+        return cls(problem, Bellman(safe, 1.0), problem.augmented.lower_marks(is_lost))
 
     def simulator(self, starts: IntArray | None, episode_length: int | None) -> Simulator:
-        staging, criterion, model = self.problem.staging, self.problem.criterion, self.bellman.model
+        augmented, criterion, model = self.problem.augmented, self.problem.criterion, self.bellman.model
         if isinstance(criterion, Discounted | FiniteHorizon):
             criterion = criterion.replace(discount=self.bellman.discount)
         if isinstance(criterion, FiniteHorizon):
-            criterion = criterion.model_copy(update={"horizon": criterion.horizon * staging.steps})
+            criterion = criterion.model_copy(update={"horizon": criterion.horizon * augmented.steps})
         if starts is not None:
-            starts = np.flatnonzero(staging.states == starts[0]) if isinstance(staging, Staged) else starts
+            if isinstance(augmented, Augmented):
+                starts = np.flatnonzero(augmented.states == starts[0])
             starts = starts[~model.is_terminal[starts]]
-        return Simulator.of(model, criterion, starts, episode_length and episode_length * staging.steps)
+        return Simulator.of(model, criterion, starts, episode_length and episode_length * augmented.steps)
 
     def lift(self, values: FloatArray) -> FloatArray:
-        staging = self.problem.staging
-        rows = np.array([staging.lift(row, self.bellman.discount) for row in values])
-        return np.repeat(rows, staging.steps, axis=0)[staging.steps - 1 :]
+        augmented = self.problem.augmented
+        rows = np.array([augmented.lift(row, self.bellman.discount) for row in values])
+        return np.repeat(rows, augmented.steps, axis=0)[augmented.steps - 1 :]
 
     def lower(self, table: FloatArray | IntArray) -> FloatArray:
-        return self.problem.staging.lower(table[:: self.problem.staging.steps].astype(np.float64))
+        return self.problem.augmented.lower(table[:: self.problem.augmented.steps].astype(np.float64))
 
     def report(self, values: FloatArray) -> FloatArray:
         is_timed = isinstance(self.problem.criterion, FiniteHorizon)
@@ -235,7 +222,7 @@ def _step_counts(bellman: Bellman, periods: int, horizon: float) -> tuple[int, i
     return math.ceil(wanted), math.ceil(_MOST_OUTCOMES / step_cost)
 
 
-def _ending_pairs(problem: Problem, found: Optimum) -> IntArray:
-    staging = problem.staging
-    scores = Problem(staging.model, problem.criterion).pair_values(staging.lift(found.values, 1.0))
-    return staging.lower_pairs(prefer_ending(staging.model, scores, staging.lift_pairs(found.pairs)))
+def _proper_pairs(problem: Problem, found: Optimum) -> IntArray:
+    augmented = problem.augmented
+    scores = Problem(augmented.model, problem.criterion).pair_values(augmented.lift(found.values, 1.0))
+    return augmented.lower_pairs(prefer_proper(augmented.model, scores, augmented.lift_pairs(found.pairs)))

@@ -12,20 +12,10 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import inline, kernel
-from solvers.mdp.backup.kernels import pair_value
+from solvers.mdp.backup.kernels import Terms, pair_value
 from solvers.mdp.backup.nature import Nature
-from solvers.mdp.backup.rows import Rows
-from solvers.mdp.learning.count_based_exploration import Scout, record, scouted_action, takes_turn
-from solvers.mdp.learning.episodes import (
-    DRAW_BLOCK,
-    FOR_ACTION,
-    FOR_OUTCOME,
-    FOR_START,
-    Simulator,
-    begin,
-    is_over,
-    sample_outcome,
-)
+from solvers.mdp.learning.count_based_exploration import Explorer, least_tried_action, record, takes_turn
+from solvers.mdp.learning.episodes import DRAW_BLOCK, Simulator, begin, is_over, sample_outcome
 from solvers.mdp.learning.exploration import Rule, choose
 from solvers.mdp.learning.step_sizes import Decay, step_at
 from solvers.mdp.models.finite import FiniteMdp
@@ -59,41 +49,40 @@ class ValueTable(NamedTuple):
 @kernel(reorder=False)
 def walk(
     simulator: Simulator,
-    rows: Rows,
-    rewards: FloatArray,
+    terms: Terms,
     nature: Nature | None,
     rule: Rule,
-    scout: Scout | None,
+    explorer: Explorer | None,
     decay: Decay,
     is_double: bool,
-    draws: FloatArray,
+    draws: np.ndarray,
     table: ValueTable,
 ) -> None:
-    """Take a step for each row of draws."""
+    """Take a step for each of the draws."""
     period = table.position[0]
     state = table.position[1]
     age = table.position[2]
     length = 0
     for step in range(len(draws)):
         if age == 0:
-            period, state = begin(simulator, draws[step, FOR_START])
+            period, state = begin(simulator, draws[step].start)
         first = simulator.first_pair[state]
         scores = table.scratch[0, : simulator.first_pair[state + 1] - first]
         following = table.values[period + simulator.tick]
         backup = -np.inf
         for action in range(len(scores)):
-            scores[action] = pair_value(rows, rewards, nature, first + action, following, simulator.discount)
+            scores[action] = pair_value(terms, nature, first + action, following)
             backup = max(backup, scores[action])
         table.visits[period, state] += 1
         visits = table.visits[period, state]
-        if scout is not None and takes_turn(scout, age):
-            action = scouted_action(scout, simulator, period, state, draws[step, FOR_ACTION])
+        if explorer is not None and takes_turn(explorer, age):
+            action = least_tried_action(explorer, simulator, period, state, draws[step].action)
         else:
-            action = choose(rule, scores, backup, visits, draws[step, FOR_ACTION], table.scratch[1])
+            action = choose(rule, scores, backup, visits, draws[step].action, table.scratch[1])
         pair = first + action
-        successor = simulator.successors[sample_outcome(simulator, pair, draws[step, FOR_OUTCOME])]
-        if scout is not None:
-            record(scout, simulator, period, state, pair, successor)
+        successor = simulator.successors[sample_outcome(simulator, pair, draws[step].outcome)]
+        if explorer is not None:
+            record(explorer, simulator, period, state, pair, successor)
 
         move = table.path[length]
         move.period = period
@@ -106,7 +95,7 @@ def walk(
         state = successor
         age = 0 if is_over(simulator, period, state, age + 1) else age + 1
         if not is_double or age == 0 or step == len(draws) - 1:
-            _update_backward(rows, rewards, nature, simulator.discount, decay, table, length)
+            _update_backward(terms, nature, decay, table, length)
             length = 0
     table.position[0] = period
     table.position[1] = state
@@ -115,13 +104,7 @@ def walk(
 
 @inline
 def _update_backward(
-    rows: Rows,
-    rewards: FloatArray,
-    nature: Nature | None,
-    discount: float,
-    decay: Decay,
-    table: ValueTable,
-    length: int,
+    terms: Terms, nature: Nature | None, decay: Decay, table: ValueTable, length: int
 ) -> None:
     target = 0.0
     for index in range(length - 1, -1, -1):
@@ -133,7 +116,7 @@ def _update_backward(
             following = table.values[arrival.period]
             estimate = following[arrival.state]
             following[arrival.state] = target
-            target = pair_value(rows, rewards, nature, move.pair, following, discount)
+            target = pair_value(terms, nature, move.pair, following)
             following[arrival.state] = estimate
         table.updates[move.period, move.state] += 1
         size = step_at(decay, table.updates[move.period, move.state])

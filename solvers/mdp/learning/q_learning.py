@@ -1,4 +1,4 @@
-"""Tabular Q-learning: Q(s, a) ← (1 − α) Q(s, a) + α (r + γ max Q(s′, ·)), on sampled outcomes."""
+"""Q-learning (Watkins): Q(s, a) ← (1 − α) Q(s, a) + α (r + γ max Q(s′, ·)), on sampled outcomes."""
 
 import math
 from typing import NamedTuple
@@ -8,22 +8,15 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
-from solvers.mdp.learning.count_based_exploration import Scout, record, scouted_action, takes_turn
-from solvers.mdp.learning.episodes import (
-    FOR_ACTION,
-    FOR_OUTCOME,
-    FOR_START,
-    Simulator,
-    begin,
-    is_over,
-    sample_outcome,
-)
+from solvers.mdp.backup.bellman import greedy
+from solvers.mdp.learning.count_based_exploration import Explorer, least_tried_action, record, takes_turn
+from solvers.mdp.learning.episodes import Simulator, begin, is_over, sample_outcome
 from solvers.mdp.learning.exploration import Rule, choose
 from solvers.mdp.learning.step_sizes import Decay, next_step
 from solvers.mdp.models.finite import FiniteMdp
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_MOST_SNAPSHOTS = 64
+_MOST_SNAPSHOTS = 64  # In the tail's mean. More cancel little more noise, and each reads the whole table.
 
 
 class QTable(NamedTuple):
@@ -56,16 +49,11 @@ class QTable(NamedTuple):
 
     def greedy_pairs(self, model: FiniteMdp) -> IntArray:
         """Return, by period and state, the first pair of largest Q, or -1."""
-        is_best = self.q == self.values[: len(self.q), model.pair_states]
-        candidates = np.where(is_best, np.arange(model.pair_count), model.pair_count)
-        pairs = np.full(self.visits.shape, -1, dtype=np.int32)
-        acts = ~model.is_terminal
-        pairs[:, acts] = np.minimum.reduceat(candidates, model.first_pair[:-1][acts], axis=1)
-        return pairs
+        return np.array([greedy(model, q)[1] for q in self.q])
 
 
 class TailMean:
-    """The mean of Q over the last third of a run, in which the noise of single steps cancels (Polyak)."""
+    """The mean of Q over the last third of a run, in which the steps' noise cancels (Polyak-Ruppert)."""
 
     def __init__(self, table: QTable, model: FiniteMdp, steps: int) -> None:
         self._table, self._model, self._steps = table, model, steps
@@ -79,9 +67,8 @@ class TailMean:
             self._mean += (table.q - self._mean) / self._count
             self._due = min(done + self._steps // (3 * _MOST_SNAPSHOTS), self._steps)
         if done == self._steps:
-            acts = ~model.is_terminal
             table.q[:] = self._mean
-            table.values[: len(table.q), acts] = np.maximum.reduceat(table.q, model.first_pair[:-1][acts], 1)
+            table.values[: len(table.q)] = [greedy(model, q)[0] for q in table.q]
 
 
 @kernel(reorder=False)
@@ -90,15 +77,15 @@ def run(
     rewards: FloatArray,
     is_replay: bool,
     rule: Rule,
-    scout: Scout | None,
+    explorer: Explorer | None,
     decay: Decay,
-    draws: FloatArray,
+    draws: np.ndarray,
     table: QTable,
 ) -> float:
-    """Take a step for each row of draws, and return the sum of the rewards, which are by outcome.
+    """Take a step for each of the draws, and return the sum of the rewards, which are by outcome.
 
-    A replay spreads a pair's draws evenly, by multiples of the golden ratio: a log has its own luck
-    already, and needs none added.
+    A replay spreads a pair's draws evenly, by multiples of the golden ratio: a log has its sampling
+    error already, and needs none added.
     """
     period = table.position[0]
     state = table.position[1]
@@ -106,25 +93,25 @@ def run(
     earned = 0.0
     for step in range(len(draws)):
         if age == 0:
-            period, state = begin(simulator, draws[step, FOR_START])
+            period, state = begin(simulator, draws[step].start)
             table.was_reached[state] = True
         here = unsigned(period), unsigned(state)
         first = unsigned(simulator.first_pair[unsigned(state)])
         scores = table.q[unsigned(period), first : unsigned(simulator.first_pair[unsigned(state + 1)])]
         best = table.values[here]
         table.visits[here] += 1
-        if scout is not None and takes_turn(scout, age):
-            action = scouted_action(scout, simulator, period, state, draws[step, FOR_ACTION])
+        if explorer is not None and takes_turn(explorer, age):
+            action = least_tried_action(explorer, simulator, period, state, draws[step].action)
         else:
-            action = choose(rule, scores, best, table.visits[here], draws[step, FOR_ACTION], table.scratch)
+            action = choose(rule, scores, best, table.visits[here], draws[step].action, table.scratch)
         pair = first + unsigned(action)
         entry = unsigned(period), pair
 
         count = table.updates[entry] + 1
-        draw = count * _GOLDEN - math.floor(count * _GOLDEN) if is_replay else draws[step, FOR_OUTCOME]
+        draw = count * _GOLDEN - math.floor(count * _GOLDEN) if is_replay else draws[step].outcome
         outcome = sample_outcome(simulator, pair, draw)
-        if scout is not None:
-            record(scout, simulator, period, state, pair, simulator.successors[outcome])
+        if explorer is not None:
+            record(explorer, simulator, period, state, pair, simulator.successors[outcome])
         period += simulator.tick
         state = simulator.successors[outcome]
         target = rewards[outcome] + simulator.discount * table.values[unsigned(period), unsigned(state)]

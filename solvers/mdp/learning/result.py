@@ -10,7 +10,7 @@ from solvers.core.labels import Label
 from solvers.core.result import Record
 from solvers.mdp.results.policy_result import PolicyResult
 
-MOST_UNTRIED = 1000
+MOST_UNTRIED = 1000  # Enough to act on, while the result stays small.
 
 
 class LearningCurve(Record):
@@ -63,7 +63,7 @@ class Learned(PolicyResult):
     loss: float | None = Field(
         default=None,
         description="Given a model, the most by which `policy_values` falls short of the optimum, in reward "
-        "or cost; null if that is infinite, or if the policy takes ages to end.",
+        "or cost; null if that is infinite, or if the policy is too slow to end.",
     )
     accuracy: float | None = Field(
         default=None, description="Given a model, the share of states whose action is optimal."

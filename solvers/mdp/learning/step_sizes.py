@@ -8,7 +8,9 @@ from solvers.core.kernels import inline
 from solvers.core.spec import Spec
 from solvers.core.vector_math import exp, log
 
+# Nearer to 1 averages noise better, and nearer to 0.5 forgets the start sooner.
 _USUAL_POWER = 0.7
+# From this update on, a short series is close enough to spare the time of a logarithm.
 _SERIES_FROM = 2000
 # The effective horizon, in steps, up to which n^−0.7 forgets its start quickly enough.
 SHORT_HORIZON = 10.0
@@ -81,6 +83,5 @@ def next_step(decay: Decay, count: int, last: float) -> float:
     if count < _SERIES_FROM or last == 0:
         return step_at(decay, count)
     x = 1 / (decay.scale + count - 1)
-    return last - last * decay.power * x * (
-        1 + (1 - decay.power) * 0.5 * x * (1 + (2 - decay.power) * (1 / 3) * x)
-    )
+    series = 1 + (1 - decay.power) * 0.5 * x * (1 + (2 - decay.power) * (1 / 3) * x)
+    return last - last * decay.power * x * series

@@ -12,38 +12,35 @@ from solvers.core.limits import check_size
 from solvers.core.spec import Request, Seed
 from solvers.core.tables import Table, TableField, loaded
 from solvers.core.task import Task
-from solvers.mdp.exact.criteria.end_component_quotient import Untangled
+from solvers.mdp.exact.criteria.end_component_quotient import EndComponentQuotient
 from solvers.mdp.learning import episodes, q_learning
-from solvers.mdp.learning.count_based_exploration import Scout
-from solvers.mdp.learning.duration import quickest_end, steps_to_earn
-from solvers.mdp.learning.ending import prefer_ending
+from solvers.mdp.learning.count_based_exploration import Explorer
 from solvers.mdp.learning.episodes import EpisodeLength, Simulator, Start, Steps
 from solvers.mdp.learning.experience import checked_log, replay_model
 from solvers.mdp.learning.exploration import AutoExploration, Exploration
 from solvers.mdp.learning.q_learning import QTable, TailMean
 from solvers.mdp.learning.result import MOST_UNTRIED, Learned, LearningCurve, UntriedPair
 from solvers.mdp.learning.step_sizes import SHORT_HORIZON, StepSize, decay_of
+from solvers.mdp.learning.total_criterion import prefer_proper, quickest_end, steps_to_earn
 from solvers.mdp.models.criteria import Criterion, FiniteHorizon, Total
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.models.outcomes import Outcomes
 from solvers.mdp.models.specs import Model, build_model, transition_count
 from solvers.mdp.policies.grading import grade
 from solvers.mdp.problem import Problem
-from solvers.mdp.results.policy_result import in_user_sign
 
-_FEWEST_STEPS, _MOST_STEPS = 1_000_000, 60_000_000
-_STEPS_PER_PAIR = 20_000
-# A run with this share of the steps that it wants forgets its initial values well before it ends.
+# The default run trades time for accuracy: so many steps for each pair, within these limits.
+_STEPS_PER_PAIR, _FEWEST_STEPS, _MOST_STEPS = 20_000, 1_000_000, 60_000_000
+# With this share of those steps, a run's tail is averaged. In a shorter run the mean would recall its start.
 _AMPLE_SHARE = 0.9
-# A step costs about as much as scanning this many actions.
+# A step costs about as much as scanning this many actions, so more actions lower the limit on steps.
 _ACTIONS_PER_STEP = 50
-# Under `total`, a default run allows for episodes this long. It is long enough to average the noise away.
+# Under `total`, a default run allows for episodes this long, which costs steps and averages the noise away.
 _LEAST_TOTAL_HORIZON = 30
-_CURVE_POINTS = 20
-_RELATIVE_TOLERANCE = 0.01
-# The curve's policies are evaluated up to this many transitions, over all periods.
-_MOST_GRADED_TRANSITIONS = 200_000
-_QUICK_STEPS = 30_000_000
+# Each point of the curve costs a policy evaluation, so past this many transitions there is none.
+_CURVE_POINTS, _MOST_GRADED_TRANSITIONS = 20, 200_000
+_RELATIVE_TOLERANCE = 0.01  # What sampling reaches in a default run. It decides only `converged`.
+_QUICK_STEPS = 30_000_000  # A longer run is worth a worker's delay.
 
 
 class LearnRequest(Request):
@@ -110,9 +107,8 @@ def learn(request: LearnRequest, parent: Learned | None) -> Learned:
     check_size("result_values", periods * model.state_count * len(model.actions))
     problem = Problem(model, criterion)
     # Under `total` this also refuses, before any work, a model whose reward has no limit.
-    is_finite = (
-        Untangled(model).is_finite if isinstance(criterion, Total) else np.ones(model.state_count, bool)
-    )
+    is_total = isinstance(criterion, Total)
+    is_finite = EndComponentQuotient(model).is_finite if is_total else np.ones(model.state_count, bool)
     table, curve = _train(request, problem, is_finite)
     pairs = np.where(is_finite, _policy(problem, table), -1)
     values = np.where(is_finite, _as_reported(table.values, criterion), np.nan)
@@ -123,8 +119,8 @@ def learn(request: LearnRequest, parent: Learned | None) -> Learned:
         objective=model.objective,
         states=model.states,
         actions=model.actions,
-        q=in_user_sign(model, _as_reported(q, criterion)),
-        values=in_user_sign(model, values),
+        q=model.in_user_sign(_as_reported(q, criterion)),
+        values=model.in_user_sign(values),
         policy=model.action_labels(pairs),
         steps=curve.steps[-1],
         states_visited=curve.states_visited[-1],
@@ -167,8 +163,8 @@ def _train(request: LearnRequest, problem: Problem, is_finite: BoolArray) -> tup
     rewards = Outcomes.of(model).rewards
     episodes.refuse_overflow(steps, rewards, table.values)
     rule, decay = request.exploration.rule(rewards), decay_of(request.step_size, horizon)
-    scouts = starts is not None and isinstance(request.exploration, AutoExploration)
-    scout = Scout.of(simulator) if scouts else None
+    is_directed = starts is not None and isinstance(request.exploration, AutoExploration)
+    explorer = Explorer.of(simulator) if is_directed else None
     tail = TailMean(table, model, steps) if is_ample else None
     is_log = request.model is None
     is_graded = not is_log and simulator.periods * len(rewards) <= _MOST_GRADED_TRANSITIONS
@@ -181,7 +177,7 @@ def _train(request: LearnRequest, problem: Problem, is_finite: BoolArray) -> tup
     for length in episodes.stages(steps, _CURVE_POINTS):
         earned = 0.0
         for draws in episodes.uniform_draws(generator, length):
-            earned += q_learning.run(simulator, rewards, is_log, rule, scout, decay, draws, table)
+            earned += q_learning.run(simulator, rewards, is_log, rule, explorer, decay, draws, table)
             done += len(draws)
             if tail:
                 tail.follow(done)
@@ -197,7 +193,7 @@ def _train(request: LearnRequest, problem: Problem, is_finite: BoolArray) -> tup
             worth = worth_of[key]
         points.append((done, table.was_reached.sum(), earned / length, at_start(table.values), worth))
     counts, amounts = np.split(np.array(points).T, [2])
-    mean_rewards, values, policy_values = in_user_sign(model, amounts)
+    mean_rewards, values, policy_values = model.in_user_sign(amounts)
     return table, LearningCurve(
         steps=counts[0].astype(np.int64),
         states_visited=counts[1].astype(np.int64),
@@ -222,7 +218,7 @@ def _untried(model: FiniteMdp, table: QTable, is_log: bool) -> BoolArray:
 
 def _policy(problem: Problem, table: QTable) -> IntArray:
     pairs = _as_reported(table.greedy_pairs(problem.model), problem.criterion)
-    return prefer_ending(problem.model, table.q[0], pairs) if isinstance(problem.criterion, Total) else pairs
+    return prefer_proper(problem.model, table.q[0], pairs) if isinstance(problem.criterion, Total) else pairs
 
 
 def _as_reported(by_period: Any, criterion: Criterion) -> Any:
@@ -241,7 +237,7 @@ def _grades(request: LearnRequest, problem: Problem, values: FloatArray, pairs: 
         return {"converged": converged}
     return {
         "converged": converged,
-        "policy_values": in_user_sign(problem.model, graded.values),
+        "policy_values": problem.model.in_user_sign(graded.own.values),
         "error_bound": bound,
         "loss": graded.loss,
         "accuracy": graded.accuracy,

@@ -1,12 +1,14 @@
-"""Restates a problem with a draw before each decision as an ordinary model, so that every method fits it.
+"""State augmentation: a problem with a draw before each decision, as an ordinary model that any method fits.
 
 The draw is of a scenario, of a randomised policy's action, or of both. Each step becomes two, each with the
-discount √γ. A node, which knows what was drawn, earns the reward and moves to the next state's hub; the hub
-makes the next draw. A move that keeps its scenario goes to a hub of that scenario.
+discount √γ. A node is a state together with what was drawn. It earns the reward and moves to a post-decision
+state, which makes the next draw; a move that keeps its scenario goes to one of that scenario.
+
+With scenarios, the linear program of this model is the augmented LP.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -17,15 +19,11 @@ from solvers.mdp.models.scenarios import ScenarioRewards
 
 
 @dataclass(frozen=True, eq=False)
-class Unstaged:
+class Unaugmented:
     """A problem with no draw: the model as it is."""
 
     model: FiniteMdp
-
-    @property
-    def steps(self) -> int:
-        """How many of the model's steps make one of the problem's."""
-        return 1
+    steps: ClassVar[int] = 1  # How many of the model's steps make one of the problem's.
 
     @property
     def node_count(self) -> int:
@@ -55,7 +53,7 @@ class Unstaged:
         return pairs
 
     def lift_marks(self, is_marked: BoolArray) -> BoolArray:
-        """Mark the nodes of the marked states, and the hubs that lead to any."""
+        """Mark the nodes of the marked states, and the post-decision states that lead to any."""
         return self.lift(is_marked.astype(np.float64), 1.0) > 0
 
     def lower_marks(self, is_marked: BoolArray) -> BoolArray:
@@ -64,18 +62,19 @@ class Unstaged:
 
     def following(self, pairs: IntArray) -> Self:
         """Keep only one pair of each state."""
-        return replace(self, model=self.model.with_pairs(pairs[pairs >= 0]))
+        return replace(self, model=self.model.following(pairs))
 
 
 @dataclass(frozen=True, eq=False)
-class Staged(Unstaged):
-    """The nodes come first, scenario by scenario, and then the hubs."""
+class Augmented(Unaugmented):
+    """The nodes come first, scenario by scenario, and then the post-decision states."""
 
     shape: tuple[int, ...]  # Of the problem's own values.
     states: IntArray  # By node.
     means: sparse.csr_array  # From the nodes to the problem's own values.
-    draws: sparse.csr_array  # From the nodes to the hubs.
+    draws: sparse.csr_array  # From the nodes to the post-decision states.
     sources: IntArray  # By a node's pair, the problem's own pair.
+    steps: ClassVar[int] = 2
 
     @classmethod
     def of(
@@ -89,59 +88,52 @@ class Staged(Unstaged):
         else:
             pairs, ends = np.flatnonzero(shares), np.flatnonzero(model.is_terminal)
             states = np.append(model.pair_states[pairs], ends)
-            pair_counts, weights = (
-                1 * (np.arange(len(states)) < len(pairs)),
-                np.append(shares[pairs], np.ones(len(ends))),
-            )
+            pair_counts = 1 * (np.arange(len(states)) < len(pairs))
+            weights = np.append(shares[pairs], np.ones(len(ends)))
         mean = sparse.csr_array((weights, (states, np.arange(len(states)))), shape=(size, len(states)))
         means = sparse.kron(sparse.eye_array(count), mean, format="csr")
         draws = sparse.hstack([mean / count] * count, format="csr")
         sources, states = np.tile(pairs, count), np.tile(states, count)
         nodes = model.with_pairs(sources, offsets(np.tile(pair_counts, count)))
-        hubs, rewards, paid = nodes.successors, nodes.rewards, nodes.outcome_rewards
+        targets, rewards, paid = nodes.successors, nodes.rewards, nodes.outcome_rewards
         if scenarios is not None:
             rewards, owners = scenarios.rewards[:, pairs].ravel(), nodes.outcome_pairs
             if paid is not None:
                 paid = np.where(scenarios.is_listed[:, pairs].ravel()[owners], rewards[owners], paid)
             if scenarios.redraw == "on_move":
-                stays = hubs == model.pair_states[sources][owners]
-                hubs = hubs + stays * size * (1 + owners // max(len(pairs), 1))
+                stays = targets == model.pair_states[sources][owners]
+                targets = targets + stays * size * (1 + owners // max(len(pairs), 1))
                 draws = sparse.vstack([draws, means], format="csr")
-        hub_count, padding = draws.shape[0], np.zeros(draws.nnz)
-        staged = FiniteMdp(
-            states=np.append(model.states[states], np.resize(model.states, hub_count)),
+        draw_count, padding = draws.shape[0], np.zeros(draws.nnz)
+        augmented = FiniteMdp(
+            states=np.append(model.states[states], np.resize(model.states, draw_count)),
             actions=model.actions,
-            first_pair=np.append(nodes.first_pair, len(sources) + 1 + np.arange(hub_count)),
-            pair_actions=np.append(nodes.pair_actions, np.zeros(hub_count)),
-            first_outcome=np.append(nodes.first_outcome, len(hubs) + draws.indptr[1:]),
-            successors=np.append(len(states) + hubs, draws.indices),
+            first_pair=np.append(nodes.first_pair, len(sources) + 1 + np.arange(draw_count)),
+            pair_actions=np.append(nodes.pair_actions, np.zeros(draw_count)),
+            first_outcome=np.append(nodes.first_outcome, len(targets) + draws.indptr[1:]),
+            successors=np.append(len(states) + targets, draws.indices),
             probabilities=np.append(nodes.probabilities, draws.data),
-            rewards=np.append(rewards, np.zeros(hub_count)),
+            rewards=np.append(rewards, np.zeros(draw_count)),
             sign=model.sign,
             outcome_rewards=None if paid is None else np.append(paid, padding),
             deviations=None if nodes.deviations is None else np.append(nodes.deviations, padding),
         )
-        return cls(staged, (size,) if scenarios is None else (count, size), states, means, draws, sources)
-
-    @property
-    def steps(self) -> int:
-        return 2
+        return cls(augmented, (size,) if scenarios is None else (count, size), states, means, draws, sources)
 
     @property
     def node_count(self) -> int:
         return len(self.states)
 
     def lift(self, values: FloatArray, discount: float) -> FloatArray:
-        """Give each node its state's value in its scenario, and each hub the value of its draw."""
+        """Give each node its state's value in its scenario, and each post-decision state that of its draw."""
         nodes = self.means.T.sign() @ np.broadcast_to(values, self.shape).ravel()
         return np.append(nodes, discount * (self.draws @ nodes))
 
     def lift_pairs(self, pairs: IntArray) -> IntArray:
         pairs = np.broadcast_to(pairs, self.shape).reshape(-1, self.shape[-1])
         shifted = pairs + len(self.sources) // len(pairs) * np.arange(len(pairs))[:, None]
-        return np.append(
-            np.where(pairs < 0, -1, shifted), self.model.first_pair[self.node_count : -1]
-        ).astype(np.int32)
+        draw_pairs = self.model.first_pair[self.node_count : -1]
+        return np.append(np.where(pairs < 0, -1, shifted), draw_pairs).astype(np.int32)
 
     def spread(self, weights: FloatArray) -> FloatArray:
         return np.append(weights @ self.draws[: len(weights)], np.zeros(self.draws.shape[0]))
@@ -150,7 +142,7 @@ class Staged(Unstaged):
         return np.bincount(self.states, visits[: self.node_count], self.shape[-1]).astype(np.float64)
 
     def shares_by_state(self, shares: FloatArray) -> FloatArray:
-        # Half the time in a class that goes on is spent at its hubs.
+        # Half the time in a class that goes on is spent at its post-decision states.
         return self.by_state(np.where(self.model.is_terminal, shares, 2 * shares))
 
     def lower(self, values: FloatArray) -> FloatArray:
@@ -158,6 +150,5 @@ class Staged(Unstaged):
         return np.ascontiguousarray(means).reshape(*values.shape[:-1], *self.shape)
 
     def lower_pairs(self, pairs: IntArray) -> IntArray:
-        return np.append(self.sources, -1)[pairs[..., : self.node_count]].reshape(
-            *pairs.shape[:-1], *self.shape
-        )
+        own_pairs = np.append(self.sources, -1)[pairs[..., : self.node_count]]
+        return own_pairs.reshape(*pairs.shape[:-1], *self.shape)

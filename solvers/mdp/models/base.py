@@ -13,6 +13,7 @@ from solvers.core.tables import TableField, loaded
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.overrides import overridden
 
+# Up to this many transitions, a fault is worth finding at once, though the request waits for it.
 _QUICKLY_BUILT = 20_000
 
 

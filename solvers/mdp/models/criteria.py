@@ -8,8 +8,8 @@ from pydantic import Field, field_validator
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located, quote
 from solvers.core.spec import Spec
-from solvers.mdp.models.by_state import StateNumbers, read_state_numbers
 from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.lookup import StateNumbers, read_state_numbers
 
 
 class Discounted(Spec):
@@ -47,9 +47,8 @@ class FiniteHorizon(Spec):
     def final_values(self, model: FiniteMdp) -> FloatArray:
         """Return the values at the horizon, as rewards."""
         if self.terminal_values is None:
-            return np.where(
-                model.is_terminal, 0.0, 0.0 if model.horizon_values is None else model.horizon_values
-            )
+            own = 0.0 if model.horizon_values is None else model.horizon_values
+            return np.where(model.is_terminal, 0.0, own)
         with located("/criterion/terminal_values"):
             values = model.sign * read_state_numbers(model, self.terminal_values, "value")
             for state in np.flatnonzero(model.is_terminal & (values != 0))[:1]:

@@ -15,7 +15,7 @@ from solvers.core.labels import LabelIndex, encode
 from solvers.core.limits import check_size
 
 EPSILON = float(np.finfo(np.float64).eps)
-SUM_TOLERANCE = 1e-6
+SUM_TOLERANCE = 1e-6  # Admits probabilities that were rounded to print. More would admit typing errors.
 _ARRAY_TYPES = {
     **dict.fromkeys(["first_pair", "pair_actions", "first_outcome", "successors"], np.int32),
     **dict.fromkeys(["probabilities", "rewards", "outcome_rewards", "deviations"], np.float64),
@@ -216,6 +216,17 @@ class FiniteMdp:
             outcome_rewards=None if self.outcome_rewards is None else self.outcome_rewards[outcomes],
             deviations=None if self.deviations is None else self.deviations[outcomes],
         )
+
+    def following(self, pairs: IntArray) -> Self:
+        """Return the Markov chain of a policy, which has a pair or -1 for each state."""
+        return self.with_pairs(pairs[pairs >= 0])
+
+    def with_reward(self, reward: float) -> Self:
+        return replace(self, rewards=np.full(self.pair_count, reward), outcome_rewards=None)
+
+    def in_user_sign(self, values: Any) -> Any:
+        # Subtracting from 0, where negating would not, keeps -0.0 out of results.
+        return values if self.sign > 0 or values is None else 0.0 - values
 
     def paying(self, outcome_rewards: FloatArray) -> Self:
         """Give each outcome its own reward."""

@@ -72,10 +72,8 @@ class FormulaModel(Dynamics, ModelSpec):
         system = self.system(None)
         if self._moving_limits(system):
             return math.inf
-        pair_count = (
-            Combinations(system.state, "/state").count * Combinations(system.actions, "/actions").count
-        )
-        return pair_count * system.noise.outcome_count
+        states, actions = Combinations(system.state, "/state"), Combinations(system.actions, "/actions")
+        return states.count * actions.count * system.noise.outcome_count
 
     def unedited(self) -> FiniteMdp:
         system = self.system(None)
@@ -98,7 +96,9 @@ class FormulaModel(Dynamics, ModelSpec):
         successors, amounts = expansion.outcomes(owners, chosen)
         sign = 1.0 if system.maximizes else -1.0
         amounts *= sign
-        has_end = self.terminal_cost or self.terminal_reward
+        final = None
+        if self.terminal_cost or self.terminal_reward:
+            final = np.where(is_terminal, 0.0, sign * _finite(system.terminal_payoff, everywhere, states))
         return FiniteMdp(
             states=states.labels(),
             actions=actions.labels(),
@@ -111,11 +111,7 @@ class FormulaModel(Dynamics, ModelSpec):
             sign=sign,
             outcome_rewards=None if amounts.shape[1] == 1 else amounts.ravel(),
             attribute_source=lambda: states.entries(np.arange(states.count)),
-            horizon_values=(
-                np.where(is_terminal, 0.0, sign * _finite(system.terminal_payoff, everywhere, states))
-                if has_end
-                else None
-            ),
+            horizon_values=final,
         )
 
     def _timeless_system(self) -> System:

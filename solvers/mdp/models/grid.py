@@ -64,15 +64,11 @@ class GridModel(ModelSpec):
     def unedited(self) -> FiniteMdp:
         is_exit, is_wall = self._marked(self.exits), self._marked(self.blocked)
         row, column = np.divmod(np.flatnonzero(~is_exit).astype(np.int32), self.columns)
-        targets = np.column_stack(
-            [
-                (row + down).clip(0, self.rows - 1) * self.columns
-                + (column + right).clip(0, self.columns - 1)
-                for down, right in MOVES.values()
-            ]
-        )
+        down, right = np.array(list(MOVES.values()), dtype=np.int32).T
+        targets = (row[:, None] + down).clip(0, self.rows - 1) * self.columns
+        targets += (column[:, None] + right).clip(0, self.columns - 1)
         count = len(MOVES)
-        chances = (1 - self.slip) * np.eye(count) + self.slip / count if self.slip else np.ones((count, 1))
+        shares = (1 - self.slip) * np.eye(count) + self.slip / count if self.slip else np.ones((count, 1))
         columns = [f",{column}" for column in range(self.columns)]
         labels = [row + column for row in map(str, range(self.rows)) for column in columns]
         model = FiniteMdp(
@@ -80,9 +76,9 @@ class GridModel(ModelSpec):
             actions=np.array(list(MOVES), dtype=object),
             first_pair=offsets(np.where(is_exit, 0, count)),
             pair_actions=np.tile(np.arange(count, dtype=np.int32), len(targets)),
-            first_outcome=np.arange(targets.size + 1, dtype=np.int32) * chances.shape[1],
-            successors=np.tile(targets, chances.shape[1]).ravel(),
-            probabilities=np.tile(chances.ravel(), len(targets)),
+            first_outcome=np.arange(targets.size + 1, dtype=np.int32) * shares.shape[1],
+            successors=np.tile(targets, shares.shape[1]).ravel(),
+            probabilities=np.tile(shares.ravel(), len(targets)),
             rewards=np.full(targets.size, -1.0),
             sign=-1.0,
         )

@@ -12,7 +12,7 @@ from solvers.core.tables import Table
 from solvers.core.threads import blocks, parallel_map
 from solvers.mdp.models.finite import FiniteMdp, offsets
 
-_BLOCK = 2**17
+_BLOCK = 2**17  # Rows for one thread: fewer balance the threads better, and cost more to hand out.
 
 
 class Outcomes(NamedTuple):

@@ -30,6 +30,7 @@ _IN_PLACE_OF_PROBABILITY = {
     "rate": "Rates are not probabilities. Divide each by a number at least as large as any pair's total "
     "rate, and let the rest stay put: a step then lasts 1 over that number.",
 }
+# How far an error message looks for its remedy: further helps more tables, and makes it slower and longer.
 _MOST_ENDS, _LEADING_COLUMNS, _TOP_ROWS = 40, 2, 100
 
 
@@ -186,9 +187,8 @@ def _refuse_unknown_states(table: Table, known: list[str], row: int, total: floa
     """Any other column of numbers may be a next state that has no rows, whose probability would be lost."""
     others = [name for name in table.columns if name not in PAIR_COLUMNS and name not in known]
     numbers = {table.header(name): table.unnoted().read_numbers(name) for name in others}
-    if suspects := [
-        header for header, (cells, faults) in numbers.items() if not faults and (cells > 0).any()
-    ]:
+    suspects = [header for header, (cells, faults) in numbers.items() if not faults and (cells > 0).any()]
+    if suspects:
         raise InputError(
             f"In {table.row_name(row)}, the next states' columns sum to {total:.10g}, not 1, and no state is "
             f"called {listed(suspects)}. If that is one, add its rows or list it in `terminal_states`. "

@@ -13,7 +13,7 @@ from solvers.mdp.models.finite import SUM_TOLERANCE
 
 # Probabilities that were rounded to two places sum to 1 within about this.
 _ROUNDED_SUM = 0.02
-# So many wrong sums, and so many columns, are looked into.
+# So many wrong sums, and so many columns, are looked into. More would make a refusal slow.
 _MOST_SUMS, _MOST_COLUMNS = 200, 20
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "0", "0.0", "", "none", "nan"], False

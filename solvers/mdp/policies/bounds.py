@@ -8,35 +8,36 @@ from pydantic import Field, model_validator
 
 from solvers.core import progress
 from solvers.core.errors import InputError
-from solvers.core.estimates import Bounds, Estimate, check_order, quantile
+from solvers.core.estimates import Bounds, Estimate, Goal, check_order, quantile, run_size
 from solvers.core.limits import check_size
-from solvers.core.spec import Confidence, Request, Seed
+from solvers.core.spec import Confidence, Seed
 from solvers.core.task import Task
 from solvers.mdp.models.criteria import Criterion, FiniteHorizon
 from solvers.mdp.models.lookup import State, find_state
 from solvers.mdp.models.specs import Model, build_model, transition_count
 from solvers.mdp.policies.formula_rule import RepairedShare
-from solvers.mdp.policies.importance_sampling import Surprises
-from solvers.mdp.policies.information_relaxation import Foresight
-from solvers.mdp.policies.reading import PolicyField, read_policy
+from solvers.mdp.policies.importance_sampling import Increments
+from solvers.mdp.policies.information_relaxation import InformationRelaxation
+from solvers.mdp.policies.reading import PolicyField, PolicyRequest, read_policy
 from solvers.mdp.problem import Problem
-from solvers.mdp.results.policy_result import Objective, in_user_sign
+from solvers.mdp.results.policy_result import Objective
 
-_PILOT_PATHS, _FEWEST_PATHS, _MOST_PATHS = 2000, 50, 2_000_000
-# Work is counted in outcomes that the paths could read.
+# A larger pilot sizes the run better, and its paths are thrown away. The last limits the run's memory.
+_FEWEST_PATHS, _PILOT_PATHS, _MOST_PATHS = 50, 2000, 2_000_000
+# The time that a narrower interval is worth, in outcomes read: with no target, and with one.
 _USUAL_WORK, _MOST_WORK = 1e9, 2e10
-# With no target, the standard error is brought down to this share of the bounds' size.
+# With no target, the standard error to reach, beside the bounds. Half of it takes four times the paths.
 _RELATIVE_ERROR = 1e-3
 
 
-class MdpBoundsRequest(Request):
+class MdpBoundsRequest(PolicyRequest):
     model: Model = Field(description="The states, actions, probabilities and rewards or costs.")
     criterion: Criterion = Field(description="A `finite_horizon`.")
     policy: PolicyField
     start: State = Field(description="The state at time 0: a label, or a formula model's variables by name.")
     penalty: Literal["policy_value", "none"] = Field(
         default="policy_value",
-        description="The charge for foresight: from the policy's own value, or none (perfect foresight).",
+        description="The penalty for foresight: from the policy's own value, or none (perfect foresight).",
     )
     target_width: float | None = Field(
         default=None,
@@ -91,41 +92,37 @@ def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
     value, best = float(own.values[0, start]), float(optimum.values[0, start])
     own_value, rounding = Estimate(value=value, std_error=0.0), own.error_bound + optimum.error_bound
     check_order(own_value, Estimate(value=best, std_error=0.0), rounding=rounding)
-    charges, loss = own.values if request.penalty == "policy_value" else None, max(best - value, 0.0)
-    foresight = Foresight.of(Surprises.of(problem, start, optimum, charges))
-    paths = request.paths or _size_run(request, foresight, value, loss)
+    penalty_values, loss = own.values if request.penalty == "policy_value" else None, max(best - value, 0.0)
+    relaxation = InformationRelaxation.of(Increments.of(problem, start, optimum, penalty_values))
+    paths = request.paths or _size_run(request, relaxation, value, loss)
     check_size("path_dates", paths * criterion.horizon, "/paths")
     with progress.portion(0.1, 1):
-        gain = foresight.gain(paths, [request.seed, 1])
+        gain = relaxation.gain(paths, [request.seed, 1])
     gap = Estimate(value=loss + gain.value, std_error=gain.std_error)
-    sides = [own_value, Estimate(value=value + gap.value, std_error=gap.std_error)]
-    reach = quantile(request.confidence, paths) * gap.std_error
-    ends = [value - own.error_bound, value + gap.value + reach + rounding]
-    if model.sign < 0:
-        sides, ends = [-side for side in reversed(sides)], [-end for end in reversed(ends)]
-    return MdpBounds(
-        lower=sides[0],
-        upper=sides[1],
-        gap=gap,
-        interval=ends,
+    dual = Estimate(value=value + gap.value, std_error=gap.std_error)
+    is_reward = model.sign > 0
+    return MdpBounds.between(
+        *((own_value, dual) if is_reward else (-dual, -own_value)),
+        gap,
         confidence=request.confidence,
-        converged=ends[1] - ends[0] <= (request.target_width or math.inf),
+        target_width=request.target_width,
+        sample_count=paths,
+        allowances=(own.error_bound, rounding) if is_reward else (rounding, own.error_bound),
         objective=model.objective,
-        optimal_value=in_user_sign(model, best),
+        optimal_value=model.in_user_sign(best),
         paths=paths,
         repaired_share=repaired_share,
     )
 
 
-def _size_run(request: MdpBoundsRequest, foresight: Foresight, value: float, loss: float) -> int:
-    """The pilot's paths are not reused, so that the size of the sample does not depend on the sample."""
-    pilot_count = int(np.clip(_USUAL_WORK / 10 / foresight.work, _FEWEST_PATHS, _PILOT_PATHS))
+def _size_run(request: MdpBoundsRequest, relaxation: InformationRelaxation, value: float, loss: float) -> int:
+    pilot_count = int(np.clip(_USUAL_WORK / 10 / relaxation.work, _FEWEST_PATHS, _PILOT_PATHS))
     with progress.portion(0.1, 0.1):
-        pilot = foresight.gain(pilot_count, [request.seed, 0])
+        pilot = relaxation.gain(pilot_count, [request.seed, 0])
     gap = loss + pilot.value
     wanted, work = _RELATIVE_ERROR * max(abs(value), abs(value + gap)), _USUAL_WORK
     if request.target_width is not None and request.target_width > gap - 3 * pilot.std_error:
         room = max(request.target_width - gap - pilot.std_error, pilot.std_error / 10)
         wanted, work = room / (quantile(request.confidence) + 2), _MOST_WORK
-    shortfall = min(pilot.std_error / wanted, 1e6) if wanted else 1.0
-    return int(max(min(pilot_count * shortfall**2, work / foresight.work, _MOST_PATHS), pilot_count))
+    goal = Goal(wanted or math.inf, min(work // relaxation.work, _MOST_PATHS))
+    return run_size(pilot.std_error * math.sqrt(pilot_count), goal, fewest=pilot_count)

@@ -12,12 +12,11 @@ from solvers.core.task import Task
 from solvers.mdp.models.lookup import State, find_state
 from solvers.mdp.policies.formula_rule import RepairedShare
 from solvers.mdp.policies.grading import SHARPER, compared
-from solvers.mdp.policies.reading import PolicyField, read_policy
+from solvers.mdp.policies.reading import PolicyField, PolicyRequest, read_policy
 from solvers.mdp.request import ProblemRequest
-from solvers.mdp.results.policy_result import in_user_sign
 from solvers.mdp.results.robustness import Robustness
 from solvers.mdp.results.solution import Solution
-from solvers.mdp.warm_start import helpful_start
+from solvers.mdp.solving import helpful_start
 
 _UNPROVEN = (
     "The policy takes so long to pass between some of its states that iteration cannot prove how they share "
@@ -26,12 +25,12 @@ _UNPROVEN = (
 )
 
 
-class MdpEvaluateRequest(ProblemRequest):
+class MdpEvaluateRequest(ProblemRequest, PolicyRequest):
     policy: PolicyField
     start: State | None = Field(
         default=None,
         description="The state from which `long_run_distribution` starts: a label, or a formula model's "
-        "variables by name. By default, any with equal chance.",
+        "variables by name. By default, any with equal probability.",
     )
 
 
@@ -89,24 +88,24 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
         earlier = parent and parent.model_copy(update={"values": parent.optimal_values, "scenarios": None})
         warm = helpful_start(problem, earlier.start_for(problem) if earlier else None, tolerance)
         optimum = problem.solve(SHARPER * tolerance, start=warm)
-        marks = compared(problem, policy, problem.evaluate(policy, tolerance), optimum, tolerance)
+        graded = compared(problem, policy, problem.evaluate(policy, tolerance), optimum, tolerance)
     with progress.portion(0.8, 0.9):
-        robustness = problem.uncertainty and Robustness.of(problem, policy, marks.own, tolerance)
+        robustness = problem.uncertainty and Robustness.of(problem, policy, graded.own, tolerance)
     with progress.portion(0.9, 1):
-        own, long_run = marks.own, problem.long_run(policy, start)
+        own, long_run = graded.own, problem.long_run(policy, start)
     return Evaluation.of(
         problem,
         replace(own, error_bound=max(own.error_bound, optimum.error_bound)),
         tolerance,
         robustness=robustness,
-        optimal_values=in_user_sign(model, problem.scenario_mean(optimum.values)),
-        optimal_policy=model.action_labels(problem.commonest(optimum.pairs)),
-        optimal_gain=in_user_sign(model, problem.scenario_mean(optimum.gain)),
-        loss=marks.loss,
-        accuracy=marks.accuracy,
-        reach=marks.reach,
+        optimal_values=problem.shown_values(optimum.values),
+        optimal_policy=problem.shown_policy(optimum.pairs),
+        optimal_gain=problem.shown_values(optimum.gain),
+        loss=graded.loss,
+        accuracy=graded.accuracy,
+        reach=graded.reach,
         repaired_share=repaired_share,
-        differing_states=model.states[~marks.is_optimal.reshape(-1, model.state_count).all(axis=0)],
+        differing_states=model.states[~graded.is_optimal.reshape(-1, model.state_count).all(axis=0)],
         long_run_distribution=long_run and long_run.shares,
         long_run_error_bound=long_run and long_run.error_bound,
         long_run_reason=None if long_run else _UNPROVEN,

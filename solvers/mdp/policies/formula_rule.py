@@ -1,6 +1,5 @@
 """A formula model's policy, stated in formulas."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -13,7 +12,7 @@ from solvers.core.limits import check_size
 from solvers.core.spec import Spec
 from solvers.formulas import FormulaText
 from solvers.formulas.layout import Layout
-from solvers.mdp.backup.bellman import Bellman
+from solvers.mdp.backup.bellman import greedy
 from solvers.mdp.models.criteria import FiniteHorizon
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.formula import FormulaModel
@@ -98,5 +97,5 @@ def _nearest(model: FiniteMdp, offered: FloatArray, asked: FloatArray) -> tuple[
     squares = np.zeros(model.pair_count)
     for entry in range(asked.shape[1]):
         squares += (offered[model.pair_actions, entry] - within[model.pair_states, entry]) ** 2
-    closeness, pairs = Bellman(replace(model, rewards=-squares, outcome_rewards=None), 1.0).myopic()
+    closeness, pairs = greedy(model, -squares)
     return pairs, int((((closeness < 0) | (within != asked).any(axis=1)) & ~model.is_terminal).sum())

@@ -7,15 +7,16 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray
 from solvers.core.errors import InputError
 from solvers.mdp.exact.criteria.average import keeps_gain
-from solvers.mdp.exact.graphs import ending_policy, is_recurrent, may_reach
+from solvers.mdp.exact.graphs import end_components, may_reach, proper_policy
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.criteria import Average, FiniteHorizon, Total
 from solvers.mdp.problem import Policy, Problem, Randomised
 
-# The optimum is found this much more closely than asked, so that a near tie is not taken for a tie.
+# The optimum is found this much more closely than asked: a few more iterations tell near ties from ties.
 SHARPER = 1e-3
+# Actions within this share of the values tie. Less would take rounding for a loss, and more would hide one.
 _RELATIVE_TIE = 1e-12
-# Relative values are known less closely than the gain that they give.
+# Relative values are known less closely than the gain that they give, so their ties are this much wider.
 _AVERAGE_SLACK = 1e3
 
 
@@ -26,14 +27,6 @@ class Grade:
     loss: float | None  # The largest shortfall in value, or in gain; None if it is infinite.
     is_optimal: BoolArray  # Laid out like an optimal policy.
     reach: float  # The share of states from which the policy surely ends.
-
-    @property
-    def values(self) -> FloatArray:
-        return self.own.values
-
-    @property
-    def optimal_values(self) -> FloatArray:
-        return self.optimum.values
 
     @property
     def accuracy(self) -> float:
@@ -57,8 +50,8 @@ def compared(problem: Problem, policy: Policy, own: Optimum, optimum: Optimum, t
     with np.errstate(over="ignore"):
         losses = np.where(np.isnan(best), 0.0, np.abs(best - got))
     loss = float(losses.max())
-    staging = problem.following(policy)
-    ends = ~staging.lower_marks(~ending_policy(staging.model)[0])
+    augmented = problem.following(policy)
+    ends = ~augmented.lower_marks(~proper_policy(augmented.model)[0])
     is_optimal = _is_optimal(problem, policy, optimum, tolerance)
     if not isinstance(problem.criterion, FiniteHorizon):
         is_losing = ~(losses <= tolerance + own.error_bound + optimum.error_bound)
@@ -81,10 +74,10 @@ def _false_ties(
     is_suspect, is_false = is_losing & differs & ~is_poor, np.zeros_like(is_poor)
     if not is_suspect.any():
         return is_false
-    staging = problem.following(policy)
-    for is_eligible in (is_recurrent(staging.model), True):
-        is_explained = may_reach(staging.model, staging.lift_marks(is_poor | is_false))
-        is_false |= is_suspect & staging.lower_marks(is_eligible & ~is_explained)
+    augmented = problem.following(policy)
+    for is_eligible in (end_components(augmented.model)[0] >= 0, True):
+        is_explained = may_reach(augmented.model, augmented.lift_marks(is_poor | is_false))
+        is_false |= is_suspect & augmented.lower_marks(is_eligible & ~is_explained)
     return is_false
 
 
@@ -105,11 +98,10 @@ def _is_optimal(problem: Problem, policy: Policy, optimum: Optimum, tolerance: f
         worth = problem.pair_values(values)
         bars = np.take_along_axis(worth, best_pairs[..., model.pair_states], axis=-1)
         is_poor = ~(keeps & (worth >= bars - tie))
-        is_taken = (
-            policy.shares > 0
-            if isinstance(policy, Randomised)
-            else own_pairs[..., model.pair_states] == np.arange(model.pair_count)
-        )
+        if isinstance(policy, Randomised):
+            is_taken = policy.shares > 0
+        else:
+            is_taken = own_pairs[..., model.pair_states] == np.arange(model.pair_count)
         faults = np.cumsum(np.insert(is_poor & is_taken, 0, False, axis=-1), axis=-1)
         return np.asarray((np.diff(faults[..., model.first_pair]) == 0) | (best_pairs < 0))
 

@@ -10,7 +10,7 @@ from solvers.core.arrays import IntArray, LabelArray
 from solvers.core.errors import InputError, located, quote
 from solvers.core.labels import Label, LabelIndex, encode
 from solvers.core.limits import check_size
-from solvers.core.spec import JobReference
+from solvers.core.spec import JobReference, Request
 from solvers.core.tables import Table, TableField, loaded
 from solvers.mdp.models.criteria import FiniteHorizon, Total
 from solvers.mdp.models.finite import SUM_TOLERANCE, FiniteMdp
@@ -29,9 +29,8 @@ def _form(policy: Any) -> str:
         return "earlier_result"
     if isinstance(policy, JobReference) or (isinstance(policy, dict) and list(policy) == ["job"]):
         return "earlier_job"
-    if isinstance(policy, FormulaRule) or (
-        isinstance(policy, dict) and isinstance(policy.get("formulas"), dict)
-    ):
+    has_formulas = isinstance(policy, dict) and isinstance(policy.get("formulas"), dict)
+    if has_formulas or isinstance(policy, FormulaRule):
         return "rule"
     is_object = isinstance(policy, dict) and policy.keys() not in ({"dataset"}, {"dataset", "columns"})
     is_by_label = is_object and all(isinstance(action, str | int | None) for action in policy.values())
@@ -52,6 +51,27 @@ PolicyField = Annotated[
         "column for each variable."
     ),
 ]
+
+
+class PolicyRequest(Request):
+    """A request that has a `policy`."""
+
+    @classmethod
+    def amended(cls, body: Any, patch: Any) -> Any:
+        """A patch in one form of policy (labels, columns or formulas) drops the members of any other."""
+        match body, patch:
+            case {"policy": dict(merged)}, {"policy": dict(changes)} if merged.keys() != {
+                "dataset",
+                "columns",
+            }:
+                if forms := {_member_form(member) for member in changes.values() if member is not None}:
+                    kept = {name: member for name, member in merged.items() if _member_form(member) in forms}
+                    return body | {"policy": kept}
+        return body
+
+
+def _member_form(member: Any) -> type:
+    return type(member) if isinstance(member, dict | list) else str
 
 
 def read_policy(problem: Problem, given: PolicyField, spec: object) -> tuple[Policy, float | None]:
@@ -131,11 +151,8 @@ def _from_result(problem: Problem, result: PolicyResult) -> IntArray:
     if actions.ndim == 2 and len(actions) != horizon:
         raise InputError(f"That policy varies with time, so it needs a finite horizon of {len(actions)}.")
     if problem.scenarios is not None:
-        own = (
-            {str(part.name): part.policy for part in result.scenarios or []}
-            if isinstance(result, Solution)
-            else {}
-        )
+        parts = result.scenarios if isinstance(result, Solution) else None
+        own = {str(part.name): part.policy for part in parts or []}
         actions = np.stack([own.get(str(name), actions) for name in problem.scenarios.names], axis=-2)
     positions = result.state_index.find(model.states)
     return _pairs_of(problem, actions[..., positions], (positions >= 0) & ~model.is_terminal)

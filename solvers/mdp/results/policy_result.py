@@ -12,15 +12,9 @@ from solvers.core.errors import InputError, located, quote
 from solvers.core.headers import column_name
 from solvers.core.labels import LabelIndex, encode
 from solvers.core.result import Columns, Decisions, Result
-from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.variables import Variables, as_label
 
 Objective = Literal["reward", "cost"]
-
-
-def in_user_sign(model: FiniteMdp, values: Any) -> Any:
-    # Subtracting from 0, where negating would not, keeps -0.0 out of results.
-    return values if model.sign > 0 or values is None else 0.0 - values
 
 
 class PolicyResult(Result):
@@ -63,9 +57,8 @@ class PolicyResult(Result):
                         name = f"{kind}_{name}"
                     taken.add(column_name(name))
                     whole, is_blank = np.nan_to_num(numbers).astype(np.int64), np.isnan(numbers)
-                    columns[name] = (np.where(is_blank, np.array(None), whole) if is_blank.any() else whole)[
-                        places
-                    ]
+                    cells = np.where(is_blank, np.array(None), whole) if is_blank.any() else whole
+                    columns[name] = cells[places]
         return columns
 
     def act(self, states: Sequence[Any], time: Any = None) -> Decisions:

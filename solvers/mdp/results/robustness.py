@@ -12,7 +12,6 @@ from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.criteria import FiniteHorizon
 from solvers.mdp.models.finite import members
 from solvers.mdp.problem import Policy, Problem
-from solvers.mdp.results.policy_result import in_user_sign
 
 
 class NatureChoice(Record):
@@ -27,18 +26,16 @@ class NatureChoice(Record):
 
     @classmethod
     def against(cls, problem: Problem, found: Optimum) -> Self:
-        model, staging = problem.model, problem.staging
+        model, augmented = problem.model, problem.augmented
         values = found.values[1] if isinstance(problem.criterion, FiniteHorizon) else found.values
-        chosen = staging.lift_pairs(found.pairs[0] if problem.varies_in_time(found.pairs) else found.pairs)
-        chosen = chosen[: staging.node_count]
-        _, rows = problem.bellman.reply(staging.lift(values, problem.bellman.discount), chosen)
-        pairs = staging.lower_pairs(chosen).ravel()
+        chosen = augmented.lift_pairs(found.pairs[0] if problem.varies_in_time(found.pairs) else found.pairs)
+        chosen = chosen[: augmented.node_count]
+        _, rows = problem.bellman.reply(augmented.lift(values, problem.bellman.discount), chosen)
+        pairs = augmented.lower_pairs(chosen).ravel()
         _, outcomes = members(model.first_outcome, pairs[pairs >= 0])
         nodes = np.repeat(np.arange(len(pairs)), np.diff(rows.first_outcome))
         return cls(
-            scenario=None
-            if problem.scenarios is None
-            else problem.scenarios.names[nodes // model.state_count],
+            scenario=problem.scenarios and problem.scenarios.names[nodes // model.state_count],
             state=model.states[nodes % model.state_count],
             action=model.action_labels(pairs[nodes]),
             next_state=model.states[model.successors[outcomes]],
@@ -66,20 +63,16 @@ class Robustness(Record):
     def of(cls, problem: Problem, policy: Policy, found: Optimum, tolerance: float) -> Self:
         """`found` holds the policy's values against nature."""
         nominal = replace(problem, uncertainty=None)
-        trusting = nominal.solve(tolerance)
-        is_same = isinstance(policy, np.ndarray) and np.array_equal(trusting.pairs, policy)
-        unharmed = trusting if is_same else nominal.evaluate(policy, tolerance)
-        exposed = found if is_same else problem.evaluate(trusting.pairs, tolerance)
-
-        def shown(optimum: Optimum) -> Any:
-            return in_user_sign(problem.model, problem.scenario_mean(optimum.values))
-
+        nominal_optimum = nominal.solve(tolerance)
+        is_same = isinstance(policy, np.ndarray) and np.array_equal(nominal_optimum.pairs, policy)
+        if_nominal = nominal_optimum if is_same else nominal.evaluate(policy, tolerance)
+        against_nature = found if is_same else problem.evaluate(nominal_optimum.pairs, tolerance)
         return cls(
             worst_case_probabilities=NatureChoice.against(problem, found),
-            values_if_nominal=shown(unharmed),
-            nominal_policy=problem.model.action_labels(problem.commonest(trusting.pairs)),
-            nominal_values=shown(trusting),
-            nominal_policy_worst_case=shown(exposed),
+            values_if_nominal=problem.shown_values(if_nominal.values),
+            nominal_policy=problem.shown_policy(nominal_optimum.pairs),
+            nominal_values=problem.shown_values(nominal_optimum.values),
+            nominal_policy_worst_case=problem.shown_values(against_nature.values),
         )
 
     def columns(self) -> dict[str, Any]:

@@ -12,15 +12,15 @@ from solvers.core.labels import Label, plain_label
 from solvers.core.result import Decisions, Record
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.problem import Problem
-from solvers.mdp.results.policy_result import PolicyResult, in_user_sign
+from solvers.mdp.results.policy_result import PolicyResult
 from solvers.mdp.results.robustness import Robustness
 
-_MOST_POINTS = 200
+_MOST_POINTS = 200  # Enough to plot, while the result stays small.
 
 
 class Convergence(Record):
     iterations: Ints = Field(description="Iteration numbers, from 1; thinned out for a long run.")
-    residuals: Floats = Field(description="The width of the Bellman residual at each, in reward or cost.")
+    residuals: Floats = Field(description="The span of the Bellman residual at each, in reward or cost.")
 
     @classmethod
     def of(cls, history: list[float]) -> Self:
@@ -81,39 +81,30 @@ class Solution(PolicyResult):
     @classmethod
     def of(cls, problem: Problem, optimum: Optimum, tolerance: float, **fields: Any) -> Self:
         """`fields` are those that the optimum does not give, and those of a subclass."""
-        model, values, pairs, gain = problem.model, optimum.values, optimum.pairs, optimum.gain
+        model, values, pairs = problem.model, optimum.values, optimum.pairs
         runner_up = None if optimum.runners_up is None else model.action_labels(optimum.runners_up)
         ranking = {"runner_up": runner_up, "margin": optimum.margins}
         if problem.scenarios is None:
             fields = ranking | fields
         else:
             pairs = np.broadcast_to(pairs, np.broadcast_shapes(pairs.shape, values.shape[-2:]))
-            by_scenario = {
-                "values": in_user_sign(model, values),
-                "policy": model.action_labels(pairs),
-            } | ranking
+            own = ranking | {"values": model.in_user_sign(values), "policy": model.action_labels(pairs)}
             fields["scenarios"] = [
-                ScenarioSolution(
-                    name=name, **{key: a[..., index, :] for key, a in by_scenario.items() if a is not None}
-                )
+                ScenarioSolution(name=name, **{k: a[..., index, :] for k, a in own.items() if a is not None})
                 for index, name in enumerate(problem.scenarios.names.tolist())
             ]
-            values, pairs, gain = (
-                problem.scenario_mean(values),
-                problem.commonest(pairs),
-                problem.scenario_mean(gain),
-            )
+        shown = problem.shown_values(values)
         return cls(
             objective=model.objective,
             states=model.states,
-            values=in_user_sign(model, values),
-            policy=model.action_labels(pairs),
+            values=shown,
+            policy=problem.shown_policy(pairs),
             error_bound=optimum.error_bound,
             converged=optimum.error_bound <= tolerance,
             iterations=optimum.iterations,
             method=optimum.method,
-            gain=in_user_sign(model, gain),
-            unreachable=model.states[np.isnan(values if values.ndim == 1 else values[0])],
+            gain=problem.shown_values(optimum.gain),
+            unreachable=model.states[np.isnan(shown if shown.ndim == 1 else shown[0])],
             convergence=Convergence.of(optimum.history),
             **fields,
         )

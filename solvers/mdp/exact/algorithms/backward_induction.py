@@ -1,15 +1,16 @@
-"""Backward induction. It is exact but for rounding, which each step adds and the discount shrinks."""
+"""Backward induction (Bellman): V(t) = T V(t + 1), from the final values back to time 0.
 
-import math
+It is exact but for rounding, which each step adds and the discount shrinks.
+"""
+
 from decimal import Context, Decimal
 
 import numpy as np
 
 from solvers.core import progress
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.core.errors import InputError
 from solvers.core.intrinsics import extremes
-from solvers.mdp.backup.bellman import OVERFLOW, Bellman
+from solvers.mdp.backup.bellman import Bellman, check_finite
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.finite import EPSILON
 
@@ -37,8 +38,7 @@ def backward_induction(bellman: Bellman, horizon: int, final: FloatArray, tolera
             relative, level = relative - middle, _EXACT.add(level, Decimal(middle))
             error += EPSILON * (high - low)
         progress.report(1 - time / horizon, "backward induction")
-    if not math.isfinite(4 * max(map(abs, extremes(values.ravel())))):
-        raise InputError(OVERFLOW, "/model")
+    check_finite(4 * max(map(abs, extremes(values.ravel()))))
     values[:, bellman.model.is_terminal] = 0.0
     return Optimum(
         values, pairs, bound, horizon, "backward_induction", runners_up=runners_up, margins=margins
@@ -54,6 +54,5 @@ def follow_plan(bellman: Bellman, plan: IntArray, final: FloatArray) -> Optimum:
         size = float(np.abs(values[time : time + 2]).max())
         error = bellman.discount * error + (bellman.precision + EPSILON) * size + bellman.reward_error
         bound = max(bound, error)
-    if not np.isfinite(values).all():
-        raise InputError(OVERFLOW, "/model")
+    check_finite(float(np.abs(values).max()))
     return Optimum(values, plan, bound, len(plan), "backward_induction")

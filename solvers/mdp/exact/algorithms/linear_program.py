@@ -1,4 +1,7 @@
-"""The linear program: minimise Σ weight·V subject to V(s) ≥ r(s,a) + γ·E V, for every pair."""
+"""The linear program (d'Epenoux; Manne): minimise Σ weight·V subject to V(s) ≥ r(s,a) + γ·E V for all pairs.
+
+With V = Φx for a basis Φ, and perhaps the constraints of only some states, it is the approximate LP.
+"""
 
 import numpy as np
 from scipy import sparse
@@ -7,10 +10,10 @@ from solvers.core import progress
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.mdp.backup.bellman import Bellman
-from solvers.mdp.exact.algorithms.robust_program import best_case_rows
+from solvers.mdp.backup.nature import MOST_REPLIES, Nature
 from solvers.mdp.models.finite import FiniteMdp, members
 
-_MOST_REPLIES = 50
+# Programs alternate with nature until values change by this share. Less would chase HiGHS's own error.
 _SETTLED = 1e-9
 
 
@@ -32,22 +35,18 @@ def solve_program(
     endings = -sparse.eye_array(size, format="csr")[model.is_terminal] @ basis
 
     def solve(gaps: sparse.sparray, limits: FloatArray, extra: sparse.sparray | None = None) -> FloatArray:
-        blocks = (
-            [[gaps @ basis, extra], [endings, None]] if extra is not None else [[gaps @ basis], [endings]]
-        )
+        blocks = [[gaps @ basis], [endings]] if extra is None else [[gaps @ basis, extra], [endings, None]]
         limits = np.append(limits, np.zeros(endings.shape[0]))
         return np.asarray(basis @ _minimise(objective, sparse.block_array(blocks), limits))
 
     gaps = _gaps(model, model.matrix()[pairs], pairs, bellman.discount)
     if nature is not None and nature.direction > 0:
-        return solve(*best_case_rows(bellman, nature, pairs, gaps))
+        return solve(*_best_case_rows(bellman, nature, pairs, gaps))
     values = solve(gaps, -model.rewards[pairs])
-    for turn in range(0 if nature is None else _MOST_REPLIES):
+    for turn in range(0 if nature is None else MOST_REPLIES):
         progress.report(1 - 0.5 ** (turn + 1), "linear programs")
         worth, rows = bellman.reply(values, pairs)
-        moves = sparse.csr_array(
-            (rows.probabilities, rows.successors, rows.first_outcome), (len(pairs), size)
-        )
+        moves = rows.matrix(size)
         rewards = worth - bellman.discount * (moves @ values)
         previous, values = values, solve(_gaps(model, moves, pairs, bellman.discount), -rewards)
         if np.abs(values - previous).max() <= _SETTLED * np.abs(values).max():
@@ -60,6 +59,37 @@ def solve_average_program(model: FiniteMdp) -> FloatArray:
     gaps = _gaps(model, model.matrix(), np.arange(model.pair_count), 1.0)
     objective = np.append(np.zeros(model.state_count), 1.0)
     return _minimise(objective, sparse.hstack([gaps, -np.ones((model.pair_count, 1))]), -model.rewards)[:-1]
+
+
+def _best_case_rows(
+    bellman: Bellman, nature: Nature, pairs: IntArray, gaps: sparse.sparray
+) -> tuple[sparse.sparray, FloatArray, sparse.sparray]:
+    """Return the constraints' columns for V, their limits, and their columns for λ⁺, λ⁻, z and q.
+
+    They are the dual of nature's problem (after Bertsimas and Sim). With v the outcomes' scores, a free λ and
+    z, q ≥ 0, what nature can add to a pair's value is
+
+    - under a budget Γ: the least Γ·z + Σ qⱼ with z + qⱼ ≥ deviationⱼ·|vⱼ − λ|;
+    - in a ball of radius ρ: the least ρ·z + Σ pⱼ·qⱼ with z ≥ vⱼ − λ and z + qⱼ ≥ λ − vⱼ.
+    """
+    model, diagonal = bellman.model, sparse.diags_array
+    starts, outcomes = members(model.first_outcome, pairs)
+    counts, each = np.diff(starts), sparse.eye_array(len(outcomes))
+    owners = sparse.eye_array(len(pairs), format="csr")[np.repeat(np.arange(len(pairs)), counts)]
+    widths = np.ones(len(outcomes)) if nature.is_l1 else nature.deviations[outcomes]
+    widths = widths * (owners @ (pairs < nature.uncertain_count))
+    landings = sparse.eye_array(model.state_count, format="csr")[model.successors[outcomes]]
+    scores, levels = bellman.discount * diagonal(widths) @ landings, diagonal(widths) @ owners
+    paid = widths * (nature.outcome_rewards[outcomes] if len(nature.outcome_rewards) else 0.0)
+    sizes = np.full(len(pairs), nature.size) if nature.is_l1 else np.minimum(nature.size, 1.0 * counts)
+    prices = owners.T @ diagonal(model.probabilities[outcomes]) if nature.is_l1 else owners.T
+    duals = [
+        [None, None, diagonal(sizes), prices],
+        [-levels, levels, -owners, None if nature.is_l1 else -each],
+        [levels, -levels, -owners, -each],
+    ]
+    limits = np.concatenate([-model.rewards[pairs], -paid, paid])
+    return sparse.vstack([gaps, scores, -scores]), limits, sparse.block_array(duals)
 
 
 def _gaps(model: FiniteMdp, moves: sparse.sparray, pairs: IntArray, discount: float) -> sparse.sparray:

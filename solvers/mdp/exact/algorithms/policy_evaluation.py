@@ -1,123 +1,100 @@
-"""How each method gets from one backup to the values for the next."""
+"""Policy evaluation. From any V, the values of a policy π are V + x, where (I − γP_π)·x = T_π V − V.
+
+Against a fixed policy nature faces a decision problem of its own, and runs policy iteration on it (Hoffman
+and Karp). Under the average criterion the policy is first made unichain.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import extremes
-from solvers.mdp.backup.bellman import Bellman, Step
-from solvers.mdp.exact.graphs import closed_classes, leading_to
+from solvers.mdp.backup.nature import MOST_REPLIES
+from solvers.mdp.exact.algorithms.iteration import DAMPING, Iteration
+from solvers.mdp.exact.graphs import end_components, made_proper
 from solvers.mdp.exact.linear.chain import Chain, centred
-from solvers.mdp.exact.linear.solver import LinearSolver
-from solvers.mdp.exact.linear.sweeps import Sweeper
-from solvers.mdp.exact.methods import Method, ModifiedPolicyIteration, PolicyIteration
+from solvers.mdp.exact.linear.solver import LinearSolver, Means
 from solvers.mdp.models.finite import EPSILON
 
-# Without a discount, sweeps keep part of the old values, so that a periodic chain converges too.
-_DAMPING = 0.7
-_MOST_REPLIES = 50
-# Each reply of nature is evaluated at most this closely, as a share of the residual.
+# Each reply of nature is evaluated to this share of the residual. Less wastes work on replies that change.
 _REPLY_CUT = 1e-3
-# A closed class may only tie, unless it promises this many times the residual that an evaluation left.
+# A closed class wins only by this many times an evaluation's residual. Less could cycle; more is slower.
 _CLEAR_LEAD = 1e3
-# One solve can be off by ε / (1 − γ)² times the rewards. With 1 − γ below this, a second corrects it.
-_TINY_LEAK = 5e-8
+# One solve can be off by ε / (1 − γ)² times the rewards. With 1 − γ below this, a second is worth its time.
+_NEARLY_UNDISCOUNTED = 5e-8
 
 
-class Advance:
-    """Value iteration, and what the other methods share."""
-
-    is_sweeping = True
-
-    def __init__(self, bellman: Bellman, method: Method, is_anchored: bool) -> None:
-        self.bellman, self.method, self.is_anchored = bellman, method, is_anchored
-        self.is_averaging = bellman.discount == 1 and not is_anchored
-        self.damping = _DAMPING if self.is_averaging else 1.0
-        self.may_be_done = False  # Whether the next backup is likely to be the last.
-
-    @property
-    def name(self) -> str:
-        return self.method.type
-
-    def __call__(self, step: Step, history: list[float], target: float) -> tuple[FloatArray, IntArray]:
-        if self.damping == 1:
-            return step.backed_up, step.pairs
-        return step.values + self.damping * (step.backed_up - step.values), step.pairs
-
-    def prepare(self, values: FloatArray, pairs: IntArray, target: float) -> tuple[FloatArray, IntArray]:
-        """Do what is worth doing before a full backup."""
-        return values, pairs
-
-    def chain(self, pairs: IntArray) -> Chain:
-        return Chain.of(self.bellman.rows, pairs, self.bellman.discount, self.is_anchored)
-
-    def follow(self, values: FloatArray, pairs: IntArray, worth: FloatArray | None = None) -> FloatArray:
-        """Back up by a fixed policy, whose pairs' `worth` may be known."""
-        worth = self.bellman.pair_values(values, pairs) if worth is None else worth
-        return np.where(pairs < 0, self.bellman.discount * values, worth)
+class Evaluated(NamedTuple):
+    values: FloatArray
+    pairs: IntArray
+    is_on_target: bool  # If so, the next backup may be the last.
 
 
-class Sweeping(Advance):
-    def __init__(self, bellman: Bellman, method: Method, is_anchored: bool) -> None:
-        super().__init__(bellman, method, is_anchored)
-        self.sweeper = Sweeper()
+class PolicyEvaluator:
+    """Its methods take V, the `backed_up` values T_π V, and the pairs of π."""
 
-    def __call__(self, step: Step, history: list[float], target: float) -> tuple[FloatArray, IntArray]:
-        assert isinstance(self.method, ModifiedPolicyIteration)
-        count, values, pairs = self.method.sweeps, step.backed_up, step.pairs
-        if self.bellman.nature is None:
-            residual = values - step.values
-            correction, _ = self.sweeper.solve(
-                self.chain(pairs), residual, target / 2, most=count, damping=self.damping
-            )
-            return step.values + correction, pairs
-        for _ in range(count):
-            values = self.follow(values, pairs)
-        return values, pairs
-
-
-class Evaluating(Advance):
-    is_sweeping = False
-
-    def __init__(self, bellman: Bellman, method: Method, is_anchored: bool) -> None:
-        super().__init__(bellman, method, is_anchored)
-        self.solver = LinearSolver(method.evaluation if isinstance(method, PolicyIteration) else "any")
+    def __init__(self, iteration: Iteration, means: Means = "any") -> None:
+        self.bellman, self.solver = iteration.bellman, LinearSolver(means)
+        self.is_absorbing, self.is_averaging = iteration.is_absorbing, iteration.is_averaging
         self._last_pairs: IntArray | None = None
 
-    def __call__(self, step: Step, history: list[float], target: float) -> tuple[FloatArray, IntArray]:
-        return self.evaluate(step.values, step.backed_up, step.pairs, 0.0, target)
+    def sweep(
+        self, values: FloatArray, backed_up: FloatArray, pairs: IntArray, target: float, count: float
+    ) -> FloatArray:
+        """Evaluate in part: apply T_π up to `count` more times, or until the residual is within `target`."""
+        if self.bellman.nature is not None:
+            for _ in range(int(count)):
+                backed_up = self.bellman.policy_backup(backed_up, pairs)
+            return backed_up
+        chain, residual = self._chain(pairs), backed_up - values
+        damping = DAMPING if self.is_averaging else 1.0
+        return values + self.solver.sweeper.solve(chain, residual, target, most=count, damping=damping)[0]
 
     def evaluate(
-        self, values: FloatArray, followed: FloatArray, pairs: IntArray, cut: float, target: float
-    ) -> tuple[FloatArray, IntArray]:
-        """Cut the residual, `followed - values`, to that share of its width, or to the target."""
+        self,
+        values: FloatArray,
+        backed_up: FloatArray,
+        pairs: IntArray,
+        target: float,
+        cut: float = 0.0,
+        may_defer: bool = False,
+    ) -> Evaluated:
+        """Bring the residual down to the target, or only to the share `cut` of its span if that is more."""
+        bellman, solver = self.bellman, self.solver
         if self.is_averaging:
-            pairs, is_unsure = self._with_one_class(values, pairs, followed - values)
-            self._last_pairs, followed = pairs.copy(), self.follow(values, pairs)
+            pairs, is_unsure = self._with_one_class(values, pairs, backed_up - values)
+            self._last_pairs, backed_up = pairs.copy(), bellman.policy_backup(values, pairs)
             if is_unsure:
                 cut, target = 0.0, target / _CLEAR_LEAD
-        bellman, chain, residual = self.bellman, self.chain(pairs), followed - values
-        aim = max(target / 2, cut * chain.width(*extremes(residual))) if cut else target / 2
-        self.may_be_done = aim <= target
-        if bellman.nature is None:
-            values = values + self.solver.solve(chain, residual, aim, followed)
-            if 0 < 1 - bellman.discount < _TINY_LEAK:
-                values = centred(values)
-                values += self.solver.solve(chain, self.follow(values, pairs) - values, target / 2, values)
-            return values, pairs
-        # Against a fixed policy nature faces a decision problem of its own, and runs policy iteration on it.
-        for turn in range(_MOST_REPLIES):
-            worth, rows = bellman.reply(values, pairs)
-            residual = self.follow(values, pairs, worth) - values
-            width = float(np.ptp(residual))
-            if turn and not width > 2 * aim:
+        chain, residual = self._chain(pairs), backed_up - values
+        aim = max(target / 2, cut * chain.span(residual)) if cut else target / 2
+        if bellman.nature is not None:
+            return Evaluated(self._against_nature(values, pairs, aim), pairs, aim <= target)
+        values = values + solver.solve(chain, residual, aim, backed_up, may_defer)
+        if 0 < 1 - bellman.discount < _NEARLY_UNDISCOUNTED:
+            values = centred(values)
+            residual = bellman.policy_backup(values, pairs) - values
+            values += solver.solve(chain, residual, target / 2, values, may_defer)
+        return Evaluated(values, pairs, aim <= target)
+
+    def _chain(self, pairs: IntArray) -> Chain:
+        return Chain.of(self.bellman.rows, pairs, self.bellman.discount, self.is_absorbing)
+
+    def _against_nature(self, values: FloatArray, pairs: IntArray, target: float) -> FloatArray:
+        for turn in range(MOST_REPLIES):
+            worth, rows = self.bellman.reply(values, pairs)
+            residual = np.where(pairs < 0, self.bellman.discount * values, worth) - values
+            span = float(np.ptp(residual))
+            if turn and not span > 2 * target:
                 break
-            chain = Chain.by_state(rows, pairs < 0, bellman.discount, is_anchored=False)
-            values = values + self.solver.solve(chain, residual, max(aim, _REPLY_CUT * width), values)
+            chain = Chain.by_state(rows, pairs < 0, self.bellman.discount, is_absorbing=False)
+            values = values + self.solver.solve(chain, residual, max(target, _REPLY_CUT * span), values)
             values -= values.mean()
-        return values, pairs
+        return values
 
     def _with_one_class(
-        self, values: FloatArray, pairs: IntArray, promise: FloatArray
+        self, values: FloatArray, pairs: IntArray, residual: FloatArray
     ) -> tuple[IntArray, bool]:
         """Lead every state to one closed class, since classes of unequal gain have no relative values.
 
@@ -125,20 +102,17 @@ class Evaluating(Advance):
         that tie. Those with no clear lead get their last pairs back. Also say if there were any.
         """
         model, last = self.bellman.model, self._last_pairs
-        classes, is_unsure = closed_classes(model, pairs), False
+        classes, is_unsure = end_components(model.following(pairs))[0], False
         while (classes[classes >= 0] != classes.max()).any():
-            best = np.where(classes >= 0, promise, -np.inf).argmax()
-            if (
-                last is None
-                or (pairs == last)[classes >= 0].all()
-                or promise[best] > self._clear_lead(values, last)
-            ):
-                return leading_to(model, pairs, classes == classes[best]), is_unsure
+            best = np.where(classes >= 0, residual, -np.inf).argmax()
+            has_moved = (pairs != last)[classes >= 0].any()
+            if last is None or not has_moved or residual[best] > self._clear_lead(values, last):
+                return made_proper(model, pairs, [None], classes == classes[best]), is_unsure
             pairs, is_unsure = np.where(classes >= 0, last, pairs), True
-            classes = closed_classes(model, pairs)
+            classes = end_components(model.following(pairs))[0]
         return pairs, is_unsure
 
     def _clear_lead(self, values: FloatArray, pairs: IntArray) -> float:
         """Return a residual that beats the gain of these pairs, however roughly they were evaluated."""
-        low, high = extremes(self.follow(values, pairs), values)
+        low, high = extremes(self.bellman.policy_backup(values, pairs), values)
         return high + _CLEAR_LEAD * (high - low + EPSILON * float(np.abs(values).max()))

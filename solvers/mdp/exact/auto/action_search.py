@@ -1,60 +1,51 @@
-"""A cheap way to improve a policy between full backups. It only saves time: no proof rests on it."""
+"""Policy improvement by local search along each state's list of actions. No proof rests on it.
+
+Where actions are amounts (to order, to save), Q(s, ·) often has one peak, which a few looks find.
+"""
 
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import kernel
 from solvers.mdp.backup.bellman import Bellman
-from solvers.mdp.backup.kernels import pair_value
+from solvers.mdp.backup.kernels import Terms, pair_value
 from solvers.mdp.backup.nature import Nature
-from solvers.mdp.backup.rows import Rows, in_blocks
+from solvers.mdp.backup.rows import in_blocks
 
+# An estimate of a state's looks, which decides only whether threads repay their start.
 _USUAL_LOOKS = 10
 
 
-def climb(bellman: Bellman, values: FloatArray, pairs: IntArray) -> int:
-    """Move each state's pair along its list of actions while that gains. Return how many states moved.
-
-    Where actions are amounts (to order, to save), this finds the best of hundreds in a few looks.
-    """
-    model, tie = bellman.model, 4 * bellman.precision * float(np.abs(values).max())
+def search_actions(bellman: Bellman, values: FloatArray, pairs: IntArray) -> int:
+    """Move each state's entry of `pairs` to a local maximum. Return how many states moved."""
+    tie = 4 * bellman.precision * float(np.abs(values).max())
 
     def run(first: int, last: int) -> int:
-        terms = model.first_pair, bellman.rows, bellman.rewards, bellman.own_nature(), bellman.discount
-        return _climb(*terms, values, pairs, tie, first, last)
+        return _search(bellman.terms, bellman.own_nature(), values, pairs[first:last], first, tie)
 
     return sum(in_blocks(run, len(pairs), bellman.work(_USUAL_LOOKS * len(pairs))))
 
 
 @kernel(reorder=False)
-def _climb(
-    first_pair: IntArray,
-    rows: Rows,
-    rewards: FloatArray,
-    nature: Nature | None,
-    discount: float,
-    values: FloatArray,
-    pairs: IntArray,
-    tie: float,
-    first: int,
-    last: int,
+def _search(
+    terms: Terms, nature: Nature | None, values: FloatArray, pairs: IntArray, first: int, tie: float
 ) -> int:
     """The stride doubles after each gain, and halves after a failure in both directions."""
     moved_count = 0
-    for state in range(first, last):
-        pair, stride, failures = pairs[state], 1, 0
-        best = pair_value(rows, rewards, nature, pair, values, discount) if pair >= 0 else 0.0
+    for state, held_pair in enumerate(pairs, first):
+        pair, stride, failures = held_pair, 1, 0
+        best = pair_value(terms, nature, pair, values) if pair >= 0 else 0.0
         while pair >= 0 and failures < 2:
             trial = pair + stride
             value = -np.inf
-            if first_pair[state] <= trial < first_pair[state + 1]:
-                value = pair_value(rows, rewards, nature, trial, values, discount)
+            if terms.first_pair[state] <= trial < terms.first_pair[state + 1]:
+                value = pair_value(terms, nature, trial, values)
             if value > best + tie:
                 pair, best, stride, failures = trial, value, 2 * stride, 0
             elif abs(stride) > 1:
                 stride = np.sign(stride)
             else:
                 stride, failures = -stride, failures + 1
-        moved_count += pair != pairs[state]
-        pairs[state] = pair
+        moved_count += pair != held_pair
+        pairs[state - first] = pair
     return moved_count

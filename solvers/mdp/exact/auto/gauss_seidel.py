@@ -1,11 +1,13 @@
-"""Gauss-Seidel iteration for a model whose states flow towards a goal. No proof rests on it.
+"""Gauss-Seidel value iteration with over-relaxation, for a model that moves to a goal. No proof rests on it.
 
-The states are renumbered downstream first, so one sweep in place carries news from the goal to them all.
-Only the moves that slip back upstream see old values. Those are expected to change as the state itself
-does, which over-relaxes its update by 1 / (1 − slip).
+The states are renumbered nearest to the goal first, so that P is mostly lower triangular, and one sweep in
+place carries a change from the goal to them all. Only moves in the upper triangle see old values. If a row
+sums to u there, those are expected to change as its state does, which over-relaxes it by 1 / (1 − u).
 """
 
 import math
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,139 +15,133 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import signed, unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.backup.bellman import Bellman, Step
-from solvers.mdp.backup.rows import Rows, gather, in_blocks, scattered_mean
-from solvers.mdp.exact.graphs import Arrivals
+from solvers.mdp.backup.rows import Rows, gather, in_blocks, outcomes_of, scattered_mean
+from solvers.mdp.exact.graphs import Predecessors
 from solvers.mdp.exact.linear.orders import places_in
-from solvers.mdp.models.finite import EPSILON, members
+from solvers.mdp.models.finite import EPSILON, FiniteMdp, members
 
-# News starts from the states whose residual is within this share of the residuals' width from the largest.
-_CREST = 0.1
-# Where every state is within this many steps of those, plain sweeps spread it as fast.
+# The goal is the states whose residual is in this top share of the span. More blurs the order.
+_GOAL_SHARE = 0.1
+# Where every state is within this many steps of the goal, renumbering costs more than plain sweeps.
 SHALLOW = 24
+# Sweeps of a fixed policy are cheaper than improvements, but are wasted once it is out of date.
 _SWEEPS_PER_ROUND = 8
-_MOST_ROUNDS = 40
-# Rounds end when at most this share of states switch action, yet over this share of the change remains.
-_SETTLED, _SLOW = 0.002, 0.5
-# There is no flow if more probability than this slips back, in the mean or at one state.
-_MOST_MEAN_SLIP, _MOST_SLIP = 0.3, 0.4
+# A linear solve is the faster way on after so many rounds, or once at most this share of states switch action
+# and yet over this share of the change remains.
+_MOST_ROUNDS, _SETTLED, _SLOW = 40, 0.002, 0.5
+# Past this mean u the order is given up, and past this u a state is not over-relaxed: more can diverge.
+_MOST_MEAN_UPPER, _MOST_UPPER = 0.3, 0.4
+# The share of u that over-relaxation uses: nearer to 1 converges faster, if at all.
 _RELAXATION = 0.9
-_SMALLEST_PIVOT = 1e-13
+_SMALLEST_PIVOT = 1e-13  # Keeps a state that only stays put from dividing by 0.
 
 
-def outward_order(arrivals: Arrivals, step: Step) -> IntArray | None:
+class _Renumbered(NamedTuple):
+    """The model in the new order, without its diagonal: a pair is worth reward + Σ weight·V."""
+
+    first_pair: IntArray
+    rows: Rows
+    rewards: FloatArray
+    upper_sums: FloatArray
+    # The same two by state, for its best pair.
+    own_rewards: FloatArray
+    own_upper_sums: FloatArray
+
+
+def outward_order(model: FiniteMdp, step: Step) -> IntArray | None:
     """Order the states by their distance from those whose values rise most, unless all are near."""
-    crest = np.flatnonzero(step.backed_up - step.values >= step.high - _CREST * (step.high - step.low))
-    order, depths = arrivals.search(crest, arrivals.moves)
+    is_goal = step.backed_up - step.values >= step.high - _GOAL_SHARE * (step.high - step.low)
+    order, depths = Predecessors.of(model).search(is_goal)
     return None if depths[order[-1]] < SHALLOW else np.append(order, np.flatnonzero(depths < 0))
 
 
-def flow(
+def gauss_seidel(
     bellman: Bellman, order: IntArray, held: IntArray, floor: FloatArray, target: float
 ) -> tuple[FloatArray, IntArray, bool]:
-    """Raise the values from a `floor` below the optimum, and improve `held`, until they settle or slip.
+    """Raise the values from a `floor` below the optimum, and improve `held`, until they settle.
 
-    Also say if they slipped.
+    Also say if it gave up because the order does not suit the policy.
     """
     size = len(order)
     first_pair, sources = members(bellman.model.first_pair, order)
     places = places_in(order)
-    rows, rewards = gather(bellman.rows, sources)._replace(is_sorted=False), bellman.rewards[sources]
-    slips = np.empty(len(sources))
-    arguments = first_pair, rows, rewards, slips, places, bellman.discount
-    in_blocks(lambda first, last: _renumber(*arguments, first, last), size, len(rows.successors))
+    rows, rewards = gather(bellman.rows, sources)._replace(is_sorted=False), bellman.terms.rewards[sources]
+    model = _Renumbered(first_pair, rows, rewards, np.empty(len(sources)), np.empty(size), np.empty(size))
+    in_blocks(partial(_renumber, model, places, bellman.discount), size, len(rows.successors))
 
     pairs = np.where(held < 0, -1, held - bellman.model.first_pair[:-1] + first_pair[places])[order]
-    values, (own_rewards, own_slips) = floor[order], np.empty((2, size))
+    values, own_upper = floor[order], model.own_upper_sums
     rounding = 4 * EPSILON * float(np.abs(values).max())
     # The floor has the rounding of a residual, over 1 − γ. That must not decide the first round's ties.
     tie = 4 * rounding / (1 - bellman.discount if bellman.discount < 1 else 1)
     relaxation, changes = _RELAXATION, [math.inf]
-    arrays = first_pair, rows, rewards, slips, values, pairs, own_rewards, own_slips
     for turn in range(_MOST_ROUNDS + 1):
-        change, switch_count, switched_slip = _improve(*arrays, 4 * rounding if turn else tie)
+        change, switch_count, switched_upper = _improve(model, values, pairs, 4 * rounding if turn else tie)
         if relaxation and not change < 4 * min(changes):
             # Over-relaxation can diverge, and plain sweeps cannot.
             values[:], relaxation, changes = floor[order], 0.0, [math.inf]
-            change, switch_count, switched_slip = _improve(*arrays, 4 * rounding)
+            change, switch_count, switched_upper = _improve(model, values, pairs, 4 * rounding)
         # What a settled policy leaves to converge is a loop, which a linear solve closes faster.
         is_settled = switch_count < _SETTLED * size and change > _SLOW * changes[-1]
         is_done = change <= max(target / 2, 4 * rounding) or turn == _MOST_ROUNDS
-        # States that the news has not reached may slip, so long as it reaches many that do not.
-        is_advancing = switch_count >= _SETTLED * size and switched_slip <= _MOST_MEAN_SLIP * switch_count
-        is_slipping = own_slips.mean() > _MOST_MEAN_SLIP and not is_advancing
-        if is_done or is_settled or is_slipping:
+        # States that the change has not reached may be out of order, while it reaches many that are not.
+        is_advancing = switch_count >= _SETTLED * size and switched_upper <= _MOST_MEAN_UPPER * switch_count
+        is_misordered = own_upper.mean() > _MOST_MEAN_UPPER and not is_advancing
+        if is_done or is_settled or is_misordered:
             break
         changes.append(change)
-        strides = 1 / (1 - relaxation * own_slips * (own_slips < _MOST_SLIP))
-        _follow(gather(rows, pairs), own_rewards, strides, values, _SWEEPS_PER_ROUND)
-    return values[places], np.append(sources, -1)[pairs[places]].astype(np.int32), is_slipping and not is_done
+        factors = 1 / (1 - relaxation * own_upper * (own_upper < _MOST_UPPER))
+        _sweep_policy(gather(rows, pairs), model.own_rewards, factors, values)
+    pairs = np.append(sources, -1)[pairs[places]].astype(np.int32)
+    return values[places], pairs, is_misordered and not is_done
 
 
 @kernel()
-def _renumber(
-    first_pair: IntArray,
-    rows: Rows,
-    rewards: FloatArray,
-    slips: FloatArray,
-    places: IntArray,
-    discount: float,
-    first: int,
-    last: int,
-) -> None:
-    """Also fold in the discount and the chance of staying put: a pair is worth reward + Σ weight·V."""
+def _renumber(model: _Renumbered, places: IntArray, discount: float, first: int, last: int) -> None:
+    """Also fold the discount and the probability of staying put into the weights."""
+    first_pair, rows, rewards, upper_sums, _, _ = model
     for state in range(first, last):
         for pair in range(unsigned(first_pair[state]), unsigned(first_pair[state + 1])):
-            start, stop = unsigned(rows.first_outcome[pair]), unsigned(rows.first_outcome[pair + unsigned(1)])
-            stay, slip = 0.0, 0.0
-            for outcome in range(start, stop):
+            stay, upper = 0.0, 0.0
+            for outcome in outcomes_of(rows, pair):
                 successor = rows.successors[outcome] = places[unsigned(rows.successors[outcome])]
                 stay += rows.probabilities[outcome] if successor == state else 0.0
-                slip += rows.probabilities[outcome] if successor > state else 0.0
+                upper += rows.probabilities[outcome] if successor > state else 0.0
             scale = 1 / max(1 - discount * stay, _SMALLEST_PIVOT)
-            for outcome in range(start, stop):
+            for outcome in outcomes_of(rows, pair):
                 rows.probabilities[outcome] *= 0.0 if rows.successors[outcome] == state else discount * scale
             rewards[pair] *= scale
-            slips[pair] = slip * discount * scale
+            upper_sums[pair] = upper * discount * scale
 
 
 @kernel(reorder=False)
-def _improve(
-    first_pair: IntArray,
-    rows: Rows,
-    rewards: FloatArray,
-    slips: FloatArray,
-    values: FloatArray,
-    pairs: IntArray,
-    own_rewards: FloatArray,
-    own_slips: FloatArray,
-    tie: float,
-) -> tuple[float, int, float]:
-    """Back up in place, and note each state's best pair: on a tie, the one that slips least.
+def _improve(model: _Renumbered, values: FloatArray, pairs: IntArray, tie: float) -> tuple[float, int, float]:
+    """Back up in place, and note each state's best pair: on a tie, the one of least u.
 
-    Return the largest change of value, how many states switch pair, and the sum of their new slips.
+    Return the largest change of value, how many states switch pair, and the sum of their new u.
     """
-    change, switch_count, switched_slip = 0.0, 0, 0.0
+    first_pair, rows, rewards, upper_sums, own_rewards, own_upper = model
+    change, switch_count, switched_upper = 0.0, 0, 0.0
     for state in range(len(values)):
         best_pair, best = -1, -math.inf
         for pair in range(unsigned(first_pair[state]), unsigned(first_pair[state + 1])):
-            value = rewards[pair] + scattered_mean(rows, pair, values) - tie * slips[pair]
+            value = rewards[pair] + scattered_mean(rows, pair, values) - tie * upper_sums[pair]
             best_pair += (signed(pair) - best_pair) * ((value > best) | (best_pair < 0))
             best = max(value, best)
-        best = best + tie * slips[unsigned(best_pair)] if best_pair >= 0 else 0.0
+        best = best + tie * upper_sums[unsigned(best_pair)] if best_pair >= 0 else 0.0
         change = max(change, abs(best - values[state]))
         switches = best_pair != pairs[state]
         pairs[state], values[state] = best_pair, best
         own_rewards[state] = rewards[unsigned(best_pair)] if best_pair >= 0 else 0.0
-        own_slips[state] = slips[unsigned(best_pair)] if best_pair >= 0 else 0.0
+        own_upper[state] = upper_sums[unsigned(best_pair)] if best_pair >= 0 else 0.0
         switch_count += switches
-        switched_slip += switches * own_slips[state]
-    return change, switch_count, switched_slip
+        switched_upper += switches * own_upper[state]
+    return change, switch_count, switched_upper
 
 
 @kernel(reorder=False)
-def _follow(rows: Rows, rewards: FloatArray, strides: FloatArray, values: FloatArray, count: int) -> None:
-    for _ in range(count):
+def _sweep_policy(rows: Rows, rewards: FloatArray, factors: FloatArray, values: FloatArray) -> None:
+    for _ in range(_SWEEPS_PER_ROUND):
         for state in range(len(values)):
-            values[state] += strides[state] * (
-                rewards[state] + scattered_mean(rows, state, values) - values[state]
-            )
+            residual = rewards[state] + scattered_mean(rows, state, values) - values[state]
+            values[state] += factors[state] * residual

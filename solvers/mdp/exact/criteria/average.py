@@ -1,4 +1,4 @@
-"""The average criterion.
+"""The average criterion, for multichain models too.
 
 Every policy ends up in an end component. If the model has one, all states share its gain. In general each
 component is solved alone, and a state's gain is the total of a second problem: to pick the component to
@@ -16,20 +16,20 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.mdp.backup.bellman import Bellman, alternatives
-from solvers.mdp.exact.criteria.constant_gain import Staying, solve_components, solve_one_gain
+from solvers.mdp.exact.criteria.constant_gain import ComponentOptima, solve_components, solve_one_gain
 from solvers.mdp.exact.criteria.enclosure import policy_values
 from solvers.mdp.exact.criteria.end_component_quotient import Rewired
 from solvers.mdp.exact.criteria.total import solve_total
-from solvers.mdp.exact.graphs import end_components, ending_policy
+from solvers.mdp.exact.graphs import end_components, proper_policy
 from solvers.mdp.exact.methods import Auto, Method
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.finite import FiniteMdp
 
-# Gains that differ by less than this share of the rewards are not worth a journey.
+# Gains that differ by less than this share of the rewards tie. The bound takes in what that may lose.
 _RELATIVE_TIE = 1e-13
-# After so many ways that lose gain, only the one that is already proven is left.
+# Each way costs two solves. After so many that lose gain, the proven one is taken, for worse relative values.
 _MOST_WAYS = 4
-# A way may lose this share of the tolerance.
+# A way may lose this share of the tolerance: more spares solves, and loosens the bound.
 _SHORTFALL_SHARE = 1e-3
 
 
@@ -41,11 +41,11 @@ class _Gains(NamedTuple):
 
 
 def solve_average(model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
-    components, stays = end_components(model, np.ones(model.pair_count, dtype=bool))
+    components, stays = end_components(model)
     is_inside = (components >= 0) | model.is_terminal
     if len(np.unique(components[components >= 0])) + model.is_terminal.sum() > 1:
         return _by_components(model, components, stays, method, tolerance, start)
-    # The way to a small component can be long, and the total criterion is the surer guide along it.
+    # The way to a small component can be long, and the total criterion finds it more surely.
     found = solve_one_gain(model, method, tolerance, start) if is_inside.mean() > 0.5 else None
     if found is not None and (found.error_bound <= tolerance or is_inside.all()):
         return found
@@ -61,28 +61,24 @@ def _by_components(
     tolerance: float,
     start: FloatArray | None,
 ) -> Optimum:
-    staying = _levelled(solve_components(model, components, stays, method, tolerance / 8), tolerance / 8)
-    gains, error, proven = _best_gains(model, components >= 0, staying.gains)
-    keeps = (
-        np.ones(model.pair_count, dtype=bool) if proven is None else keeps_gain(model, gains, error, proven)
-    )
+    within = _levelled(solve_components(model, components, stays, method, tolerance / 8), tolerance / 8)
+    gains, error, proven = _best_gains(model, components >= 0, within.gains)
+    keeps = np.ones(model.pair_count, bool) if proven is None else keeps_gain(model, gains, error, proven)
 
     tie = 4 * error + min(_RELATIVE_TIE * float(np.abs(model.rewards).max(initial=0)), tolerance / 4)
-    is_settled = (components >= 0) & (staying.gains + staying.errors >= gains - tie)
+    is_settled = (components >= 0) & (within.gains + within.errors >= gains - tie)
     is_settled = np.isin(components, components[is_settled])
     relative = replace(model, rewards=model.rewards - gains[model.pair_states])
     settled = np.flatnonzero(is_settled)
     # The proven pairs lose no more than this, on the way or by settling where a tie allows.
-    shortfall = error + float((gains - staying.gains)[settled].max(initial=0))
+    shortfall = error + float((gains - within.gains)[settled].max(initial=0))
     for attempt in range(1, _MOST_WAYS + 2):
-        ways = Rewired.with_endings(
-            relative, keeps & ~is_settled[model.pair_states], settled, staying.values[settled]
-        )
+        ways = Rewired.of(relative, keeps & ~is_settled[model.pair_states], settled, within.values[settled])
         way = _best_way(ways.model, method, tolerance, None if start is None else np.append(start, 0.0))
         values, pairs = way.values[:-1], ways.original(way.pairs[:-1])
         if proven is None or not (is_unproven := ~is_settled & (pairs != proven)).any():
             break
-        shortfalls = gains - _least_gains(model, pairs, settled, staying.gains)
+        shortfalls = gains - _least_gains(model, pairs, settled, within.gains)
         is_losing = ~(shortfalls <= max(shortfall, _SHORTFALL_SHARE * tolerance))
         if not is_losing.any():
             shortfall = max(shortfall, float(shortfalls.max()))
@@ -91,7 +87,7 @@ def _by_components(
             keeps[pairs[is_losing & is_unproven]] = False
         else:
             keeps = np.arange(model.pair_count) == proven[model.pair_states]
-    pairs, bound = np.where(is_settled, staying.pairs, pairs), shortfall + float(staying.errors.max())
+    pairs, bound = np.where(is_settled, within.pairs, pairs), shortfall + float(within.errors.max())
 
     keeps[pairs[pairs >= 0]] = True
     runners_up, margins = alternatives(model, values, pairs, keeps)
@@ -101,7 +97,7 @@ def _by_components(
         values=values,
         pairs=pairs,
         error_bound=bound + spread if is_shared else bound,
-        iterations=staying.iterations + way.iterations,
+        iterations=within.iterations + way.iterations,
         method=way.method,
         history=way.history,
         gain=float(gains.min()) + spread if is_shared else gains,
@@ -110,15 +106,15 @@ def _by_components(
     )
 
 
-def _levelled(staying: Staying, most: float) -> Staying:
+def _levelled(within: ComponentOptima, most: float) -> ComponentOptima:
     """Make gains equal that differ only by their errors, or else those errors would rule actions out."""
-    order = np.argsort(staying.gains)
-    gains, errors = staying.gains[order], staying.errors[order]
+    order = np.argsort(within.gains)
+    gains, errors = within.gains[order], within.errors[order]
     is_first = np.append(True, np.diff(gains) > min(2 * float(errors.max()), most))
     levels = np.cumsum(is_first) - 1
     surest = gains[np.lexsort((errors, levels))[is_first]]
     levelled = surest[levels][np.argsort(order)]
-    return staying._replace(gains=levelled, errors=staying.errors + np.abs(levelled - staying.gains))
+    return within._replace(gains=levelled, errors=within.errors + np.abs(levelled - within.gains))
 
 
 def _best_gains(model: FiniteMdp, is_inside: BoolArray, own: FloatArray) -> _Gains:
@@ -126,42 +122,36 @@ def _best_gains(model: FiniteMdp, is_inside: BoolArray, own: FloatArray) -> _Gai
     everything, ends = np.ones(model.pair_count, dtype=bool), own[is_inside | model.is_terminal]
     if ends.min() == ends.max():
         return _Gains(np.full(model.state_count, ends[0]), 0.0, None)
-    free, inside = replace(model, rewards=np.zeros(model.pair_count)), np.flatnonzero(is_inside)
-    choice = Rewired.with_endings(free, everything, inside, own[inside])
+    inside = np.flatnonzero(is_inside)
+    choice = Rewired.of(model.with_reward(0.0), everything, inside, own[inside])
     chosen = solve_total(choice.model, Auto(), 0.0, None)
     return _Gains(chosen.values[:-1], chosen.error_bound, choice.original(chosen.pairs[:-1]))
 
 
 def _least_gains(model: FiniteMdp, pairs: IntArray, settled: IntArray, own: FloatArray) -> FloatArray:
     """Return what following `pairs` to a settled state is proven to earn, which may be −∞."""
-    free, is_taken = (
-        replace(model, rewards=np.zeros(model.pair_count)),
-        np.zeros(model.pair_count, dtype=bool),
-    )
-    is_taken[pairs[pairs >= 0]] = True
-    chain = Rewired.with_endings(free, is_taken, settled, own[settled]).model
+    is_taken = np.arange(model.pair_count) == pairs[model.pair_states]
+    chain = Rewired.of(model.with_reward(0.0), is_taken, settled, own[settled]).model
     try:
         earned = solve_total(chain, Auto(), 0.0, None)
     except InputError:
         return np.full(model.state_count, -np.inf)
-    return np.where(ending_policy(chain)[0], earned.values - earned.error_bound, -np.inf)[:-1]
+    return np.where(proper_policy(chain)[0], earned.values - earned.error_bound, -np.inf)[:-1]
 
 
 def _best_way(ways: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None) -> Optimum:
-    """Every way that ends has the same gain, so any will do if the best dawdles beyond floating point."""
+    """Every way that ends has the same gain, so any will do if the best is too long for floating point."""
     try:
         return solve_total(ways, method, tolerance, start, needs_bound=False)
     except InputError:
-        _, pairs = ending_policy(ways)
+        _, pairs = proper_policy(ways)
         values = policy_values(Bellman(ways, 1.0), np.zeros(ways.state_count), pairs, 0.0)
         return Optimum(values, pairs, np.inf, method="policy_iteration")
 
 
 def keeps_gain(model: FiniteMdp, gains: FloatArray, error: float, chosen: IntArray) -> BoolArray:
     """Return, by pair, whether it keeps its state's gain, as the `chosen` pairs are known to."""
-    changes, errors = Bellman(
-        replace(model, rewards=np.zeros(model.pair_count), outcome_rewards=None), 1.0
-    ).shaped(gains)
+    changes, errors = Bellman(model.with_reward(0.0), 1.0).shaped(gains)
     keeps = changes.rewards + errors >= -2 * error
     keeps[chosen[chosen >= 0]] = True
     return keeps

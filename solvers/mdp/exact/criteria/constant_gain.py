@@ -1,11 +1,11 @@
 """The best long-run reward per step, where it is the same from every state.
 
-For any V, with d = TV − V, the gain lies between min d and max d. A policy earns at least the least of its
-own residuals.
+For any V, with d = TV − V, the gain lies between min d and max d (Odoni's bounds). A policy earns at least
+the least of its own residuals.
 
 Policy iteration can meet a policy that takes exponentially long to leave some states, as a queue does that
 drifts the wrong way. Floating point cannot hold its relative values. Iteration then starts again from the
-discounted optimum, with γ ever nearer to 1.
+discounted optimum, with γ ever nearer to 1 (the vanishing-discount approach).
 """
 
 from dataclasses import replace
@@ -14,19 +14,20 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
-from solvers.mdp.backup.bellman import Bellman, Step
+from solvers.mdp.backup.bellman import Bellman, Step, greedy
+from solvers.mdp.exact.algorithms.iteration import COARSEST
 from solvers.mdp.exact.algorithms.linear_program import solve_average_program
-from solvers.mdp.exact.iterate import COARSEST, iterate
+from solvers.mdp.exact.iterate import iterate
 from solvers.mdp.exact.methods import Auto, LinearProgram, Method, ModifiedPolicyIteration, ValueIteration
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.finite import EPSILON, FiniteMdp, members, offsets
 
-# Relative values settle later than the gain, so the residual goes this far below the tolerance.
+# Relative values settle later than the gain, so more iterations take the residual this far below tolerance.
 _SHARPER = 1e-3
-# A residual of so many times the rewards shows a policy that traps some states for ages.
-_ASTRAY = 1e4
-# Each is 1 − γ.
-_LEAKS = (1e-3, 1e-5, 1e-7, 1e-9)
+# A residual of so many times the rewards calls for a restart. Less would give up runs that recover.
+_DIVERGED = 1e4
+# Each costs a solve. The later ones come nearer to the average optimum, and are worse conditioned.
+_VANISHING_DISCOUNTS = (1 - 1e-3, 1 - 1e-5, 1 - 1e-7, 1 - 1e-9)
 
 
 def gain_bounds(step: Step) -> tuple[float, float]:
@@ -39,21 +40,23 @@ def solve_one_gain(model: FiniteMdp, method: Method, tolerance: float, start: Fl
     bellman = Bellman(model, 1.0)
     if isinstance(method, LinearProgram) and not model.is_terminal.any():
         start = solve_average_program(model)
-    values, pairs = bellman.myopic() if start is None else (start, None)
+    values, pairs = greedy(model, model.rewards) if start is None else (start, None)
 
     def goal(rounding: float, size: float) -> float:
         return min(_SHARPER * tolerance - 2 * rounding, COARSEST * size)
 
-    widest = _ASTRAY * float(np.ptp(np.append(model.rewards, 0)) + np.ptp(values))
+    widest = _DIVERGED * float(np.ptp(np.append(model.rewards, 0)) + np.ptp(values))
     run = iterate(bellman, method, goal, values, pairs, ranks=True, widest=widest)
-    for leak in () if isinstance(method, ValueIteration | ModifiedPolicyIteration) else _LEAKS:
+    for discount in (
+        () if isinstance(method, ValueIteration | ModifiedPolicyIteration) else _VANISHING_DISCOUNTS
+    ):
         if run.is_at_rounding or gain_bounds(run.step)[1] <= tolerance:
             break
-        guide = iterate(Bellman(model, 1 - leak), Auto(), goal, values, pairs)
-        values, pairs = guide.step.values, guide.step.pairs
+        discounted = iterate(Bellman(model, discount), Auto(), goal, values, pairs)
+        values, pairs = discounted.step.values, discounted.step.pairs
         again = iterate(bellman, method, goal, values, pairs, ranks=True, widest=widest)
         best = min(run, again, key=lambda found: gain_bounds(found.step)[1])
-        run = replace(best, history=run.history + guide.history + again.history)
+        run = replace(best, history=run.history + discounted.history + again.history)
     step = run.step
     # A state may hold an action that falls short of the best by a rounding.
     own_residuals = bellman.pair_values(step.values, step.pairs) - step.values
@@ -61,7 +64,7 @@ def solve_one_gain(model: FiniteMdp, method: Method, tolerance: float, start: Fl
     return replace(run.optimum(step.values - step.values[model.is_terminal.argmax()], bound), gain=gain)
 
 
-class Staying(NamedTuple):
+class ComponentOptima(NamedTuple):
     """The best that each state can do within its end component. Outside any: -1 for a pair, or 0."""
 
     gains: FloatArray
@@ -73,7 +76,7 @@ class Staying(NamedTuple):
 
 def solve_components(
     model: FiniteMdp, components: IntArray, stays: BoolArray, method: Method, tolerance: float
-) -> Staying:
+) -> ComponentOptima:
     gains, errors, values = np.zeros((3, model.state_count))
     pairs, iterations = np.full(model.state_count, -1, dtype=np.int32), 1
     sources = np.flatnonzero(stays)
@@ -81,11 +84,10 @@ def solve_components(
     states = np.flatnonzero(components >= 0)
     states = states[np.argsort(components[states], kind="stable")]
     sizes = np.bincount(components[states])
-    # A lone state just repeats its richest action.
-    lone, bellman = states[sizes[components[states]] == 1], Bellman(inner, 1.0)
-    richest, richest_pairs = bellman.myopic()
-    gains[lone], pairs[lone] = richest[lone], sources[richest_pairs[lone]]
-    errors[lone] = bellman.reward_error + EPSILON * np.abs(gains[lone])
+    # A lone state just repeats the action of highest reward.
+    lone, (rewards, best_pairs) = states[sizes[components[states]] == 1], greedy(inner, inner.rewards)
+    gains[lone], pairs[lone] = rewards[lone], sources[best_pairs[lone]]
+    errors[lone] = Bellman(inner, 1.0).reward_error + EPSILON * np.abs(gains[lone])
     starts, places = offsets(sizes), np.zeros(model.state_count, dtype=np.int32)
     for component in np.flatnonzero(sizes > 1):
         inside = states[starts[component] : starts[component + 1]]
@@ -97,4 +99,4 @@ def solve_components(
         found = solve_one_gain(part, method, tolerance, None)
         gains[inside], errors[inside], values[inside] = found.gain, found.error_bound, found.values
         pairs[inside], iterations = sources[own[found.pairs]], max(iterations, found.iterations)
-    return Staying(gains, errors, values, pairs, iterations)
+    return ComponentOptima(gains, errors, values, pairs, iterations)

@@ -1,19 +1,18 @@
-"""The discounted criterion.
+"""The discounted criterion, with the bounds of MacQueen and Porteus.
 
 With d = TV − V, the optimum lies between TV + γ/(1−γ)·min d and TV + γ/(1−γ)·max d. The answer is the
 midpoint, and its bound is the half-width plus what rounding could have hidden.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.core.errors import InputError
-from solvers.mdp.backup.bellman import OVERFLOW, Bellman
+from solvers.mdp.backup.bellman import Bellman, check_finite, greedy
+from solvers.mdp.exact.algorithms.iteration import COARSEST
 from solvers.mdp.exact.algorithms.linear_program import solve_program
-from solvers.mdp.exact.iterate import COARSEST, iterate
+from solvers.mdp.exact.iterate import iterate
 from solvers.mdp.exact.methods import Auto, LinearProgram, Method
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.finite import EPSILON
@@ -25,7 +24,7 @@ def solve_discounted(bellman: Bellman, method: Method, tolerance: float, start: 
     elif start is None and bellman.nature is not None and isinstance(method, Auto):
         # The nominal optimum costs little beside the robust one, and is usually near it.
         start = solve_discounted(Bellman(bellman.model, bellman.discount), method, tolerance, None).values
-    values, pairs = bellman.myopic() if start is None else (start, None)
+    values, pairs = greedy(bellman.model, bellman.model.rewards) if start is None else (start, None)
     optimum, is_at_rounding = _solve(bellman, method, tolerance, values, pairs)
     if optimum.error_bound <= tolerance or not is_at_rounding or bellman.nature is not None:
         return optimum
@@ -46,8 +45,7 @@ def _solve(
     shift = discount / (1 - discount) * (step.low / 2 + step.high / 2)
     bound = (discount * (step.high - step.low) / 2 + step.rounding) / (1 - discount)
     bound = bound * (1 + 4 * EPSILON) + 3 * EPSILON * abs(shift)
-    if not math.isfinite(abs(shift) + step.size + bound + max(step.high, -step.low)):
-        raise InputError(OVERFLOW, "/model")
+    check_finite(abs(shift) + step.size + bound + max(step.high, -step.low))
     values = step.backed_up + shift
     values[step.pairs < 0] = 0.0
     return run.optimum(values, bound), run.is_at_rounding

@@ -1,6 +1,6 @@
-"""Solves a slowly mixing chain by BiCGStab, preconditioned by an LU factorisation without fill.
+"""Solves a slowly mixing chain by BiCGStab (van der Vorst), preconditioned by a relaxed ILU(0).
 
-The factorisation drops little if, in the order given, most moves lead to earlier states.
+It drops all the fill of LU, which is little if, in the order given, most moves lead to earlier states.
 """
 
 import math
@@ -11,12 +11,12 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
-from solvers.mdp.backup.rows import AHEAD, Rows, dot, packed_offsets, prefetch_row
+from solvers.mdp.backup.rows import AHEAD, dot, packed_offsets, prefetch_row
 from solvers.mdp.exact.linear.chain import Chain
-from solvers.mdp.exact.linear.orders import places_in
+from solvers.mdp.exact.linear.orders import Ordered
 
 # This share of the dropped fill goes to the diagonal, which suits the smooth errors of a chain on a lattice.
-# It relies on rows that sum to 1: on a transposed chain it can make the iteration diverge.
+# More may_enter divergence, and so does any on a transposed chain, whose rows need not sum to 1.
 _LUMPING = 0.6
 
 
@@ -38,44 +38,35 @@ class Factors(NamedTuple):
 class Preconditioned:
     def __init__(self, chain: Chain, order: IntArray) -> None:
         self.chain, self.order = chain, order
-        size = len(order)
-        places = places_in(order)
+        size, system = len(order), Ordered.of(chain, order)
         first = packed_offsets(chain.rows, chain.pairs)
         count = int(first[-1])
         middle, columns = np.empty(size, dtype=np.int32), np.empty(count, dtype=np.int32)
         self.factors = Factors(first, middle, columns, *map(np.empty, (count, size, count, size)))
-        _arrange(chain.rows, chain.pairs, chain.safe_discount, chain.is_anchored, order, places, self.factors)
-        places.fill(-1)
+        _arrange(system, self.factors)
         lumping = 0.0 if chain.has_long_rows or chain.is_transposed else _LUMPING
-        _factorise(self.factors, places, lumping)
+        _factorise(self.factors, np.full(size, -1, np.int32), lumping)
 
     def solve(self, right_side: FloatArray, target: float, most_products: int) -> tuple[FloatArray, float]:
-        """Return the solution and the width of its residual, which is at most `target` if all went well."""
+        """Return the solution and the span of its residual, which is at most `target` if all went well."""
         scale = float(np.abs(right_side).max()) or 1.0
         work = np.zeros((7, len(right_side)))
         np.divide(right_side[self.order], scale, out=work[1])
-        width = _bicgstab(self.factors, self.chain.is_anchored, work, target / scale, most_products)
+        span = _bicgstab(self.factors, self.chain.is_absorbing, work, target / scale, most_products)
         solution = np.empty(len(right_side))
         solution[self.order] = scale * work[0]
-        return solution, scale * width
+        return solution, scale * span
 
 
 @kernel()
-def _arrange(
-    rows: Rows,
-    pairs: IntArray,
-    discount: float,
-    is_anchored: bool,
-    order: IntArray,
-    places: IntArray,
-    into: Factors,
-) -> None:
+def _arrange(system: Ordered, into: Factors) -> None:
     """Write I − γP in the new order, each row sorted by column, with repeated successors summed."""
+    rows, pairs, discount, is_absorbing, places = system
     end = into.first[0] = 0
-    for row in range(len(order)):
-        prefetch_row(rows, pairs[unsigned(order[min(row + AHEAD, len(order) - 1)])])
-        pair, start, middle = pairs[unsigned(order[row])], end, end
-        diagonal = 1.0 if pair >= 0 or is_anchored else 1 - discount
+    for row in range(len(pairs)):
+        prefetch_row(rows, pairs[min(row + AHEAD, len(pairs) - 1)])
+        pair, start, middle = pairs[row], end, end
+        diagonal = 1.0 if pair >= 0 or is_absorbing else 1 - discount
         outcome_count = rows.first_outcome[pair + 1] - rows.first_outcome[pair] if pair >= 0 else 0
         lowest = rows.first_outcome[max(pair, 0)]
         highest = lowest + outcome_count - 1
@@ -85,10 +76,8 @@ def _arrange(
         )
         for step in range(outcome_count):
             outcome = unsigned(highest - step if falls else lowest + step)
-            column, entry = (
-                places[unsigned(rows.successors[outcome])],
-                -discount * rows.probabilities[outcome],
-            )
+            column = places[unsigned(rows.successors[outcome])]
+            entry = -discount * rows.probabilities[outcome]
             if column == row:
                 diagonal += entry
                 continue
@@ -163,15 +152,9 @@ def _subtract(vector: FloatArray, constant: float) -> None:
 
 
 @kernel()
-def _move(
-    step: float,
-    solved: FloatArray,
-    product: FloatArray,
-    solution: FloatArray,
-    residual: FloatArray,
-    limit: float,
-) -> int:
+def _move(work: FloatArray, step: float, product: FloatArray, limit: float) -> int:
     """Step along `solved`. Return how many entries of the residual are still beyond the limit."""
+    solution, residual, solved = work[0], work[1], work[4]
     count = 0
     for position in range(len(solved)):
         solution[position] += step * solved[position]
@@ -182,35 +165,34 @@ def _move(
 
 @kernel()
 def _bicgstab(
-    factors: Factors, is_anchored: bool, work: FloatArray, target: float, most_products: int
+    factors: Factors, is_absorbing: bool, work: FloatArray, target: float, most_products: int
 ) -> float:
-    """Unless the chain is anchored, means are taken out of residuals, which removes its slowest mode."""
+    """Unless the chain is absorbing, means are taken out of residuals, which removes its slowest mode."""
     solution, residual, shadow, direction = work[0], work[1], work[2], work[3]
     solved, product, second_product = work[4], work[5], work[6]
-    size, limit = len(solution), target if is_anchored else target / 2
-    if not is_anchored:
+    size, limit = len(solution), target if is_absorbing else target / 2
+    if not is_absorbing:
         _subtract(residual, residual.sum() / size)
     for position in range(size):
         shadow[position] = direction[position] = residual[position]
     agreement, count = dot(shadow, residual), 0
     while count < most_products:
         mean = _apply(factors, direction, solved, product)
-        _subtract(product, 0.0 if is_anchored else mean)
+        _subtract(product, 0.0 if is_absorbing else mean)
         step, count = agreement / dot(shadow, product), count + 1
-        if not math.isfinite(step) or not _move(step, solved, product, solution, residual, limit):
+        if not math.isfinite(step) or not _move(work, step, product, limit):
             break
         mean = _apply(factors, residual, solved, second_product)
-        _subtract(second_product, 0.0 if is_anchored else mean)
+        _subtract(second_product, 0.0 if is_absorbing else mean)
         weight, count = dot(second_product, residual) / dot(second_product, second_product), count + 1
-        if not math.isfinite(weight) or not _move(weight, solved, second_product, solution, residual, limit):
+        if not math.isfinite(weight) or not _move(work, weight, second_product, limit):
             break
         previous, agreement = agreement, dot(shadow, residual)
         momentum = agreement / previous * step / weight
         for position in range(size):
-            direction[position] = residual[position] + momentum * (
-                direction[position] - weight * product[position]
-            )
+            carried = direction[position] - weight * product[position]
+            direction[position] = residual[position] + momentum * carried
     largest = 0.0
     for position in range(size):
         largest = max(largest, abs(residual[position]))
-    return largest if is_anchored else 2 * largest
+    return largest if is_absorbing else 2 * largest

@@ -12,13 +12,13 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline, kernel
-from solvers.mdp.backup.rows import AHEAD, Rows, prefetch_row
+from solvers.mdp.backup.rows import AHEAD, outcomes_of, prefetch_row
 from solvers.mdp.exact.linear.chain import Chain
-from solvers.mdp.exact.linear.orders import places_in
+from solvers.mdp.exact.linear.orders import Ordered
 
-# A run may be this much longer than a row of the chain, on average.
+# A run may be this much longer than a row of the chain, on average. More suits more chains, and takes memory.
 _MOST_FILL = 24
-# The work of clearing one entry, and of each column in the run that clears it, in outcomes swept.
+# The work of clearing one entry, and of each column in its run, in outcomes swept, beside BiCGStab's.
 _ENTRY_COST, _COLUMN_COST = 6.0, 1 / 6
 
 
@@ -28,44 +28,34 @@ class _Runs(NamedTuple):
     first: IntArray
     starts: IntArray
     entries: FloatArray
+    line: FloatArray  # The row in hand, in full.
 
 
 def eliminate(chain: Chain, order: IntArray, right_side: FloatArray, budget: float) -> FloatArray | None:
     """Return the solution, or None as soon as the work runs ahead of the budget, in outcomes swept."""
-    size, places = len(order), places_in(order)
-    fill = _MOST_FILL + chain.outcome_count // size
-    runs = _Runs(np.empty(size + 1, np.int64), np.empty(size, np.int32), np.empty(size * (fill + 1)))
-    system = chain.rows, chain.pairs.take(order), chain.safe_discount, chain.is_anchored, places
+    size, system = len(order), Ordered.of(chain, order)
+    room = size * (_MOST_FILL + chain.outcome_count // size + 1)
+    runs = _Runs(np.empty(size + 1, np.int64), np.empty(size, np.int32), np.empty(room), np.zeros(size))
     solution = chain.centred(right_side).take(order)
-    if not _reduce(*system, runs, np.zeros(size), solution, fill, budget / size, chain.sweep_cost):
+    if not _reduce(system, runs, solution, budget / size, chain.sweep_cost):
         return None
     _substitute(runs, solution)
-    return solution.take(places)
+    return solution.take(system.places)
 
 
 @kernel()
-def _reduce(
-    rows: Rows,
-    pairs: IntArray,
-    discount: float,
-    is_anchored: bool,
-    places: IntArray,
-    runs: _Runs,
-    line: FloatArray,
-    solution: FloatArray,
-    fill: int,
-    allowance: float,
-    reserve: float,
-) -> bool:
+def _reduce(system: Ordered, runs: _Runs, solution: FloatArray, allowance: float, reserve: float) -> bool:
     """Each row earns an `allowance` of work, of which at most `reserve` can be saved for later rows."""
-    size, credit = len(pairs), reserve
+    rows, pairs, discount, is_absorbing, places = system
+    size, line, credit = len(pairs), runs.line, reserve
+    fill = len(runs.entries) // size - 1
     runs.first[0] = 0
     for row in range(size):
         prefetch_row(rows, pairs[min(row + AHEAD, size - 1)])
         pair, lowest, start, stop = pairs[row], row, size, 0
-        line[row] = 1.0 if pair >= 0 or is_anchored else 1 - discount
+        line[row] = 1.0 if pair >= 0 or is_absorbing else 1 - discount
         if pair >= 0:
-            for outcome in range(unsigned(rows.first_outcome[pair]), unsigned(rows.first_outcome[pair + 1])):
+            for outcome in outcomes_of(rows, pair):
                 column = places[unsigned(rows.successors[outcome])]
                 line[unsigned(column)] -= discount * rows.probabilities[outcome]
                 lowest, stop = min(lowest, column), max(stop, column + 1)

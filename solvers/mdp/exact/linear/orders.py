@@ -1,21 +1,38 @@
 """Orders of a chain's states in which its matrix is cheap to factorise."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csgraph
 
 from solvers.core.arrays import BoolArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
-from solvers.mdp.backup.rows import Rows
+from solvers.mdp.backup.rows import Rows, outcomes_of
 from solvers.mdp.exact.linear.chain import Chain
+
+
+class Ordered(NamedTuple):
+    """A chain in an order of elimination. Row i is `pairs[i]`, and state s is row `places[s]`."""
+
+    rows: Rows
+    pairs: IntArray
+    discount: float
+    is_absorbing: bool
+    places: IntArray
+
+    @classmethod
+    def of(cls, chain: Chain, order: IntArray) -> Self:
+        return cls(
+            chain.rows, chain.pairs.take(order), chain.safe_discount, chain.is_absorbing, places_in(order)
+        )
 
 
 def narrow_order(chain: Chain) -> IntArray:
     """Put each state near its neighbours, by reverse Cuthill-McKee."""
-    rows, size = chain.rows_by_state(), len(chain.pairs)
-    links = np.ones(len(rows.successors), dtype=bool), rows.successors, rows.first_outcome
-    order = csgraph.reverse_cuthill_mckee(sparse.csr_array(links, shape=(size, size)))
+    rows = chain.rows_by_state()
+    links = rows._replace(probabilities=np.ones(len(rows.successors), dtype=bool))
+    order = csgraph.reverse_cuthill_mckee(links.matrix(len(chain.pairs)))
     return np.ascontiguousarray(order, np.int32)
 
 
@@ -47,14 +64,14 @@ def _depth_first(rows: Rows, order: IntArray, path: IntArray, is_new: BoolArray)
         depth = 0 if is_new[root] else -1
         path[0] = root
         while depth >= 0:
-            state, likeliest, chance = unsigned(path[depth]), -1, 0.0
+            state, likeliest, probability = unsigned(path[depth]), -1, 0.0
             is_new[state] = False
-            start, stop = rows.first_outcome[state], rows.first_outcome[state + unsigned(1)]
-            for outcome in range(unsigned(start), unsigned(stop)):
+            for outcome in outcomes_of(rows, state):
                 successor = rows.successors[outcome]
                 # A product, since a branch on the order of the successors would often miss.
-                rival = rows.probabilities[outcome] * is_new[unsigned(successor)]
-                likeliest, chance = successor if rival > chance else likeliest, max(rival, chance)
+                candidate = rows.probabilities[outcome] * is_new[unsigned(successor)]
+                likeliest = successor if candidate > probability else likeliest
+                probability = max(candidate, probability)
             if likeliest >= 0:
                 depth += 1
                 path[depth] = likeliest

@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.core.intrinsics import extremes
 from solvers.mdp.exact.linear.bicgstab import Preconditioned
 from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.gaussian_elimination import eliminate
@@ -14,15 +13,17 @@ from solvers.mdp.exact.linear.orders import following_order, narrow_order, place
 from solvers.mdp.exact.linear.substitution import substitute
 from solvers.mdp.exact.linear.sweeps import Sweeper
 
-# A dense solve that costs no more than this many sweeps is taken at once.
+# A dense solve that costs no more than this many sweeps is taken at once, though fewer might have done.
 _DENSE_SWEEPS = 20
-# Ordering, factorising and a few products cost about this many sweeps, and more for long rows.
+# BiCGStab costs about this many sweeps, and more for long rows. No other solver may spend more than that.
 _KRYLOV_SWEEPS = 40
+# After so many products BiCGStab is taken to have failed. More would delay the fallback.
 _MOST_PRODUCTS = 400
-# A sparse factorisation is a last resort, if states × bandwidth² is at most this.
+# The fallback is sparse LU, which is exact, if states × bandwidth² is at most this; or else cheap sweeps.
 _AFFORDABLE_BAND = 1e11
 
-# Takes a chain, a right side and a budget of work. Returns the exact solution, or None if that is too dear.
+Means = Literal["any", "direct", "iterative"]
+# Takes a chain, a right side and a budget of work. Returns the exact solution, or None if that is too costly.
 _Attempt = Callable[[Chain, FloatArray, float], FloatArray | None]
 
 
@@ -31,13 +32,11 @@ class LinearSolver:
 
     Once they are slow, it looks for an order in which the chain factorises with little fill: the states' own,
     its reverse, one that follows the chain, or one that keeps neighbours close. Failing those, it takes
-    Krylov steps in order of value, since a good policy moves towards higher values.
+    BiCGStab steps in order of value, since a good policy moves towards higher values.
     """
 
-    def __init__(self, means: Literal["any", "direct", "iterative"] = "any") -> None:
+    def __init__(self, means: Means = "any") -> None:
         self.means, self.sweeper = means, Sweeper()
-        # Whether to stop short on finding that sweeps are slow, before any search for an order.
-        self.pauses = False
         self.is_slow = self.has_factorised = False
         self._attempts: list[_Attempt] = [_in_own_order, _in_reverse, _along_chain, _InNarrowOrder()]
 
@@ -52,15 +51,23 @@ class LinearSolver:
         return not self._attempts
 
     def solve(
-        self, chain: Chain, right_side: FloatArray, target: float, values: FloatArray | None = None
+        self,
+        chain: Chain,
+        right_side: FloatArray,
+        target: float,
+        values: FloatArray | None = None,
+        may_defer: bool = False,
     ) -> FloatArray:
-        """Solve (I − γP)·x = b, until the width of the residual is at most `target`."""
+        """Solve (I − γP)·x = b, until the span of the residual is at most `target`.
+
+        If it `may_defer`, it stops short on first finding sweeps slow, before any search for an order.
+        """
         dense_sweeps = chain.dense_cost / chain.sweep_cost if self.means == "any" else np.inf
         krylov_sweeps = _KRYLOV_SWEEPS + chain.outcome_count / len(right_side)
         if self.means == "direct" or (dense_sweeps <= _DENSE_SWEEPS and not self.is_slow):
             self.has_factorised = True
             return chain.solve_directly(right_side)
-        swept, may_pause = np.zeros(0), self.pauses and not self.is_slow
+        swept, may_defer = np.zeros(0), may_defer and not self.is_slow
         if not self.is_slow:
             swept, residual = self.sweeper.solve(chain, right_side, target, patience=krylov_sweeps)
             if residual is None:
@@ -68,7 +75,7 @@ class LinearSolver:
             self.is_slow = True
         budget = min(dense_sweeps, krylov_sweeps) * chain.sweep_cost
         while self._attempts:
-            if may_pause and self._attempts[0] is _along_chain:
+            if may_defer and self._attempts[0] is _along_chain:
                 return swept
             if (solution := self._attempts[0](chain, right_side, budget)) is not None:
                 self.has_factorised = True
@@ -82,7 +89,7 @@ class LinearSolver:
 
 
 class _InNarrowOrder:
-    """This order is dear to find, and the last policy's often suits this one too."""
+    """This order is costly to find, and the last policy's often suits this one too."""
 
     _order: IntArray | None = None
 
@@ -111,7 +118,7 @@ def _along_chain(chain: Chain, right_side: FloatArray, budget: float) -> FloatAr
 def _by_krylov(system: Preconditioned, right_side: FloatArray, target: float) -> FloatArray:
     chain = system.chain
     solution, left = system.solve(right_side, target, _MOST_PRODUCTS)
-    enough = max(target, chain.width(*extremes(right_side)) / 10)
+    enough = max(target, chain.span(right_side) / 10)
     if left <= enough and np.isfinite(solution).all():
         return solution
     places, entries = places_in(narrow_order(chain)), chain.matrix().tocoo()

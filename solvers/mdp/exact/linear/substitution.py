@@ -11,13 +11,14 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline, kernel
-from solvers.mdp.backup.rows import Rows, gather
+from solvers.mdp.backup.rows import gather, outcomes_of
 from solvers.mdp.exact.linear.chain import Chain
-from solvers.mdp.exact.linear.orders import places_in
+from solvers.mdp.exact.linear.orders import Ordered
 
-# The unknowns that an equation may hold while it is reduced, and keep on average.
+# The unknowns that an equation may hold while it is reduced, and keep on average. More suits more chains,
+# and wastes more time on the others.
 _MOST_TERMS, _MOST_KEPT = 32, 6
-# The work of putting in one term, in outcomes swept.
+# The work of putting in one term, in outcomes swept: weighed against BiCGStab's.
 _TERM_COST = 30.0
 
 
@@ -31,35 +32,29 @@ class _Equations(NamedTuple):
 
 def substitute(chain: Chain, order: IntArray, right_side: FloatArray, budget: float) -> FloatArray | None:
     """Return the solution, or None as soon as the work runs ahead of the budget, in outcomes swept."""
-    size, places, pairs = len(order), places_in(order), chain.pairs.take(order)
+    size, system = len(order), Ordered.of(chain, order)
     room = _MOST_KEPT * size + 3 * _MOST_TERMS
     equations = _Equations(np.zeros(size + 1, np.int64), np.empty(room, np.int32), np.empty(room))
     solution = chain.centred(right_side).take(order)
-    system = gather(chain.rows, pairs), chain.safe_discount, chain.is_anchored, places
-    is_solved = _reduce(*system, equations, solution, budget / size, chain.sweep_cost)
-    return solution.take(places) if is_solved else None
+    system = system._replace(rows=gather(chain.rows, system.pairs))
+    is_solved = _reduce(system, equations, solution, budget / size, chain.sweep_cost)
+    return solution.take(system.places) if is_solved else None
 
 
 @kernel()
 def _reduce(
-    rows: Rows,
-    discount: float,
-    is_anchored: bool,
-    places: IntArray,
-    equations: _Equations,
-    solution: FloatArray,
-    allowance: float,
-    reserve: float,
+    system: Ordered, equations: _Equations, solution: FloatArray, allowance: float, reserve: float
 ) -> bool:
-    """Each row earns an `allowance` of work, of which at most `reserve` can be saved for later rows."""
+    """The system's rows are gathered in order. Work is allowed for as in Gaussian elimination."""
+    rows, _, discount, is_absorbing, places = system
     first, unknowns, weights = equations
     solved, furthest, credit = 0, 0, reserve
     for row in range(len(solution)):
         start = stop = first[row]
         if rows.first_outcome[row + 1] - rows.first_outcome[row] > _MOST_TERMS:
             return False
-        stay = discount * (rows.first_outcome[row] == rows.first_outcome[row + 1] and not is_anchored)
-        for outcome in range(unsigned(rows.first_outcome[row]), unsigned(rows.first_outcome[row + 1])):
+        stay = discount * (rows.first_outcome[row] == rows.first_outcome[row + 1] and not is_absorbing)
+        for outcome in outcomes_of(rows, row):
             place, weight = places[unsigned(rows.successors[outcome])], discount * rows.probabilities[outcome]
             stop = _add(equations, start, stop, place, weight)
         total, credit = solution[row], min(credit + allowance, reserve)

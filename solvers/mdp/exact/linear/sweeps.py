@@ -1,4 +1,7 @@
-"""Solves a chain that mixes fast by sweeps: repeated products with its matrix."""
+"""Solves a chain that mixes fast by sweeps (Richardson iteration): the Neumann series x = Σ (γP)ᵏ·b.
+
+Unless the chain is absorbing, each term's constant part is taken out, which removes the mode that falls by γ.
+"""
 
 import math
 from functools import partial
@@ -11,18 +14,17 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import extremes, unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.backup.rows import AHEAD, LONG_ROW, Rows, in_blocks, mean_value, prefetch_row
-from solvers.mdp.exact.linear.chain import Chain
+from solvers.mdp.exact.linear.chain import Chain, residual_span
 
-# Sweeps are judged over this many, and are slow if each leaves more than this share of the residual.
+# Sweeps are judged over this many: more judges better, and wastes more on a slow chain.
 _WINDOW = 4
-_SLOW_RATE = 0.88
-# A chain that mixes fast may start slowly, so the first window must show more: hardly any fall at all.
-_STILL_RATE = 0.99
-# A ratio is steady if it moves by at most this share of its distance from 1.
-_STEADY = 0.2
-# A leap may leave this share of the residual.
-_WORTH_A_LEAP = 0.4
-# Short rows are padded to one length if that stores at most this many entries for each outcome.
+# Factorising pays if each sweep leaves more than this share of the residual. A chain that mixes fast may
+# start slowly, so the first window must leave the second share.
+_SLOW_RATE, _STILL_RATE = 0.88, 0.99
+# Extrapolation costs a sweep. It is tried if the ratio moves by at most this share of its distance from 1,
+# and kept if it leaves at most the second share of the residual.
+_STEADY, _WORTH_EXTRAPOLATING = 0.2, 0.4
+# Padding rows to one length saves mispredicted branches, and reads up to this many entries for each outcome.
 _MOST_PADDING = 1.6
 _NO_ROW = -2
 
@@ -56,28 +58,27 @@ class Sweeper:
         patience: float = math.inf,
         damping: float = 1.0,
     ) -> tuple[FloatArray, FloatArray | None]:
-        """Sum the series Σ (γP)ᵏ·b. Past `patience` more slow sweeps, stop instead with the residual."""
+        """Sum the series. Past `patience` more slow sweeps, stop instead with the residual."""
         (moves, work), size = self._moves_of(chain), len(right_side)
         term, previous = chain.centred(right_side).copy(), np.empty(size)
         total, (low, high) = damping * term, extremes(term)
-        widths = [chain.width(low, high)]
-        while widths[-1] > target and len(widths) <= most:
-            shift = 0.0 if chain.is_anchored else (low + high) / 2 * (damping * chain.discount + 1 - damping)
+        spans = [residual_span(low, high, chain.is_absorbing)]
+        while spans[-1] > target and len(spans) <= most:
+            shift = 0.0 if chain.is_absorbing else (low + high) / 2 * (damping * chain.discount + 1 - damping)
             term, previous = previous, term
-            in_blocks(
-                partial(_sweep, moves, chain.discount, damping, shift, previous, term, total), size, work
-            )
+            sweep = partial(_sweep, moves, chain.discount, damping, shift, previous, term, total)
+            in_blocks(sweep, size, work)
             low, high = extremes(term)
-            widths.append(chain.width(low, high))
-            if len(widths) <= _WINDOW or widths[-1] <= target or patience == math.inf:
+            spans.append(residual_span(low, high, chain.is_absorbing))
+            if len(spans) <= _WINDOW or spans[-1] <= target or patience == math.inf:
                 continue
-            rate = min(widths[-1] / widths[-1 - _WINDOW], 1) ** (1 / _WINDOW)
-            is_slow = rate > (_SLOW_RATE if len(widths) > 2 * _WINDOW else _STILL_RATE)
-            if is_slow and widths[-1] * rate**patience > target:
+            rate = min(spans[-1] / spans[-1 - _WINDOW], 1) ** (1 / _WINDOW)
+            is_slow = rate > (_SLOW_RATE if len(spans) > 2 * _WINDOW else _STILL_RATE)
+            if is_slow and spans[-1] * rate**patience > target:
                 return total - term, term
-            if len(widths) % _WINDOW == 1 and _leap(chain, widths, previous, term, total):
+            if len(spans) % _WINDOW == 1 and _extrapolate(chain, spans, previous, term, total):
                 low, high = extremes(term)
-                widths[-1] = chain.width(low, high)
+                spans[-1] = residual_span(low, high, chain.is_absorbing)
         return total, None
 
     def _moves_of(self, chain: Chain) -> tuple[_Moves, int]:
@@ -92,18 +93,18 @@ class Sweeper:
         return moves, size * width // 2
 
 
-def _leap(
-    chain: Chain, widths: list[float], previous: FloatArray, term: FloatArray, total: FloatArray
+def _extrapolate(
+    chain: Chain, spans: list[float], previous: FloatArray, term: FloatArray, total: FloatArray
 ) -> bool:
-    """Where only one slow mode is left, terms fall by a steady ratio ρ, and Aitken's rule sums them at once.
+    """Where only one slow mode is left, terms fall by a steady ratio ρ, and Aitken's Δ² sums them at once.
 
     That leaves the residual (term − ρ·previous) / (1 − ρ).
     """
-    ratio = widths[-1] / widths[-2]
-    if not abs(ratio - widths[-2] / widths[-3]) < _STEADY * (1 - ratio):
+    ratio = spans[-1] / spans[-2]
+    if not abs(ratio - spans[-2] / spans[-3]) < _STEADY * (1 - ratio):
         return False
     rest = term - ratio * previous
-    if not chain.width(*extremes(rest)) < _WORTH_A_LEAP * (1 - ratio) * widths[-1]:
+    if not chain.span(rest) < _WORTH_EXTRAPOLATING * (1 - ratio) * spans[-1]:
         return False
     total += ratio / (1 - ratio) * term
     term[:] = rest / (1 - ratio)

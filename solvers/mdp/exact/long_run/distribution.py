@@ -18,20 +18,20 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
-from solvers.core.intrinsics import extremes
 from solvers.mdp.backup.rows import Rows
 from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.solver import LinearSolver
 from solvers.mdp.exact.long_run.state_reduction import stationary_weights
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 
-# Iteration is accepted if it proves this bound.
+# Iteration is accepted if it proves this bound. A tighter one sends more chains to slower state reduction.
 _TOLERANCE = 5e-7
-_MOST_CORRECTIONS = 30
-_PRECISION = 1e-15
-# Keeps the solves for a stationary distribution, which are singular, well within floating point.
+# Iterative refinement ends at this relative residual, which is about rounding, or after so many solves.
+_PRECISION, _MOST_CORRECTIONS = 1e-15, 30
+# Stands in for 1 in a singular solve. Nearer to 1 rounds more, and further takes more corrections.
 _SETTLING_DISCOUNT = 1 - 1e-9
-# In products: state reduction comes before iteration up to the first, and after it up to the second.
+# In products, the time that exactness is worth: state reduction comes before iteration up to the first, and
+# after it up to the second.
 _CHEAP_WORK, _MOST_WORK = 3e7, 1e10
 
 
@@ -179,12 +179,12 @@ def _times_to_likeliest(moves: _Moves, classes: IntArray, shares: FloatArray) ->
     goals[classes[likeliest]] = likeliest
     costs, times = np.ones(len(classes)), np.zeros(len(classes))
     costs[goals] -= 1 / highest
-    system, solver = _chain_of(moves.steps(), 1.0, is_anchored=False), LinearSolver()
-    residual, last_width = costs, math.inf
-    while 0.5 < (width := system.width(*extremes(residual))) < last_width / 2:
+    system, solver = _chain_of(moves.steps(), 1.0, is_absorbing=False), LinearSolver()
+    residual, last_span = costs, math.inf
+    while 0.5 < (span := system.span(residual)) < last_span / 2:
         times = times + solver.solve(system, residual, 0.25)
         times = np.maximum(times - times[goals][classes], 0)
-        residual, last_width = costs + moves.matrix @ times - moves.leaving * times, width
+        residual, last_span = costs + moves.matrix @ times - moves.leaving * times, span
     onward, own = moves.matrix @ times, moves.leaving * times
     least_fall = np.delete(own - onward - moves.precision * (own + onward), goals).min(initial=1)
     return times / least_fall if least_fall > 0 else np.full(len(times), np.inf)
@@ -194,13 +194,12 @@ def _normalized(weights: FloatArray, classes: IntArray) -> FloatArray:
     return weights / np.bincount(classes, weights)[classes]
 
 
-def _chain_of(matrix: sparse.csr_array, discount: float, is_anchored: bool) -> Chain:
-    rows = Rows(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data, False)
-    return Chain.by_state(rows, np.zeros(matrix.shape[0], dtype=bool), discount, is_anchored)
+def _chain_of(matrix: sparse.csr_array, discount: float, is_absorbing: bool) -> Chain:
+    return Chain.by_state(Rows.of_matrix(matrix), np.zeros(matrix.shape[0], bool), discount, is_absorbing)
 
 
 def _inflow_system(moves: _Moves, discount: float) -> Chain:
-    return replace(_chain_of(moves.steps().T.tocsr(), discount, is_anchored=True), is_transposed=True)
+    return replace(_chain_of(moves.steps().T.tocsr(), discount, is_absorbing=True), is_transposed=True)
 
 
 def _visits(moves: _Moves, weights: FloatArray, discount: float) -> FloatArray:

@@ -14,7 +14,7 @@ from solvers.core.arrays import IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 
-# A part whose levels are no wider than this is a narrow band already.
+# A part whose levels are no wider than this is a narrow band already: cutting it would save no fill.
 _NARROW = 4
 # A state with this many times √states neighbours would put all the others on a few levels. It goes last.
 _HUB = 4
@@ -47,10 +47,8 @@ def filled(links: Graph, most_work: float, most_entries: float) -> Graph | None:
     The states are eliminated as they are numbered. One with d neighbours takes d² products.
     """
     counts, nothing = np.zeros(len(links.first) - 1, dtype=np.int32), np.empty(0, dtype=np.int32)
-    if (
-        not _trace_fill(links, counts, nothing, most_entries)
-        or np.square(counts, dtype=float).sum() > most_work
-    ):
+    fits = _trace_fill(links, counts, nothing, most_entries)
+    if not fits or np.square(counts, dtype=float).sum() > most_work:
         return None
     first = np.append(0, np.cumsum(counts)).astype(np.int32)
     fill = Graph(first, np.empty(first[-1], dtype=np.int32))

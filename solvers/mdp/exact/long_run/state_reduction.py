@@ -34,9 +34,9 @@ from solvers.mdp.exact.long_run.wide_floats import (
 )
 from solvers.mdp.models.finite import EPSILON
 
-# Each takes 28 bytes.
+# Each takes 28 bytes: more would prove larger chains, with more memory.
 _MOST_ENTRIES = 25e6
-# Progress is reported after each block of about this many products.
+# Products between reports of progress: fewer answers a cancellation sooner, with more calls.
 _BLOCK_WORK = 1e8
 
 
@@ -64,10 +64,8 @@ def stationary_weights(
     """
     size, links = len(classes), moves + moves.T
     # A state with d links takes about d² products, and half the links are there when their state goes.
-    if (
-        links.nnz**2 / (4 * size) > most_work
-        or (order := dissection_order(Graph.of(links), most_work)) is None
-    ):
+    is_hopeless = links.nnz**2 / (4 * size) > most_work
+    if is_hopeless or (order := dissection_order(Graph.of(links), most_work)) is None:
         return None
     moves = moves[order][:, order]
     inflows = moves.T.tocsr()
@@ -77,9 +75,9 @@ def stationary_weights(
     lists = fill.first[:-1].copy(), np.full(size, -1, np.int32), np.empty(size, np.int32)
     reduction = _Reduction(fill, exits, entries, *lists, Wides.zeros(size), Wides.zeros(size))
     later, earlier = np.diff(fill.first).astype(np.float64), np.bincount(fill.neighbours, minlength=size)
-    rows = [Rows(*Graph.of(matrix), matrix.data, False) for matrix in (moves, inflows)]
+    outward, inward = Rows.of_matrix(moves), Rows.of_matrix(inflows)
     for block in blocks(size, int(size / (1 + later @ later / _BLOCK_WORK)) + 1):
-        _take_out(rows[0], rows[1], reduction, block.start, block.stop)
+        _take_out(outward, inward, reduction, block.start, block.stop)
         progress.report(block.stop / size, "long-run distribution")
     restored, weights = Wides.zeros(size), np.empty(size)
     _put_back(reduction, restored)

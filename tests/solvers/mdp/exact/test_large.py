@@ -1,4 +1,4 @@
-"""Models large enough for `auto` to sweep, factorise, flow and climb, checked by SciPy."""
+"""Models large enough for `auto` to use each of its accelerations, checked by SciPy."""
 
 import gc
 import itertools
@@ -42,12 +42,12 @@ def test_a_grid_with_two_prizes():
     assert_optimal(pairs, solve(model=pairs.model(), criterion=discounted(0.99)))
 
 
-def test_news_crosses_a_grid_in_a_few_backups():
+def test_gauss_seidel_crosses_a_grid_in_a_few_backups():
     pairs = families.renumbered(families.grid(60))
     assert solve(model=pairs.model(), criterion=discounted(0.999)).iterations <= 5
 
 
-def test_news_swims_up_a_river_in_a_few_backups():
+def test_gauss_seidel_solves_river_swim_in_a_few_backups():
     assert solve(model=families.river(3000).model(), criterion=discounted(0.999)).iterations <= 20
 
 
@@ -92,7 +92,7 @@ def test_threads_and_skipped_rows_change_nothing():
 
 @pytest.mark.parametrize("name", [name for name in families.FAMILIES if name not in ("dense", "bumpy grid")])
 @pytest.mark.parametrize("method", ["auto", "policy_iteration"])
-def test_the_average_criterion_where_a_poor_policy_may_trap_states_for_ages(name, method):
+def test_the_average_criterion_where_a_poor_policy_may_nearly_trap_states(name, method):
     pairs = families.FAMILIES[name](0.1 if name in ("river", "batch queue", "renumbered queue") else 0.02)
     result = solve(model=pairs.model(), criterion={"type": "average"}, method={"type": method})
     gains = np.broadcast_to(result.gain, result.values.shape)
@@ -128,7 +128,7 @@ def test_a_fair_gamble_with_free_pauses():
 
 @pytest.mark.parametrize("side", [8, 40])
 @pytest.mark.parametrize("holes", [0, 0.02, 0.15])
-def test_a_frozen_lake_where_a_policy_may_dawdle_for_ages(side, holes):
+def test_a_frozen_lake_where_a_policy_may_barely_end(side, holes):
     is_hole = np.random.default_rng(side).random(side**2) < holes
     is_hole[[0, -1]] = False
     goal, moves, rows = side**2 - 1, [(0, -1), (1, 0), (0, 1), (-1, 0)], []

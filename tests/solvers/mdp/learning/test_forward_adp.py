@@ -32,7 +32,7 @@ def run(fields, warm=None, **method):
     problem = ProblemRequest.parse(fields).problem()
     found = forward_adp(problem, ForwardAdp.parse(method), seed=0, tolerance=1e-6, start=warm)
     graded = grade(problem, found.pairs)
-    error = np.nanmax(np.abs(found.values - graded.optimal_values))
+    error = np.nanmax(np.abs(found.values - graded.optimum.values))
     assert error <= found.error_bound + graded.optimum.error_bound
     return found, graded, error
 
@@ -92,8 +92,8 @@ def test_the_double_pass_carries_a_reward_back_along_one_path():
 @pytest.mark.parametrize("model", [CITY, CORRIDOR, TRAP])
 def test_the_total_criterion(passes, model):
     found, graded, _ = run({"model": model, "criterion": TOTAL}, passes=passes)
-    assert found.values == pytest.approx(graded.optimal_values, abs=1e-6, nan_ok=True)
-    assert graded.values == pytest.approx(graded.optimal_values, abs=1e-6, nan_ok=True)
+    assert found.values == pytest.approx(graded.optimum.values, abs=1e-6, nan_ok=True)
+    assert graded.own.values == pytest.approx(graded.optimum.values, abs=1e-6, nan_ok=True)
 
 
 def test_a_model_in_which_nothing_can_end():

@@ -33,7 +33,7 @@ def test_policy_iteration_does_not_cycle_among_classes_of_equal_gain():
     assert result.gain[-2] == pytest.approx(0, abs=1e-9)
 
 
-def test_free_steps_to_a_corner_are_not_traded_for_dawdling():
+def test_free_steps_to_a_corner_are_not_traded_for_a_policy_that_barely_ends():
     pairs = families.FAMILIES["bumpy grid"](0.02)
     result = solve(**with_two_prices(pairs), criterion=AVERAGE)
     assert result.converged
@@ -41,13 +41,13 @@ def test_free_steps_to_a_corner_are_not_traded_for_dawdling():
 
 
 @pytest.mark.parametrize("name", ["growth", "savings"])
-def test_climbing_keeps_to_one_class(name):
+def test_action_search_keeps_to_one_class(name):
     model = families.FAMILIES[name](0.08).model()
-    climbed, plain = (
+    searched, plain = (
         solve(model=model, criterion=AVERAGE, method={"type": method})
         for method in ("auto", "policy_iteration")
     )
-    assert abs(climbed.gain - plain.gain) <= climbed.error_bound + plain.error_bound <= 2e-6
+    assert abs(searched.gain - plain.gain) <= searched.error_bound + plain.error_bound <= 2e-6
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -15,11 +15,11 @@ from solvers.mdp.exact.linear.sweeps import Sweeper
 DISCOUNT = 0.97
 
 
-def chain_of(moves, is_anchored=True):
+def chain_of(moves, is_absorbing=True):
     """A row of zeros is a terminal state."""
     matrix = sparse.csr_array(moves)
     rows = Rows(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data, False)
-    return Chain.by_state(rows, matrix.sum(axis=1) == 0, DISCOUNT, is_anchored)
+    return Chain.by_state(rows, matrix.sum(axis=1) == 0, DISCOUNT, is_absorbing)
 
 
 def walk(size, steps):
@@ -51,12 +51,12 @@ def test_a_solve_is_exact_in_any_order(seed, solve):
     order = generator.permutation(size).astype(np.int32)
     assert solve(chain_of(moves), order, right_side, np.inf) == pytest.approx(exact(moves, right_side))
     staying = moves + np.diag(moves.sum(1) == 0)
-    relative = solve(chain_of(moves, is_anchored=False), order, right_side, np.inf)
+    relative = solve(chain_of(moves, is_absorbing=False), order, right_side, np.inf)
     assert np.ptp(relative - exact(staying, right_side)) < 1e-10
 
 
 @pytest.mark.parametrize(
-    ("steps", "is_shuffled", "cheap", "dear"),
+    ("steps", "is_shuffled", "cheap", "costly"),
     [
         ((-1, 2), False, own_order, None),
         ((1, -1000), False, reverse_order, own_order),
@@ -64,14 +64,14 @@ def test_a_solve_is_exact_in_any_order(seed, solve):
         ((-3, -1, 2), True, orders.narrow_order, reverse_order),
     ],
 )
-def test_elimination_gives_up_on_an_order_that_fills_in(steps, is_shuffled, cheap, dear):
+def test_elimination_gives_up_on_an_order_that_fills_in(steps, is_shuffled, cheap, costly):
     generator = np.random.default_rng(0)
     numbers = generator.permutation(1000) if is_shuffled else np.arange(1000)
     moves, right_side = walk(1000, steps)[np.ix_(numbers, numbers)], generator.normal(size=1000)
     chain = chain_of(moves)
     budget = 10 * chain.sweep_cost
     assert eliminate(chain, cheap(chain), right_side, budget) == pytest.approx(exact(moves, right_side))
-    assert dear is None or eliminate(chain, dear(chain), right_side, budget) is None
+    assert costly is None or eliminate(chain, costly(chain), right_side, budget) is None
 
 
 @pytest.mark.parametrize("name", ["tree", "deterministic graph", "renumbered queue"])
@@ -94,17 +94,17 @@ def test_a_sweeper_follows_a_policy_that_changes():
     rows, right_side = Rows.of(pairs.model()), generator.normal(size=100)
     for _ in range(3):
         policy = (5 * np.arange(100) + generator.integers(2, size=100)).astype(np.int32)
-        solution, _ = sweeper.solve(Chain.of(rows, policy, DISCOUNT, is_anchored=True), right_side, 1e-12)
+        solution, _ = sweeper.solve(Chain.of(rows, policy, DISCOUNT, is_absorbing=True), right_side, 1e-12)
         assert solution == pytest.approx(exact(pairs.transitions[policy].toarray(), right_side))
 
 
-@pytest.mark.parametrize("is_anchored", [False, True])
-def test_sweeps_leap_over_one_slow_mode(is_anchored):
+@pytest.mark.parametrize("is_absorbing", [False, True])
+def test_sweeps_extrapolate_over_one_slow_mode(is_absorbing):
     sides = np.repeat([0, 1], 20)
     moves = np.where(sides[:, None] == sides, 0.98, 0.02) / 20
     right_side = 2.0 * sides - 1
     solution, residual = Sweeper().solve(
-        chain_of(moves, is_anchored), right_side, 1e-9, most=12, patience=1000
+        chain_of(moves, is_absorbing), right_side, 1e-9, most=12, patience=1000
     )
     assert residual is None
     assert np.ptp(solution - exact(moves, right_side)) < 1e-7

@@ -1,4 +1,4 @@
-"""Chains that take ages to pass between their states, against rational arithmetic and closed forms."""
+"""Chains that very rarely pass between their states, against rational arithmetic and closed forms."""
 
 import itertools
 from fractions import Fraction
@@ -58,7 +58,7 @@ def test_the_long_run_is_within_its_bound(seed, cheap_work, monkeypatch):
 
 
 def thrashing_queues(count, places, limit, arrival=0.15, fast=0.35, slow=0.1):
-    """Each is served slowly past the limit, so it is either nearly empty or nearly full for ages."""
+    """Each is served slowly past the limit, so it is either nearly empty or nearly full for very long."""
     rises, falls = np.full(places - 1, arrival), np.where(np.arange(1, places) <= limit, fast, slow)
     one = sparse.diags_array([rises / count, falls / count], offsets=[1, -1])
     moves, shares = one, (law := softmax(np.append(0, np.cumsum(np.log(rises / falls)))))
