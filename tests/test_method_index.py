@@ -15,7 +15,14 @@ from solvers.core.arrays import to_json
 TASKS = {kind.route: kind.task for kind in KINDS.values()}
 ROWS = re.findall(r"^\| (.+?) \| `(\w+/\w+)` \| (.+?) \| `(\w+)` \| .+ \|$", method_index(), re.MULTILINE)
 # No field chooses these methods, or reports them. Each has a file of its own, which must run.
-FILES = {"cross-entropy": "cross_entropy", "Richardson": "extrapolation", "Grassmann": "state_reduction"}
+FILES = {
+    "Action elimination": "action_elimination",
+    "BiCGStab": "bicgstab",
+    "cross-entropy": "cross_entropy",
+    "Gauss-Seidel": "gauss_seidel",
+    "Grassmann": "state_reduction",
+    "Richardson": "extrapolation",
+}
 
 
 def request_of(name):

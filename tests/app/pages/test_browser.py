@@ -57,6 +57,12 @@ def test_swagger_ui_executes_an_example(server, visit):
     expect(answer).to_contain_text('"status": "succeeded"')
 
 
+def test_swagger_ui_opens_the_index_of_methods(server, visit):
+    page = visit(server, "/docs")
+    page.get_by_text("The index of methods").click()
+    expect(page.get_by_role("row", name="Tsitsiklis-Van Roy")).to_contain_text("put_tsitsiklis_van_roy")
+
+
 def test_under_a_key_the_empty_list_offers_an_example_that_runs_and_has_a_report(tmp_path, visit):
     with Server(tmp_path, api_keys="secret") as server:
         assert server.client.get("/").status_code == 401
