@@ -24,7 +24,7 @@ from solvers.formulas.layout import Layout
 
 _REMEDY = (
     " No bound can be proven without that. State the problem with whole numbers, as a `formula` model of "
-    "/v1/mdp/solve, for an exact answer; /v1/control/solve still gives a policy and its value."
+    "`mdp.solve`, for an exact answer; `control.solve` still gives a policy and its value."
 )
 _PROPORTIONAL = (cp.abs, cp.maximum, cp.minimum, cp.atoms.max, cp.atoms.min, cp.atoms.Pnorm)
 # A variable that varies by less than this share of the largest spread has no scale of its own.

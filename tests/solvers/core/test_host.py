@@ -123,8 +123,7 @@ if __name__ == "__main__":
 
     jax.devices()
     before, tasks = settings(), {kind.route: kind.task for kind in KINDS.values()}
-    chosen = [examples()[name] for name in ("city_clusters", "put_lsm", "option_chain", "energy_storage")]
-    with ThreadPoolExecutor(len(chosen)) as threads:
-        list(threads.map(lambda example: tasks[example.route](**example.request), chosen))
+    for name in ("city_clusters", "put_lasso", "option_chain", "energy_storage"):
+        tasks[examples()[name].route](**examples()[name].request)
     changed = {name: (before[name], now) for name, now in settings().items() if now != before[name]}
     assert not changed, changed
