@@ -24,7 +24,7 @@ _SEGMENT_WORK, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 1e9, 12, 300
 _MOST_BRIDGING_ROUNDS, _SAMPLES_PER_WIDTH, _FEWEST_SAMPLES = 6, 4, 3
 # The accuracy of the sphere's surface, as a share of the least level that it can have. Finer is slower.
 _ACCURACY = 1e-3
-_CACHE_MEGABYTES = 400
+_CACHE_MEGABYTES = 400  # Kernel values that the fit keeps: memory, against computing them again.
 _BLOCK_ENTRIES = 2**17  # Kernel values that a thread holds at once: they repay a call, yet stay in cache.
 _KERNEL = Similarity(width=1.0)
 

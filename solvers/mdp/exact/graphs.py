@@ -85,7 +85,7 @@ def end_components(model: FiniteMdp, is_allowed: BoolArray | None = None) -> tup
     predecessors, rows, size = None, Rows.of(model), model.state_count
     first, targets = np.zeros(size + 1, np.int32), np.empty(len(model.successors), np.int32)
     while True:
-        _link(model.first_pair, rows, stays, first, targets)
+        _link(model.first_pair, rows, stays, np.full(size, -1, np.int32), first, targets)
         graph = sparse.csr_array((np.ones(first[-1]), targets[: first[-1]], first), shape=(size, size))
         _, components = csgraph.connected_components(graph, connection="strong")
         if not _drop_leaving(model.pair_states, rows, components, stays):
@@ -110,19 +110,19 @@ def safe_pairs(model: FiniteMdp, is_bad: BoolArray) -> BoolArray:
     return ~is_bad[model.pair_states] & ~(is_bad.any() and may_enter(model, is_bad))
 
 
-@kernel(allocates=True)
+@kernel()
 def _link(
-    first_pair: IntArray, rows: Rows, is_allowed: BoolArray, first: IntArray, targets: IntArray
+    first_pair: IntArray, rows: Rows, stays: BoolArray, seen: IntArray, first: IntArray, targets: IntArray
 ) -> None:
     """List where each state can move, with no target twice: SciPy's search for components needs that."""
-    seen_from, count = np.full(len(first) - 1, -1, np.int32), 0
-    for state in range(len(seen_from)):
+    count = 0
+    for state in range(len(seen)):
         for pair in range(unsigned(first_pair[state]), unsigned(first_pair[state + 1])):
-            if is_allowed[pair]:
+            if stays[pair]:
                 for outcome in outcomes_of(rows, pair):
                     target = unsigned(rows.successors[outcome])
-                    if rows.probabilities[outcome] > 0 and seen_from[target] != state:
-                        seen_from[target], targets[count] = state, target
+                    if rows.probabilities[outcome] > 0 and seen[target] != state:
+                        seen[target], targets[count] = state, target
                         count += 1
         first[state + 1] = count
 

@@ -8,7 +8,6 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
-from solvers.mdp.backup.bellman import greedy
 from solvers.mdp.learning.count_based_exploration import Explorer, least_tried_action, record, takes_turn
 from solvers.mdp.learning.episodes import Simulator, begin, is_over, sample_outcome
 from solvers.mdp.learning.exploration import Rule, choose
@@ -49,7 +48,12 @@ class QTable(NamedTuple):
 
     def greedy_pairs(self, model: FiniteMdp) -> IntArray:
         """Return, by period and state, the first pair of largest Q, or -1."""
-        return np.array([greedy(model, q)[1] for q in self.q])
+        is_best = self.q == self.values[: len(self.q), model.pair_states]
+        candidates = np.where(is_best, np.arange(model.pair_count), model.pair_count)
+        pairs = np.full(self.visits.shape, -1, dtype=np.int32)
+        acts = ~model.is_terminal
+        pairs[:, acts] = np.minimum.reduceat(candidates, model.first_pair[:-1][acts], axis=1)
+        return pairs
 
 
 class TailMean:
@@ -67,8 +71,9 @@ class TailMean:
             self._mean += (table.q - self._mean) / self._count
             self._due = min(done + self._steps // (3 * _MOST_SNAPSHOTS), self._steps)
         if done == self._steps:
+            acts = ~model.is_terminal
             table.q[:] = self._mean
-            table.values[: len(table.q)] = [greedy(model, q)[0] for q in table.q]
+            table.values[: len(table.q), acts] = np.maximum.reduceat(table.q, model.first_pair[:-1][acts], 1)
 
 
 @kernel(reorder=False)

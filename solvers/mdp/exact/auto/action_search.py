@@ -21,19 +21,25 @@ def search_actions(bellman: Bellman, values: FloatArray, pairs: IntArray) -> int
     tie = 4 * bellman.precision * float(np.abs(values).max())
 
     def run(first: int, last: int) -> int:
-        return _search(bellman.terms, bellman.own_nature(), values, pairs[first:last], first, tie)
+        return _search(bellman.terms, bellman.own_nature(), values, pairs, tie, first, last)
 
     return sum(in_blocks(run, len(pairs), bellman.work(_USUAL_LOOKS * len(pairs))))
 
 
 @kernel(reorder=False)
 def _search(
-    terms: Terms, nature: Nature | None, values: FloatArray, pairs: IntArray, first: int, tie: float
+    terms: Terms,
+    nature: Nature | None,
+    values: FloatArray,
+    pairs: IntArray,
+    tie: float,
+    first: int,
+    last: int,
 ) -> int:
     """The stride doubles after each gain, and halves after a failure in both directions."""
     moved_count = 0
-    for state, held_pair in enumerate(pairs, first):
-        pair, stride, failures = held_pair, 1, 0
+    for state in range(first, last):
+        pair, stride, failures = pairs[state], 1, 0
         best = pair_value(terms, nature, pair, values) if pair >= 0 else 0.0
         while pair >= 0 and failures < 2:
             trial = pair + stride
@@ -46,6 +52,6 @@ def _search(
                 stride = np.sign(stride)
             else:
                 stride, failures = -stride, failures + 1
-        moved_count += pair != held_pair
-        pairs[state - first] = pair
+        moved_count += pair != pairs[state]
+        pairs[state] = pair
     return moved_count
