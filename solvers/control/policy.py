@@ -102,7 +102,7 @@ class Stage(Record):
     compression: Compression = Field(default=Compression(), description="Comes before `output`.")
     exogenous: ExogenousValue | None = Field(default=None, description="Is added to the value.")
     nodes: StoredNodes | None = Field(
-        default=None, description="Where there are rare losses, the nodes on which actions are compared."
+        default=None, description="With rare losses, the nodes on which actions are compared, if any are."
     )
 
 
@@ -158,21 +158,26 @@ class Policy:
         return np.asarray(self.chart.act(t, x, self.raw(t, x)))
 
     def watch(self, t: int, tail: Proposal | None, rng: np.random.Generator) -> None:
-        """Have a period's search compare actions on nodes that meet some rare losses."""
+        """Have a period's search allow for rare losses that its usual nodes would miss.
+
+        A few nodes judge such a loss worse than the network has, so only jumps are still searched for.
+        """
         self.nodes[t] = None
-        if tail and self.search_cost:
-            noise, weights = training_nodes(self.model.noise, 1, self._search_count, rng, tail)
-            if weights.size > self._usual_nodes.weights.size:
-                self.nodes[t] = StoredNodes(
-                    noise={name: v[0] for name, v in noise.items()}, weights=weights[0]
-                )
+        if not (tail and self._trials):
+            return
+        noise, weights = training_nodes(self.model.noise, 1, self._search_count, rng, tail)
+        if weights.size > self._usual_nodes.weights.size:
+            kept = slice(None if self.model.has_jumps else 0)
+            self.nodes[t] = StoredNodes(
+                noise={name: v[0, kept] for name, v in noise.items()}, weights=weights[0, kept]
+            )
 
     def searched(self, t: int, x: FloatArray, raw: FloatArray) -> FloatArray:
         """Improve on raw outputs by trying others, one at a time.
 
         A smooth network only comes near a corner, such as doing nothing, and sees no fixed cost at all.
         """
-        if not self.search_cost:
+        if not (self._trials and self._nodes_in(t).weights.size):
             return raw
         low, high = self.chart.limits(t, x)
         raw = raw.copy()
@@ -203,20 +208,26 @@ class Policy:
 
     @property
     def search_cost(self) -> int:
-        """How many values one decision looks up."""
+        """How many values one decision looks up, on average over the periods."""
+        return self._trials and int(
+            self._trials * np.mean([self._nodes_in(t).weights.size for t in self.stages])
+        )
+
+    @cached_property
+    def _trials(self) -> int:
         size = len(self.chart.units)
         has_corners = self.chart.is_direct and self.model.has_corners
         if not (self.model.has_jumps or has_corners) or size > _MOST_SEARCHED_ACTIONS:
             return 0
-        widths = [each.weights.size for each in self.nodes.values() if each]
-        widths += [self._usual_nodes.weights.size] * (self.model.horizon - len(widths))
-        return int(np.mean(widths) * size * (3 + 2 * len(_SEARCH_STEPS) * self.model.has_jumps))
+        return size * (3 + 2 * len(_SEARCH_STEPS) * self.model.has_jumps)
 
     def _score(self, t: int, x: FloatArray, clipped: FloatArray) -> FloatArray:
-        nodes = self._usual_nodes
+        return self.lookahead(t, x, self.chart.action(t, x, clipped)[0], self._nodes_in(t), is_fenced=True)
+
+    def _nodes_in(self, t: int) -> Nodes:
         if stored := self.nodes.get(t):
-            nodes = Nodes({name: values[None] for name, values in stored.noise.items()}, stored.weights[None])
-        return self.lookahead(t, x, self.chart.action(t, x, clipped)[0], nodes, is_fenced=True)
+            return Nodes({name: values[None] for name, values in stored.noise.items()}, stored.weights[None])
+        return self._usual_nodes
 
     @property
     def _search_count(self) -> int:

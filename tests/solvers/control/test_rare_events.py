@@ -1,9 +1,12 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from scipy.special import ndtr
 from scipy.stats import binom, chi2, poisson
 
 from solvers.control import ControlSolution, bounds, solve
+from solvers.control.objectives import Objectives
 from solvers.control.paths import follow
 from solvers.control.rare_events import find_rare_events
 from solvers.control.simulation import cautious_mean, reweighted
@@ -183,6 +186,8 @@ def test_intervals_hold_the_optimum_as_often_as_they_say(case, monkeypatch):
     solution = solve(problem=problem, paths=500, seed=1)
     monkeypatch.setattr("solvers.control.duality._BUDGET", 2_000)
     monkeypatch.setattr("solvers.control.duality._MOST_IN_PROGRAM", 64)
+    monkeypatch.setattr("solvers.control.duality._NODES", 32)
+    monkeypatch.setattr("solvers.control.duality.Objectives", cache(Objectives))  # Compile only once.
     intervals = [
         bounds(problem=problem, policy=solution, paths=2000, seed=seed).interval for seed in range(200)
     ]
