@@ -4,10 +4,10 @@ JAX and CVXPY are imported when a task first runs; a stored policy acts in NumPy
 """
 
 from solvers.control.bounding import ControlBoundsRequest, FormulaPolicy, bounds
-from solvers.control.methods import AutoControl, ControlRegression, PolicyGradient, TwoNetworks
-from solvers.control.portfolio import InvestmentProblem
+from solvers.control.problems.portfolio import InvestmentProblem
 from solvers.control.results import ControlBounds, ControlSolution
 from solvers.control.solving import ControlRequest, solve
+from solvers.control.training.methods import AutoControl, ControlRegression, PolicyGradient, TwoNetworks
 
 __all__ = [
     "AutoControl",

@@ -7,15 +7,16 @@ from pydantic import Field, GetPydanticSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import core_schema
 
-from solvers.control.accuracy import Accuracy
-from solvers.control.charts import Chart
-from solvers.control.model import Model
-from solvers.control.paths import Paths, Rule, fresh_paths
-from solvers.control.policy import Policy, StoredPolicy
-from solvers.control.portfolio import InvestmentProblem
-from solvers.control.results import ControlBounds, ControlSolution, summarise
-from solvers.control.simulation import Precision, added, is_listable, measure
-from solvers.control.solving import NOISE_SHARE, SUMMARY_PATHS, ControlRequest, fit, model_of
+from solvers.control.policies.evaluation import Precision, is_listable, measure
+from solvers.control.policies.policy import Policy, StoredPolicy
+from solvers.control.problems.kinds import model_of
+from solvers.control.problems.model import Model
+from solvers.control.problems.parameterization import Parameterization
+from solvers.control.problems.paths import Paths, Rule, fresh_paths
+from solvers.control.problems.portfolio import InvestmentProblem
+from solvers.control.results import Accuracy, ControlBounds, ControlSolution, summarise
+from solvers.control.solving import NOISE_SHARE, SUMMARY_PATHS, ControlRequest
+from solvers.control.training.fitting import fit
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located, quote
@@ -24,10 +25,10 @@ from solvers.core.task import Task
 from solvers.formulas import FormulaText
 
 if TYPE_CHECKING:
-    from solvers.control.certificate import Certificate
+    from solvers.control.duality.certificate import Certificate
 
-# Multiples of the usual training states and quadrature nodes. The second is for a missed `target_width`.
-_EFFORTS = (1, 4)
+# Multiples of the usual training states and nodes. The second spends time on a missed `target_width`.
+_SAMPLE_FACTORS = (1, 4)
 # An action counts as repaired if it moved by more than this share of the largest.
 _MOVED = 1e-5
 
@@ -51,7 +52,7 @@ class ControlBoundsRequest(ControlRequest):
     )
     penalty: Literal["policy_value", "none"] = Field(
         default="policy_value",
-        description="What foresight is charged: the surprises in the solved policy's value, or nothing.",
+        description="The information relaxation's penalty: from the solved policy's value function, or none.",
     )
     confidence: Confidence
 
@@ -74,12 +75,11 @@ def bounds(request: ControlBoundsRequest, parent: ControlBounds | None) -> Contr
     with located("/problem"), np.errstate(all="ignore"), progress.portion(0, 0.95):
         stored, found = _certified(request, parent, precision, seed)
     policy = stored.policy
-    is_graded = asked is None or (
-        isinstance(request.policy, ControlSolution) and stored is request.policy.policy
-    )
+    given = request.policy.policy if isinstance(request.policy, ControlSolution) else None
+    is_graded = asked is None or stored is given
     rule = policy.act if asked is None or is_graded else _repaired(policy, asked)
     sample = fresh_paths(model, rule, SUMMARY_PATHS, np.random.default_rng(*seed.spawn(1)))
-    repaired_share = _repaired_share(policy.chart, asked, sample) if asked else 0.0
+    repaired_share = _repaired_share(policy.coordinates, asked, sample) if asked else 0.0
     graded = found.own
     if not is_graded:
         with located("/problem"), progress.portion(0.95, 1):
@@ -89,7 +89,7 @@ def bounds(request: ControlBoundsRequest, parent: ControlBounds | None) -> Contr
     if accuracy.is_in_doubt and bound.value < reward.value:
         bound = reward  # What is in doubt has shown: no optimum is below what a rule earns.
     # A policy's own gap is measured path by path, and so is known better than either side.
-    gap = found.gap.estimate if is_graded and not found.is_frictionless else added(bound, -reward)
+    gap = found.gap.estimate if is_graded and not found.is_frictionless else bound - reward
     lower, upper = (reward, bound) if model.sign > 0 else (-bound, -reward)
     result = ControlBounds.between(
         lower,
@@ -122,21 +122,21 @@ def _certified(
     seed: np.random.SeedSequence,
 ) -> "tuple[StoredPolicy, Certificate]":
     """Solve the problem unless the request's policy does, and bound it. Try harder for a missed target."""
-    from solvers.control.certificate import certify, check_convex
+    from solvers.control.duality.certificate import certify, check_convex
 
     check_convex(request.problem, *seed.spawn(1))
     source = request.policy if isinstance(request.policy, ControlSolution) else parent
     stored = source.policy if source else None
     is_solved = isinstance(source, ControlSolution) and source.policy.problem == request.problem
     is_penalised = request.penalty != "none"
-    efforts = _EFFORTS if request.target_width and is_penalised else _EFFORTS[:1]
-    for attempt, effort in enumerate(efforts):
-        with progress.portion(attempt / len(efforts), (attempt + 1) / len(efforts)):
+    factors = _SAMPLE_FACTORS if request.target_width and is_penalised else _SAMPLE_FACTORS[:1]
+    for attempt, factor in enumerate(factors):
+        with progress.portion(attempt / len(factors), (attempt + 1) / len(factors)):
             if stored is None or attempt or not is_solved:
                 with progress.portion(0, 0.6):
-                    stored, _ = fit(request.problem, request.method, seed.spawn(1)[0], stored, effort)
+                    stored, _ = fit(request.problem, request.method, seed.spawn(1)[0], stored, factor)
             with progress.portion(0.6, 1):
-                found = certify(stored, request.method, is_penalised, precision, effort, *seed.spawn(1))
+                found = certify(stored, request.method, is_penalised, precision, factor, *seed.spawn(1))
         if found.bound.value - found.own.reward.value <= (1 - 2 * NOISE_SHARE) * precision.width:
             break
     assert stored is not None
@@ -164,9 +164,8 @@ def _given_rule(request: ControlBoundsRequest, model: Model) -> Rule:
 
     def rule(t: int, x: FloatArray) -> FloatArray:
         values = {"t": float(t), **model.states.split(x)}
-        return np.asarray(
-            model.actions.join({name: each.evaluate(values) for name, each in formulas.items()})
-        )
+        actions = {name: formula.evaluate(values) for name, formula in formulas.items()}
+        return np.asarray(model.actions.join(actions))
 
     return rule
 
@@ -181,16 +180,16 @@ def _stored_rule(stored: StoredPolicy, model: Model) -> Rule:
 
 
 def _repaired(policy: Policy, asked: Rule) -> Rule:
-    return lambda t, x: policy.chart.repair(t, x, asked(t, x))
+    return lambda t, x: policy.coordinates.repair(t, x, asked(t, x))
 
 
-def _repaired_share(chart: Chart, asked: Rule, paths: Paths) -> float:
+def _repaired_share(coordinates: Parameterization, asked: Rule, paths: Paths) -> float:
     with np.errstate(all="ignore"):
         wanted = np.array([asked(t, x) for t, x in enumerate(paths.states[:-1])])
     for t, _, entry in np.argwhere(~np.isfinite(wanted)):
         raise InputError(
-            f"In period {t} it gives no finite number for {chart.model.actions.entry_names[entry]}.",
+            f"In period {t} it gives no finite number for {coordinates.model.actions.entry_names[entry]}.",
             "/policy",
         )
     is_moved = np.abs(wanted - paths.actions) > _MOVED * np.abs(paths.actions).max(axis=2, keepdims=True)
-    return float(is_moved[..., : chart.free_actions].any(axis=2).mean())
+    return float(is_moved[..., : coordinates.free_actions].any(axis=2).mean())

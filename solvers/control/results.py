@@ -1,14 +1,16 @@
 """What the control tasks return."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
-from solvers.control.model import Model
-from solvers.control.paths import Paths
-from solvers.control.policy import StoredPolicy
+from solvers.control.policies.evaluation import Measurement
+from solvers.control.policies.policy import StoredPolicy
+from solvers.control.problems.model import Model
+from solvers.control.problems.paths import Paths
+from solvers.control.sampling.cross_entropy import NEGLIGIBLE
 from solvers.core.arrays import FloatArray, Floats, FloatTable
 from solvers.core.errors import InputError, located, quote
 from solvers.core.estimates import Bounds, Estimate
@@ -16,6 +18,36 @@ from solvers.core.result import Columns, Decisions, Record, Result
 from solvers.formulas.layout import Layout
 
 _SHOWN_PATHS = 5
+# The default target, as a share of the mean sum of the payoffs' absolute values.
+_DEFAULT_TARGET = 0.01
+# A problem without any payoff still leaves the solver's own tolerance.
+_LEAST_TARGET = 1e-7
+
+
+class Accuracy(NamedTuple):
+    """What `converged` is judged by: the optimum is known to within a target, and nothing is in doubt."""
+
+    target_width: float
+    breach_probability: float
+    rare_events_resolved: bool
+
+    @classmethod
+    def of(cls, target_width: float | None, *measurements: Measurement) -> Self:
+        """The first measurement is that of the solved policy."""
+        breaches = max(each.events.breach_probability for each in measurements)
+        return cls(
+            target_width or _DEFAULT_TARGET * measurements[0].size or _LEAST_TARGET,
+            breaches if breaches > NEGLIGIBLE else 0.0,
+            all(each.events.is_resolved for each in measurements),
+        )
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the estimates may lack something that their errors do not show."""
+        return self.breach_probability > 0 or not self.rare_events_resolved
+
+    def accepts(self, width: float) -> bool:
+        return width <= self.target_width and not self.is_in_doubt
 
 
 class PathSummary(Record):
@@ -71,21 +103,16 @@ class _WithPolicy(Result):
         policy = self.policy.policy
         model = policy.model
         t = 0 if time is None else time
-        if (
-            isinstance(t, bool)
-            or not isinstance(t, int | float | np.integer)
-            or t not in range(model.horizon)
-        ):
+        is_number = isinstance(t, int | float | np.integer) and not isinstance(t, bool)
+        if not (is_number and t in range(model.horizon)):
             raise InputError(f"Should be a period: a whole number from 0 to {model.horizon - 1}.", "/time")
         if not len(states):
             return Decisions(actions=[], values=[])
         t, x = int(t), _read_states(model.states, states)
         with np.errstate(all="ignore"):
-            a, values = policy.act(t, x), model.sign * policy.worth(t, x)
-            is_bad = ~np.isfinite(a.sum(axis=1) + values) | policy.chart.feasible.violated(t, x, a).any(
-                axis=1
-            )
-        for index in np.flatnonzero(is_bad):
+            a, values = policy.act(t, x), model.sign * policy.value(t, x)
+            is_infeasible = policy.coordinates.feasible.violated(t, x, a).any(axis=1)
+        for index in np.flatnonzero(is_infeasible | ~np.isfinite(a).all(axis=1) | ~np.isfinite(values)):
             raise InputError(
                 "No action that meets the constraints, with a finite value, was found for this state.",
                 f"/states/{index}",
@@ -121,14 +148,14 @@ class ControlSolution(_WithPolicy):
     def table(self) -> Columns:
         runs = self.trajectories
         lengths = [len(run.mean) for run in runs]
+        columns = {
+            key: np.concatenate([getattr(run, key) for run in runs]) for key in ("mean", "low", "high")
+        }
         return {
             "variable": np.repeat([run.name for run in runs], lengths).tolist(),
             "role": np.repeat([run.role for run in runs], lengths).tolist(),
             "time": np.concatenate([np.arange(length) for length in lengths]),
-            **{
-                field: np.concatenate([getattr(run, field) for run in runs])
-                for field in ("mean", "low", "high")
-            },
+            **columns,
         }
 
 
@@ -141,7 +168,7 @@ class ControlBounds(Bounds, _WithPolicy):
     certainty_equivalents: list[float] | None = Field(
         description="For a portfolio: `interval`, as sure amounts of money in each period and at the end."
     )
-    dual_paths: int = Field(description="Paths that were solved with foresight.")
+    dual_paths: int = Field(description="Paths on which the information relaxation was solved.")
     penalty_weight: float = Field(
         description="The multiple of the linear penalty that gave the bound, from 0 to 1."
     )

@@ -5,26 +5,23 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from solvers.control.accuracy import Accuracy
-from solvers.control.exogenous import train_apart
-from solvers.control.methods import AutoControl, ControlMethod, ControlRegression
-from solvers.control.model import Model
-from solvers.control.paths import fresh_paths
-from solvers.control.policy import Policy, Problem, QuadraticNetwork, StoredPolicy
-from solvers.control.portfolio import InvestmentProblem
-from solvers.control.results import ControlSolution, summarise
-from solvers.control.simulation import Precision, measure
-from solvers.control.survey import charted
-from solvers.control.training import Training
+from solvers.control.policies.evaluation import Precision, measure
+from solvers.control.problems.kinds import Problem, model_of
+from solvers.control.problems.paths import fresh_paths
+from solvers.control.problems.portfolio import InvestmentProblem
+from solvers.control.results import Accuracy, ControlSolution, summarise
+from solvers.control.training.fitting import fit
+from solvers.control.training.methods import AutoControl, ControlMethod
 from solvers.core import progress
 from solvers.core.errors import InputError, located
-from solvers.core.estimates import Estimate, quantile
+from solvers.core.estimates import Estimate, interval, quantile
 from solvers.core.limits import check_size
 from solvers.core.spec import Request, Seed
 from solvers.core.task import Task
 
+# Paths behind `trajectories`: more would smooth its quantiles, and slow every run.
 SUMMARY_PATHS = 256
-# The share of `target_width` that is left to sampling error at each end.
+# The share of `target_width` left to sampling error at each end. Less takes paths; more leaves the gap less.
 NOISE_SHARE = 0.1
 _CONFIDENCE = 0.95
 _MOST_ENTRIES = 1_000
@@ -71,7 +68,7 @@ class ControlRequest(Request):
 @Task
 def solve(request: ControlRequest, parent: ControlSolution | None) -> ControlSolution:
     """Find a policy for a continuous problem that is stated in formulas, and measure it on fresh paths."""
-    from solvers.control.duality import shortfall
+    from solvers.control.duality.information_relaxation import shortfall
 
     training_seed, value_seed, summary_seed, gap_seed = np.random.SeedSequence(request.seed).spawn(4)
     with located("/problem"), np.errstate(all="ignore"):
@@ -82,27 +79,25 @@ def solve(request: ControlRequest, parent: ControlSolution | None) -> ControlSol
         policy, model = training.policy, training.policy.model
         with progress.portion(0.8, 0.9):
             own = measure(policy, policy.act, request.precision(_CONFIDENCE), value_seed)
-        reward, accuracy, reach = own.reward, Accuracy.of(request.target_width, own), quantile(_CONFIDENCE)
-        noise = 2 * reach * reward.std_error
+        reward, accuracy = own.reward, Accuracy.of(request.target_width, own)
         with progress.portion(0.9, 1):
-            gap = shortfall(policy, own.events, accuracy.target_width - noise, gap_seed)
+            gap = shortfall(policy, own.events, accuracy.target_width - _width(reward, reward), gap_seed)
         sample = fresh_paths(model, policy.act, SUMMARY_PATHS, np.random.default_rng(summary_seed))
 
     def signed(estimate: Estimate) -> Estimate:
         return estimate if model.sign > 0 else -estimate
 
     problem = request.problem
+    sure = problem.certainty_equivalent(reward.value) if isinstance(problem, InvestmentProblem) else None
     return ControlSolution(
         value=signed(reward),
-        certainty_equivalent=problem.certainty_equivalent(reward.value)
-        if isinstance(problem, InvestmentProblem)
-        else None,
+        certainty_equivalent=sure,
         first_action=model.actions.named(policy.act(0, model.initial[None])[0]),
         trajectories=summarise(model, sample),
         paths=own.paths,
         method="two_networks" if request.method.type == "auto" else request.method.type,
         shortfall=gap,
-        converged=gap is not None and accuracy.accepts(noise + gap.value + reach * gap.std_error),
+        converged=gap is not None and accuracy.accepts(_width(reward, reward + gap)),
         settled=training.is_settled,
         **accuracy._asdict(),
         history=[signed(each) if each else None for each in training.history],
@@ -111,40 +106,6 @@ def solve(request: ControlRequest, parent: ControlSolution | None) -> ControlSol
     )
 
 
-def model_of(problem: Problem) -> Model:
-    return Model(problem.formulas() if isinstance(problem, InvestmentProblem) else problem)
-
-
-def fit(
-    problem: Problem,
-    method: ControlMethod,
-    seed: np.random.SeedSequence,
-    earlier: StoredPolicy | None = None,
-    effort: int = 1,
-) -> tuple[StoredPolicy, Training]:
-    """Train a policy, starting from an earlier one if its networks have the right shape."""
-    survey_seed, seed = seed.spawn(2)
-    chart, start = charted(problem, np.random.default_rng(survey_seed)), None
-    if earlier is not None and _suits(earlier, problem, Policy(chart, []), method):
-        # Periods are matched by the time that is left.
-        offset = len(earlier.stages) - problem.horizon
-        stages = [earlier.stages[max(t + offset, 0)] for t in range(problem.horizon)]
-        start = Policy(
-            chart, [stage.model_copy(update={"nodes": None, "exogenous": None}) for stage in stages]
-        )
-    training = train_apart(chart, method, seed, start, effort)
-    return StoredPolicy(
-        problem=problem, settings=chart.settings, stages=list(training.policy.stages.values())
-    ), training
-
-
-def _suits(earlier: StoredPolicy, problem: Problem, new: Policy, method: ControlMethod) -> bool:
-    old, stage = earlier.policy, earlier.stages[0]
-    return (
-        earlier.problem.type == problem.type
-        and old.model.has_variables_of(new.model)
-        and old.chart.is_direct == new.chart.is_direct
-        and np.allclose(old.chart.features(new.model.initial), new.chart.features(new.model.initial))
-        and [len(bias) for bias in stage.policy.biases[:-1]] == method.layers
-        and isinstance(stage.value, QuadraticNetwork) != isinstance(method, ControlRegression)
-    )
+def _width(lower: Estimate, upper: Estimate) -> float:
+    low, high = interval(lower, upper, _CONFIDENCE)
+    return high - low

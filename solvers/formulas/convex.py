@@ -24,7 +24,7 @@ from solvers.formulas.rewriting import Rewriter, signed_terms
 
 Limits = Mapping[str, tuple[FloatArray, FloatArray]]
 
-# A power whose exponent has a larger denominator takes a power cone in place of second-order ones.
+# An exponent with a larger denominator would take too many second-order cones, and gets a power cone.
 _LARGEST_DENOMINATOR = 16
 # Reading a tree takes several of Python's 1,000 stack frames for each level.
 _DEEPEST_TREE = 130
@@ -164,12 +164,9 @@ class _Reading:
     def _any_power(self, node: Node, base: Node, exponent: Node) -> Any:
         if self._is_known(base):
             bases = self.operand(base, node.shape)
-            is_positive = (bases > 0).all()
-            return (
-                cp.exp(cp.multiply(np.log(bases), self.operand(exponent, node.shape)))
-                if is_positive
-                else None
-            )
+            if not (bases > 0).all():
+                return None
+            return cp.exp(cp.multiply(np.log(bases), self.operand(exponent, node.shape)))
         if self._is_known(exponent) and np.ptp(exponents := self._numbers(exponent)) == 0:
             return self._power(node, base, float(exponents.flat[0]))
         return None

@@ -58,7 +58,7 @@ class Gaussian(Distribution):
 
 
 @dataclass(frozen=True, eq=False)
-class Flat(Distribution):
+class Uniform(Distribution):
     low: FloatArray
     high: FloatArray
 

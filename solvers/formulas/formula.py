@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Annotated, Any, Self
 
@@ -13,7 +13,7 @@ from pydantic import Field
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located
 from solvers.formulas.building import Builder
-from solvers.formulas.nodes import Node, Shape, describe, fold, walk
+from solvers.formulas.nodes import Node, Shape, describe, walk
 from solvers.formulas.operations import batch_of, compute
 from solvers.formulas.syntax import LONGEST_TEXT, read
 
@@ -21,6 +21,8 @@ FormulaText = Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT)]
 
 # For each comparison, its slacks: left − right (1), right − left (−1), or both.
 _SLACK_ORDERS = {"greater": [1], "greater_equal": [1], "less": [-1], "less_equal": [-1], "equal": [1, -1]}
+# NumPy builds arrays to broadcast shapes, which is slow beside a small formula.
+_broadcast_shapes = lru_cache(np.broadcast_shapes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +58,19 @@ class Formula:
         return cls(root, shapes, root.shape if shape is None else shape, pointer)
 
     @cached_property
+    def nodes(self) -> list[Node]:
+        """Every part, after its operands."""
+        return list(walk(self.root))
+
+    @cached_property
     def names(self) -> frozenset[str]:
         """The names that the value depends on. Parameters are constants by now."""
-        return frozenset(node.detail for node in walk(self.root) if node.operation == "name")
+        return frozenset(node.detail for node in self.nodes if node.operation == "name")
 
     @cached_property
     def width(self) -> int:
         """The most numbers that one step of an evaluation holds for each member of a batch."""
-        return max(1 if node.is_constant else math.prod(node.shape) for node in walk(self.root))
+        return max(1 if node.is_constant else math.prod(node.shape) for node in self.nodes)
 
     def evaluate(self, values: Mapping[str, Any], xp: ModuleType = np) -> Any:
         """Return the value, with `xp` as `numpy` or `jax.numpy`. It is NaN where it is undefined.
@@ -75,20 +82,20 @@ class Formula:
         if self.root.shape != self.shape:
             result = result[(..., *[None] * len(self.shape))]
         batches = (batch_of(values[name], shape) for name, shape in self.shapes.items() if name in values)
-        full = np.broadcast_shapes(*batches) + self.shape
+        full = _broadcast_shapes(*batches) + self.shape
         return result if result.shape == full else xp.broadcast_to(result, full)
 
     def evaluate_nodes(self, values: Mapping[str, Any], xp: ModuleType = np) -> dict[Node, Any]:
         """Return the value of every part. Each has only the batch axes of the names that it uses."""
-
-        def visit(node: Node, operands: list[Any]) -> Any:
-            if node.operation != "name":
-                return compute(node, operands, xp)
-            array = xp.asarray(values[node.detail])
-            return array if array.dtype.kind == "f" else array * 1.0
-
+        parts: dict[Node, Any] = {}
         with np.errstate(all="ignore"):
-            return fold(self.root, visit)
+            for node in self.nodes:
+                if node.operation == "name":
+                    array = xp.asarray(values[node.detail])
+                    parts[node] = array if array.dtype.kind == "f" else array * 1.0
+                else:
+                    parts[node] = compute(node, [parts[operand] for operand in node.operands], xp)
+        return parts
 
     def slacks(self) -> list[Self]:
         """Restate comparisons as formulas that must be at least 0. A strict one is taken as closed."""

@@ -9,7 +9,7 @@ from scipy.special import gammaln, pdtr, pdtrc, xlogy
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.core.spec import Spec
-from solvers.formulas.distributions import Finite, Flat, Gaussian, Outcomes
+from solvers.formulas.distributions import Finite, Gaussian, Outcomes, Uniform
 from solvers.formulas.formula import FormulaText
 from solvers.formulas.nodes import describe
 from solvers.formulas.quantities import Entries, Matrix, Parameters, Quantity, Size, resolve, resolve_alike
@@ -76,10 +76,10 @@ class UniformNoise(Spec):
         description="The greatest value, in the variable's units. Also read as `high`.",
     )
 
-    def resolve(self, parameters: Parameters) -> Flat:
+    def resolve(self, parameters: Parameters) -> Uniform:
         low, high = resolve_alike(self.size, parameters, min=self.min, max=self.max)
         _require(low <= high, "Should be at least `min`.", "/max")
-        return Flat(low.shape, low, high)
+        return Uniform(low.shape, low, high)
 
 
 class PoissonNoise(Spec):

@@ -11,6 +11,7 @@ import numpy as np
 
 from solvers.formulas.nodes import REDUCTIONS, Node, Shape
 
+# Whole powers up to this are left to repeated multiplication, which is quicker and rounds a little more.
 _LARGEST_MULTIPLIED_POWER = 64
 
 

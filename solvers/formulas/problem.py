@@ -131,10 +131,8 @@ class Dynamics(Spec):
                 raise InputError(f"The state variable {quote(name)} needs a formula here.", f"/next/{name}")
 
     def _maximizes(self) -> bool:
-        has_reward, has_cost = (
-            bool(self.reward or self.terminal_reward),
-            bool(self.cost or self.terminal_cost),
-        )
+        has_reward = bool(self.reward or self.terminal_reward)
+        has_cost = bool(self.cost or self.terminal_cost)
         if has_reward == has_cost:
             raise InputError(
                 "Give either `cost` and `terminal_cost`, to minimise, or `reward` and `terminal_reward`, "

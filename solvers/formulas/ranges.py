@@ -1,4 +1,4 @@
-"""Interval arithmetic: limits that a formula's value cannot pass while its names stay within theirs."""
+"""Interval arithmetic (Moore): limits that a formula cannot pass while its names stay within theirs."""
 
 import itertools
 import math
@@ -6,26 +6,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from solvers.formulas.nodes import Node, fold
+from solvers.formulas.nodes import COMPARISONS, Node, fold
 
 # The least and the greatest value of any entry.
 Range = tuple[float, float]
 
 _ANY = (-math.inf, math.inf)
 # Each is monotone in either operand while the other is held, so its extremes are at the corners.
-_AT_CORNERS = {
-    "add",
-    "subtract",
-    "multiply",
-    "negative",
-    "minimum",
-    "maximum",
-    "exp",
-    "tanh",
-    "floor",
-    "ceil",
-}
-_AT_CORNERS |= {"less", "less_equal", "greater", "greater_equal", "sqrt", "log"}
+_AT_CORNERS = {"add", "subtract", "multiply", "negative", "minimum", "maximum"}
+_AT_CORNERS |= {"exp", "log", "sqrt", "tanh", "floor", "ceil"} | (COMPARISONS - {"equal", "not_equal"})
 
 
 def value_range(root: Node, ranges: Mapping[str, Range]) -> Range:

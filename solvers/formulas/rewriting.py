@@ -1,6 +1,6 @@
-"""Restates a formula so that the rules of disciplined convex programming can see its curvature.
+"""Restates a formula so that disciplined convex programming (Grant, Boyd and Ye) can see its curvature.
 
-Those rules know `x**2` but no product of unknowns, so `k*x*x`, `a*(p - k*a)`, `x @ x` and `x @ Q @ x`
+Its rules know `x**2` but no product of unknowns, so `k*x*x`, `a*(p - k*a)`, `x @ x` and `x @ Q @ x`
 become squares here, and so do sums with cross terms. Each rewrite keeps the value wherever the formula
 has one.
 """
@@ -17,7 +17,7 @@ from solvers.formulas.building import Builder
 from solvers.formulas.nodes import REDUCTIONS, Node, fold
 from solvers.formulas.squares import completed, signed_root
 
-# A product of sums is multiplied out only if that leaves this few terms.
+# A product of sums is multiplied out only into this few terms, since nested products would explode.
 _MOST_TERMS = 16
 _STRUCTURAL = {"name", "join", "slice", "look_up", *REDUCTIONS}
 
@@ -81,12 +81,9 @@ class Rewriter:
             case "divide", [left, right] if not (self.is_known(left) and self.is_known(right)):
                 return self._multiply(left, self._apply("power", right, self._number(-1)))
             case "matmul", [left, right]:
-                is_quadratic = not (node.shape or self.is_known(left) or self.is_known(right))
-                return (
-                    self._dot(left, right)
-                    if is_quadratic
-                    else self._build.product(left, right, node.position)
-                )
+                if node.shape or self.is_known(left) or self.is_known(right):
+                    return self._build.product(left, right, node.position)
+                return self._dot(left, right)
             case operation, _ if operation in _STRUCTURAL:
                 return self._build.make(operation, operands, node.shape, node.position, node.detail)
         return self._apply(node.operation, *operands)

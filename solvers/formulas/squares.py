@@ -10,6 +10,7 @@ from solvers.formulas.building import Builder
 from solvers.formulas.nodes import LINEAR, Node, fold, walk
 from solvers.formulas.operations import compute
 
+# The form is dense, and factoring it takes time as the cube of its entries.
 _MOST_ENTRIES = 500
 # An affine term's slopes are read at a step so long that its constant costs them no digits.
 _LONG_STEP = 2.0**200

@@ -1,9 +1,5 @@
 """Writes a tree back as text, so that a part of a formula can be stored and read again."""
 
-from typing import Any
-
-import numpy as np
-
 from solvers.formulas.nodes import Node, fold
 
 _INFIXES = {
@@ -33,14 +29,10 @@ def write(root: Node) -> str:
     return fold(root, _write)[root]
 
 
-def write_constant(value: Any) -> str:
-    return f"({np.asarray(value, float).tolist()!r})"
-
-
 def _write(node: Node, operands: list[str]) -> str:
     match node.operation:
         case "constant":
-            return write_constant(node.detail)
+            return f"({node.detail.tolist()!r})"
         case "name":
             return str(node.detail)
         case "spread":

@@ -1,4 +1,8 @@
-"""The optimisers' steps, on one flat vector of parameters."""
+"""The optimisers' steps, on one flat vector θ.
+
+Gradient methods take θ ← θ − αₙ gₙ, where gₙ is the mean gradient of some draws (Robbins and Monro); Adam
+(Kingma and Ba) rescales gₙ by its running moments. Sample average approximation runs L-BFGS on all the draws.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -14,12 +18,11 @@ from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.optimize.specs import Adam, BatchGradient, Optimizer, SampleAverage, StochasticGradient
 
-_ADAM_STEP = 0.01
-_MOST_RESTARTS = 6
-_STEP_CUT = 4  # What a restart divides the step size by.
-_LBFGS_MEMORY = 20
-_LBFGS_TOLERANCE = 1e-11  # A gain below this, relative to the loss, ends the search.
-_POWER_ITERATIONS = 8
+_ADAM_STEP = 0.01  # Longer steps arrive sooner, and settle less closely.
+_MOST_RESTARTS, _STEP_CUT = 6, 4  # Each restart costs a run. A deeper cut needs fewer, and may crawl.
+_LBFGS_MEMORY = 20  # More past steps give a better direction, and cost time in each.
+_LBFGS_TOLERANCE = 1e-11  # A gain below this share of the loss is not worth another step.
+_POWER_ITERATIONS = 8  # Each costs a gradient. Too few underrate the curvature, which costs a restart.
 _STEADY_BATCH = 16  # Batches smaller than this are noisy enough to need much shorter steps.
 
 Measure: TypeAlias = Callable[[FloatArray], tuple[float, FloatArray]]
@@ -98,13 +101,8 @@ def descend(
             sizes = first * optimizer.step_size.factors(steps)
             found, history, restarts = _restarted(partial(run, rows=rows), measure, flat, sizes)
         value, gradient = measure(found)
-    return (
-        flat_loss.unflatten(found.astype(precision)),
-        value,
-        history,
-        restarts,
-        float(np.linalg.norm(gradient)),
-    )
+    parameters = flat_loss.unflatten(found.astype(precision))
+    return parameters, value, history, restarts, float(np.linalg.norm(gradient))
 
 
 def _at_start(measure: Measure, start: FloatArray) -> tuple[float, FloatArray]:

@@ -3,13 +3,14 @@ import pytest
 
 from solvers import mdp
 from solvers.control import ControlBounds, bounds, solve
-from solvers.control.duality import Dual
-from solvers.control.policy import Policy, chart_of
-from solvers.control.simulation import Precision, measure
+from solvers.control.duality.information_relaxation import InformationRelaxation
+from solvers.control.policies.evaluation import Precision, measure
+from solvers.control.policies.policy import Policy
+from solvers.control.problems.kinds import parameterization_of
 from solvers.core.errors import InputError
 from solvers.formulas import FormulaProblem
 from solvers.regression.network import Network, Weights
-from tests.solvers.control.problems import (
+from tests.solvers.control.cases import (
     accident,
     inventory,
     inventory_optimum,
@@ -78,16 +79,16 @@ def spoiled(policy, rng):
             update={"hessian": -stage.value.hessian, "network": shaken(stage.value.network, 0.2)}
         )
         stages.append(stage.model_copy(update={"value": value, "policy": shaken(stage.policy, 2e-5)}))
-    return Policy(policy.chart, stages)
+    return Policy(policy.coordinates, stages)
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))])
 def test_the_bound_holds_for_a_bad_value_function(solution, seed, monkeypatch):
-    monkeypatch.setattr("solvers.control.duality._BUDGET", 6_000)
+    monkeypatch.setattr("solvers.control.duality.information_relaxation._BUDGET", 6_000)
     policy = spoiled(solution.policy.policy, np.random.default_rng(seed))
     value_seed, gap_seed = np.random.SeedSequence(seed).spawn(2)
     reward, _, _, events = measure(policy, policy.act, Precision(paths=20_000), value_seed)
-    gap = Dual(policy, events, True, 1, gap_seed).measure(np.inf).estimate
+    gap = InformationRelaxation(policy, events, True, 1, gap_seed).measure(np.inf).estimate
     assert reward.value - 3 * reward.std_error <= -OPTIMUM
     assert reward.value + gap.value + 3 * np.hypot(reward.std_error, gap.std_error) >= -OPTIMUM
     assert gap.value > 0.01 * OPTIMUM
@@ -114,10 +115,10 @@ def test_the_gap_counts_what_a_policy_loses_in_a_state_that_training_never_met()
         cost="sum(x**2 + a**2) + (response - 1000 * alarm)**2",
     )
     quiet = solve(problem=problem | {"next": {"x": "x + a + w", "alarm": "0"}}, paths=500, seed=1).policy
-    policy = Policy(chart_of(FormulaProblem.parse(problem), quiet.settings), quiet.stages)
+    policy = Policy(parameterization_of(FormulaProblem.parse(problem), quiet.settings), quiet.stages)
     value_seed, gap_seed = np.random.SeedSequence(1).spawn(2)
     events = measure(policy, policy.act, Precision(paths=500), value_seed).events
-    gap = Dual(policy, events, True, 1, gap_seed).measure(np.inf).estimate
+    gap = InformationRelaxation(policy, events, True, 1, gap_seed).measure(np.inf).estimate
     # The best response costs nothing, and ignoring the alarm costs 1 on average.
     assert gap.value == pytest.approx(1, abs=3 * gap.std_error)
     assert gap.std_error < 0.1
@@ -140,7 +141,7 @@ def test_an_equality_is_kept_and_certified():
 
 
 def test_kinked_payoffs_get_a_tight_gap_around_the_exact_answer(monkeypatch):
-    monkeypatch.setattr("solvers.control.duality._BUDGET", 20_000)
+    monkeypatch.setattr("solvers.control.duality.information_relaxation._BUDGET", 20_000)
     # Demand is whole, so the best orders are too, and the finite model has the same optimum.
     shop = {
         "type": "formula",

@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 from solvers.control import ControlSolution, solve
 from solvers.core.errors import InputError
 from solvers.core.limits import limited
-from tests.solvers.control.problems import (
+from tests.solvers.control.cases import (
     accident,
     inventory,
     inventory_optimum,

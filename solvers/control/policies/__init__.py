@@ -1,0 +1,1 @@
+"""A fitted policy, and the measurement of its value."""

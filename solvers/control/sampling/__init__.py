@@ -1,0 +1,1 @@
+"""Expectations over the noise: quadrature, and importance sampling of rare events."""

@@ -1,0 +1,1 @@
+"""Fits a policy and a value function to a problem."""
