@@ -107,11 +107,8 @@ class OptionPrice(Valuation, Result):
             by_time = {"time": boundary.times, "exercise_from": boundary.lower, "exercise_to": boundary.upper}
         elif self.thresholds:
             scenarios = {f"threshold_{i}": row for i, row in enumerate(self.thresholds.by_scenario.T)}
-            by_time = {
-                "time": self.thresholds.times,
-                **scenarios,
-                "average_model": self.thresholds.average_model,
-            }
+            average = self.thresholds.average_model
+            by_time = {"time": self.thresholds.times, **scenarios, "average_model": average}
         elif chances := self.exercise_probabilities:
             by_time = {"time": chances.times, "exercise_probability": chances.probabilities}
         figures = {"price": self.price, "std_error": self.std_error, "error_estimate": self.error_estimate}

@@ -143,11 +143,8 @@ def read_states(states: Sequence[Any], names: Sequence[str]) -> FloatArray:
     rows = [state if isinstance(state, list | tuple | np.ndarray) else [state] for state in states]
     for index, row in enumerate(rows):
         if len(row) != len(names) or not all(map(_is_amount, row)):
-            wanted = (
-                f"a number: the {names[0]}"
-                if len(names) == 1
-                else f"{len(names)} numbers: {', '.join(names)}"
-            )
+            listed = ", ".join(names)
+            wanted = f"a number: the {listed}" if len(names) == 1 else f"{len(names)} numbers: {listed}"
             raise InputError(f"Should be {wanted:.200}", f"/states/{index}")
     return np.array(rows, dtype=np.float64).reshape(len(rows), len(names))
 

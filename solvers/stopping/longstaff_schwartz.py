@@ -170,11 +170,8 @@ def _fit_rule(
     regressor = settings.regressor
     if regressor is None and not settings.classifies:
         pairs = [pair for pair in zip(blocks, rough_values, strict=True) if len(pair[0].current.paying)]
-        return (
-            {"margin": _fit_margin(problem, settings, pairs)}
-            if pairs and not settings.iterates_values
-            else {}
-        )
+        has_margin = pairs and not settings.iterates_values
+        return {"margin": _fit_margin(problem, settings, pairs)} if has_margin else {}
 
     def points(block: TrainingBlock) -> tuple[FloatArray, FloatArray]:
         current = block.current

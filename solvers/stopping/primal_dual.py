@@ -80,8 +80,10 @@ def primal_dual(
     room = _room(width, bonus, rough_gap) / reach
     # With errors s for the lower bound and g for the gap, those at the two ends are s and √(s² + g²).
     error = room * _GAP_NOISE / (1 + math.hypot(1, _GAP_NOISE)) if is_nested else room / 2
+    # Without a martingale the dual is a mean of payoffs, as the lower bound is.
+    least = paths_for_rare(pilot) * (martingale == "none")
     with progress.portion(0.4, 0.65):
-        above = measure_to(error, dual.measure, stream.child(2), dual.pilot, dual.most_paths)
+        above = measure_to(error, dual.measure, stream.child(2), dual.pilot, dual.most_paths, least)
     measured = above.estimate
     if is_nested:
         room = max(_room(width, bonus, measured.value) / reach, 1.5 * measured.std_error)

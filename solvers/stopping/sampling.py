@@ -87,25 +87,18 @@ def sample_mean(
     """Average what `run` returns for each block of paths."""
     stream = grouped_for(stream, paths)
 
-    def add_up(rows: slice) -> tuple[FloatArray, FloatArray, int, float]:
+    def add_up(rows: slice) -> tuple[FloatArray, Outcome]:
         progress.report(rows.start / paths, "following fresh paths")
         outcome = run(stream, path_ids(rows))
-        share = len(outcome.returns) / paths
-        return (
-            _group_sums(outcome, stream),
-            _stops(outcome) / paths,
-            outcome.stops.sum(),
-            share * outcome.bonus,
-        )
+        return _group_sums(outcome, stream), outcome._replace(returns=np.empty(0))
 
     parts = blocks(paths, problem.block_size)
     sums, stops = np.zeros(math.ceil(paths / 2**stream.group_bits)), np.zeros(problem.last + 1)
     paid, bonus = 1, 0.0
-    for rows, found in zip(parts, parallel_map(add_up, parts), strict=True):
-        block_sums, block_stops, block_paid, block_bonus = found
+    for rows, (block_sums, outcome) in zip(parts, parallel_map(add_up, parts), strict=True):
         sums[rows.start >> stream.group_bits :][: len(block_sums)] += block_sums
-        stops += block_stops
-        paid, bonus = paid + block_paid, bonus + block_bonus
+        stops += _stops(outcome) / paths
+        paid, bonus = paid + outcome.stops.sum(), bonus + (rows.stop - rows.start) / paths * outcome.bonus
     return SampleMean(_samples(sums, paths, stream), stops, paths, paid / paths, bonus)
 
 

@@ -52,9 +52,8 @@ def lay_out(deal: Deal, line: Timeline, style: Style, with_history: bool) -> tup
             "Check that they are fractions (0.2 for 20%), or shorten the expiry.",
             "/market",
         )
-    ups, downs, shifts = (
-        _binomial_moves(line, spacing) if is_binomial else _even_moves(line, spacing, volatility)
-    )
+    moves = _binomial_moves(line, spacing) if is_binomial else _even_moves(line, spacing, volatility)
+    ups, downs, shifts = moves
     diffusing = max(deal.spots[0] - line.escrows[0], 1e-15 * deal.spots[0])
     centres = diffusing * np.exp(np.concatenate([[0.0], shifts.cumsum()]))
     stretch = _follow_dividends(centres, line, deviation)
@@ -95,11 +94,8 @@ def _binomial_moves(line: Timeline, spacing: float) -> _Moves:
 def _even_moves(line: Timeline, spacing: float, volatility: float) -> _Moves:
     """Equally likely moves that give the variance, on a grid that shifts to give the exact forward."""
     probabilities = line.durations * (volatility**2 / (2 * spacing**2))
-    return (
-        probabilities,
-        probabilities,
-        line.growths - np.log1p(probabilities * 4 * math.sinh(spacing / 2) ** 2),
-    )
+    shifts = line.growths - np.log1p(probabilities * 4 * math.sinh(spacing / 2) ** 2)
+    return probabilities, probabilities, shifts
 
 
 def _follow_dividends(centres: FloatArray, line: Timeline, deviation: float) -> float:

@@ -224,10 +224,8 @@ def find_exercise_ranges(
         for side, left in enumerate((first - 1, last)):
             if 0 <= left < top:
                 low, high = centre * ratios[left], centre * ratios[left + 1]
-                at_low, at_high = (
-                    _gain(held[left], low, sign, strike),
-                    _gain(held[left + 1], high, sign, strike),
-                )
+                at_low = _gain(held[left], low, sign, strike)
+                at_high = _gain(held[left + 1], high, sign, strike)
                 ranges[row, side] = low + (high - low) * at_low / (at_low - at_high)
 
 

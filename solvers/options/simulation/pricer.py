@@ -111,19 +111,12 @@ class Pricer:
         if priced.converged or priced.target is None or not priced.has_good_rule:
             return False
         best = priced.mean.estimate.std_error * math.sqrt(_FINENESS * priced.mean.paths / self._most_paths(1))
-        return (
-            self._method.out_of_sample and best < priced.target < self._step_error(priced.mean) / _STEPS_SHARE
-        )
+        is_spoiled = self._step_error(priced.mean) > _STEPS_SHARE * priced.target
+        return self._method.out_of_sample and is_spoiled and best < priced.target
 
     def refined(self) -> "Pricer":
-        return Pricer(
-            self._deal,
-            self._method,
-            self._settings,
-            self._stream.child(8),
-            self._finest.problem.tilt,
-            _FINENESS,
-        )
+        stream, tilt = self._stream.child(8), self._finest.problem.tilt
+        return Pricer(self._deal, self._method, self._settings, stream, tilt, _FINENESS)
 
     def _measured(self, priced: Priced, may_give_up: bool) -> Priced:
         """Give sampling what the other errors leave of the target. A first look tells what those are."""
@@ -185,10 +178,8 @@ class Pricer:
     def _target_for(self, pilot: SampleMean) -> float:
         price = max(pilot.estimate.value - 2 * pilot.estimate.std_error, payoff_now(self._deal))
         is_noisy = self._finest.problem.tilt is not None or self._plan.is_kinked
-        default = max(
-            (_NOISY_TARGET if is_noisy else _DEFAULT_TARGET) * price,
-            _LEAST_TARGET * self._finest.scaled.money_unit,
-        )
+        share = _NOISY_TARGET if is_noisy else _DEFAULT_TARGET
+        default = max(share * price, _LEAST_TARGET * self._finest.scaled.money_unit)
         return self._method.target_std_error or default
 
     def _most_paths(self, runs: int) -> int:
@@ -241,20 +232,13 @@ class Pricer:
 
     def _sized_in_sample(self, pilot: SampleMean) -> Priced:
         """What the same rule earns on fresh paths shows the bias of valuing it on its own."""
-        target, most = (
-            self._target_for(pilot),
-            path_budget.most_fitted_paths(self._finest.problem, self._settings),
-        )
-        stream = self._stream.child(1)
-        mean = measure_to(
-            _IN_SAMPLE_SHARE * target, self._in_sample, stream, pilot, most, paths_for_rare(pilot)
-        )
+        most = path_budget.most_fitted_paths(self._finest.problem, self._settings)
+        target, stream, least = self._target_for(pilot), self._stream.child(1), paths_for_rare(pilot)
+        mean = measure_to(_IN_SAMPLE_SHARE * target, self._in_sample, stream, pilot, most, least)
         shortfall = self._check(within_reach(target, mean, most), mean.paid_share, refits=False)
-        fitted, fresh = mean.estimate, self._afresh(self._stream.child(4), 4 * mean.paths).estimate
-        noise = 2 * math.hypot(fitted.std_error, fresh.std_error)
-        return self._priced(
-            mean, shortfall, target, math.sqrt(max((fitted.value - fresh.value) ** 2 - noise**2, 0))
-        )
+        excess = mean.estimate - self._afresh(self._stream.child(4), 4 * mean.paths).estimate
+        foresight = math.sqrt(max(excess.value**2 - (2 * excess.std_error) ** 2, 0))
+        return self._priced(mean, shortfall, target, foresight)
 
     def _refitted(self, leg: Leg) -> Leg:
         """Fit a moved leg again, unless the work allows only a much poorer rule than it has."""

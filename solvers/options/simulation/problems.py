@@ -75,11 +75,8 @@ class Simulated:
         deal = self.deal
         if deal.is_asian:
             return float(self.scaled.times[1])
-        return float(
-            min(
-                [*deal.exercise_times[deal.exercise_times > 0][:1], *deal.dividends.times[:1] - 2 * SAME_TIME]
-            )
-        )
+        exercises = deal.exercise_times[deal.exercise_times > 0]
+        return float(min([*exercises[:1], *deal.dividends.times[:1] - 2 * SAME_TIME]))
 
     def in_money(self, returns: FloatArray) -> FloatArray:
         """Restate the engine's returns as values of holding the option."""

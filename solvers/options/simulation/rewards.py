@@ -133,10 +133,8 @@ class OverAverageForward(NetReward):
         # By date, what the average so far and the price add to the discounted mean of the final average.
         self._shares = np.tile([scaled.discounts[-1], 0.0], (len(scaled.times), 1))
         for step in reversed(range(len(scaled.times) - 1)):
-            (kept, opening, closing), (average, price) = (
-                scaled.averaging_weights[step],
-                self._shares[step + 1],
-            )
+            kept, opening, closing = scaled.averaging_weights[step]
+            average, price = self._shares[step + 1]
             growth = forwards[step + 1] / forwards[step]
             self._shares[step] = average * kept, average * (opening + closing * growth) + price * growth
 

@@ -200,10 +200,8 @@ class FittedRule(Record):
             return math.inf
         if payoff.on in ("weighted_sum", "running_average") or scaled.has_dividends or payoff.strike == 0:
             return math.inf
-        deviation, remaining = (
-            scaled.volatilities.max() * math.sqrt(scaled.remaining[step]),
-            scaled.remaining[step],
-        )
+        remaining = scaled.remaining[step]
+        deviation = scaled.volatilities.max() * math.sqrt(remaining)
         interest = np.abs(np.log(scaled.discounts[step:] / scaled.discounts[step])).max()
         drift = interest + np.abs(scaled.yields).max() * remaining + deviation**2 / 2
         distance = -payoff.sign * np.log((underlying(payoff, prices) + 1e-300) / payoff.strike) - drift
@@ -237,23 +235,16 @@ class FittedRule(Record):
     @cached_property
     def _plain_payoff(self) -> Put | Call | None:
         payoff = self.scaled.payoff
-        if (
-            not self.scaled.traits.is_lognormal
-            or self._names != ["spot"]
-            or isinstance(payoff, FormulaPayoff)
-        ):
+        is_one_price = self.scaled.traits.is_lognormal and self._names == ["spot"]
+        if not is_one_price or isinstance(payoff, FormulaPayoff):
             return None
         return payoff if payoff.weights is None and payoff.strike > 0 else None
 
     @cached_property
     def _names(self) -> list[str]:
-        scaled = self.scaled
-        spots = (
-            [f"spot {asset + 1}" for asset in range(scaled.asset_count)]
-            if scaled.asset_count > 1
-            else ["spot"]
-        )
-        return spots + state_names(scaled)[1:]
+        count = self.scaled.asset_count
+        spots = [f"spot {asset + 1}" for asset in range(count)] if count > 1 else ["spot"]
+        return spots + state_names(self.scaled)[1:]
 
     @cached_property
     def _reward(self) -> Reward:

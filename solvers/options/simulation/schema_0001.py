@@ -33,14 +33,8 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
     is_heston = old["model"] == "heston"
     changes = {"traits": _TRAITS[old["model"]], "correlation": [[1.0]] if is_heston else old["correlation"]}
     scaled = ScaledDeal.model_validate(old | changes)
-    added = {
-        "scene": scaled,
-        "basis": _basis(scaled),
-        "terms": _terms(scaled),
-        "tilt": None,
-        "checks_reach": False,
-    }
-    return stored | added
+    added = {"scene": scaled, "basis": _basis(scaled), "terms": _terms(scaled)}
+    return stored | added | {"tilt": None, "checks_reach": False}
 
 
 def _terms(scaled: ScaledDeal) -> OptionRequest | None:

@@ -62,12 +62,9 @@ def tilt_for(deal: Deal, controlled: bool, seed: int) -> Tilt | None:
         paid = np.nan_to_num(formula.evaluate(named_values(scaled, step, states))).clip(0, _LARGEST_PAYOFF)
         return np.asarray(paid * scaled.discounts[step])
 
-    stream, ids, last = (
-        Stream(seed, antithetic=False).child(9),
-        path_ids(slice(0, _TRIAL_PATHS)),
-        len(scaled.times) - 1,
-    )
+    stream = Stream(seed, antithetic=False).child(9)
     if not is_formula:
+        ids, last = path_ids(slice(0, _TRIAL_PATHS)), len(scaled.times) - 1
         *_, ends = walk(source, last, None, stream, ids, source.start(ids))
         if np.count_nonzero(payoff(last, ends.states)) >= _PAID_PATHS:
             return None

@@ -34,19 +34,13 @@ class OneAsset:
         self.layout, self._average_zoom, self._scaled = basis.layout, basis.average_zoom, scaled
         payoff, volatility = scaled.payoff, basis.zoom * scaled.volatilities[0]
         if isinstance(payoff, FormulaPayoff) or payoff.weights is not None or payoff.strike == 0:
-            self._level, self._widths = (
-                1.0,
-                np.full(len(scaled.times), volatility * math.sqrt(scaled.times[-1])),
-            )
+            self._level = 1.0
+            self._widths = np.full(len(scaled.times), volatility * math.sqrt(scaled.times[-1]))
         else:
-            self._level, self._widths = (
-                payoff.strike / scaled.price_unit,
-                volatility * np.sqrt(scaled.remaining),
-            )
-        self._variance_count, self._directions = (
-            len(scaled.traits.variances),
-            basis.directions.astype(np.float32),
-        )
+            self._level = payoff.strike / scaled.price_unit
+            self._widths = volatility * np.sqrt(scaled.remaining)
+        self._variance_count = len(scaled.traits.variances)
+        self._directions = basis.directions.astype(np.float32)
 
     def describe(self, step: int, states: Singles, noise: Singles) -> Description:
         scaled = self._scaled
@@ -58,11 +52,8 @@ class OneAsset:
             prices = prices + float(scaled.escrows[step] / scaled.price_unit)
             # The shares of the average that are still to come, by the next exercise date and by expiry.
             ends = np.array([scaled.next_exercises[step], scaled.times[-1]])
-            soon, ever = (
-                ((ends - scaled.times[step]) / np.maximum(ends - scaled.average_since, TINY))
-                .clip(max=1)
-                .tolist()
-            )
+            shares = (ends - scaled.times[step]) / np.maximum(ends - scaled.average_since, TINY)
+            soon, ever = shares.clip(max=1).tolist()
             width *= self._average_zoom
             zoom(states[-1] * (1 - soon) + prices * soon, self._level, width * ever, coordinates[0])
             zoom(prices / np.maximum(states[-1], TINY), 1.0, width, coordinates[1])
