@@ -121,17 +121,16 @@ def _branchings(
         if step == problem.last or not problem.can_stop[step]:
             continue
         stage, block = policy.stages[step], StateBlock.of(problem, step, states)
-        stops, values = stage.decide(block, can_stop=True)
-        rewards = _rewards(problem, block)
+        rewards, pays = _rewards(problem, block), block.reward > 0
         if is_nested:
+            margins = stage.margins(block)
+            stops = pays & (margins > 0)
             paths = np.flatnonzero((rewards[1] > 0) & (stops | ((ids + step) % stride == 0)))
-            values = np.where(stops, values, np.float32("nan"))
-            noise = _CLEARANCE * stage.noise * block.description.scale
-            clearance = np.where(
-                block.reward > 0, np.abs(stage.margins(block), dtype=np.float64) + 1e-30, np.inf
-            )
-            bits = _inner_bits(noise / clearance, most_bits)
+            values = np.where(stops, block.reward, np.float32("nan"))
+            clearance = np.where(pays, np.abs(margins, dtype=np.float64) + 1e-30, np.inf)
+            bits = _inner_bits(_CLEARANCE * stage.noise * block.description.scale / clearance, most_bits)
         else:
+            values = stage.decide(block, can_stop=True)[1]
             paths, bits = np.arange(len(ids)), np.full(len(ids), most_bits)
         states_there, rewards_there = states.take(paths, axis=1), rewards.take(paths, axis=1)
         branchings.append(_Branching(step, paths, states_there, bits[paths], rewards_there, values[paths]))
