@@ -16,10 +16,10 @@ from solvers.core.errors import InputError
 from solvers.markets.fields import LEAST_PRICE
 from solvers.options.bumping import rho, vega
 from solvers.options.deal import Deal
+from solvers.options.grids.local_refinement import is_near_boundary, refined_openings
 from solvers.options.grids.mesh import LEAST_DEVIATION, Style
-from solvers.options.grids.opening import is_near_boundary, refined_openings
+from solvers.options.grids.narrow_peaks import find_spikes
 from solvers.options.grids.solution import GridSolution, solve_grid
-from solvers.options.grids.spikes import find_spikes
 from solvers.options.grids.timeline import fitted_timelines, timeline, waits_between_dividends
 from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.terms import FormulaPayoff

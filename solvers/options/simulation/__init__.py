@@ -2,9 +2,9 @@
 
 from solvers.options.simulation.bounding import bounds
 from solvers.options.simulation.bounds_specs import OptionBounds, OptionBoundsRequest
+from solvers.options.simulation.fitted_rule import FittedRule
 from solvers.options.simulation.methods import Lsm, TsitsiklisVanRoy
 from solvers.options.simulation.pricing import check, is_quick, price_by_simulation
-from solvers.options.simulation.rule import FittedRule
 
 __all__ = [
     "FittedRule",

@@ -14,9 +14,9 @@ from solvers.options.resolve import resolve
 from solvers.options.simulation.allowance import WaitingBonus
 from solvers.options.simulation.bounds_specs import OptionBounds, OptionBoundsRequest
 from solvers.options.simulation.extrapolation import LONGER_STEPS, bias_share
+from solvers.options.simulation.fitted_rule import FittedRule
 from solvers.options.simulation.grid import Grid, make_grid, step_bias
 from solvers.options.simulation.problems import Simulated, payoff_now
-from solvers.options.simulation.rule import FittedRule
 from solvers.options.simulation.scaled_deal import typical_price
 from solvers.options.simulation.tails import check_weighted, tilt_for
 from solvers.options.simulation.user_paths import STREAM, check_paid, fit, path_count, screened, shuffled

@@ -14,8 +14,8 @@ from solvers.markets.dates import DatedRequest
 from solvers.options.deal import Deal
 from solvers.options.resolve import OptionRequest
 from solvers.options.simulation.allowance import convex_payoff
+from solvers.options.simulation.fitted_rule import FittedRule
 from solvers.options.simulation.methods import ChosenRegressor
-from solvers.options.simulation.rule import FittedRule
 from solvers.options.valuation import ExerciseBoundary, ExerciseProbabilities, ResolvedTimes, read_time
 from solvers.stopping.refinement import Martingale
 

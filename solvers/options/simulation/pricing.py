@@ -9,11 +9,11 @@ from solvers.core.random_normals import Stream
 from solvers.options.deal import Deal
 from solvers.options.resolve import OptionRequest
 from solvers.options.simulation.extrapolation import Extrapolation, american_dates
+from solvers.options.simulation.fitted_rule import FittedRule
 from solvers.options.simulation.greeks import run_count
 from solvers.options.simulation.methods import Lsm, Simulation, TsitsiklisVanRoy
 from solvers.options.simulation.pricer import Pricer
 from solvers.options.simulation.problems import payoff_now
-from solvers.options.simulation.rule import FittedRule
 from solvers.options.simulation.tails import check_weighted, tilt_for
 from solvers.options.simulation.user_paths import price_on_given_paths
 from solvers.options.valuation import Valuation
