@@ -1,13 +1,13 @@
-"""Snell's solvers as a plain library: `solvers.mdp`, `solvers.options` and `solvers.control`."""
+"""Snell's solvers as a plain library: `solvers.mdp`, `solvers.options`, `solvers.contracts` and `solvers.control`."""
 
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from solvers import control, mdp, optimize, options, regression
+    from solvers import contracts, control, mdp, optimize, options, regression
 
-__all__ = ["control", "mdp", "optimize", "options", "regression"]
+__all__ = ["contracts", "control", "mdp", "optimize", "options", "regression"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -2,8 +2,9 @@
 
 import itertools
 import math
+from dataclasses import replace
 from datetime import datetime
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -13,55 +14,100 @@ from solvers.core.errors import InputError
 from solvers.core.kernels import kernel
 from solvers.core.paths import PathSource
 from solvers.core.random_normals import PathIds, Singles, Stream
+from solvers.core.spec import Spec
 from solvers.core.vector_math import exp
 from solvers.markets.base import Assets, Market, Traits
-from solvers.markets.curves import Interest, resolve_curve
+from solvers.markets.curves import Interest, VolatilityCurve, ZeroCurve, resolve_curve
 from solvers.markets.dates import SAME_TIME, DatedRequest
 from solvers.markets.dividends import Dividend, DividendModel, Dividends, dividends_until
-from solvers.markets.fields import MOST_ASSETS, Correlation, Price, Rate, Volatility
+from solvers.markets.fields import MOST_ASSETS, Correlation, Price, Rate, Volatility, correlation_matrix
+from solvers.markets.jumps import JumpPaths, Jumps
+from solvers.markets.process import Modelled, Process, Variant
 from solvers.markets.sources import PRICE_RANGE, Steps, in_range, principal_factor, scattering
+from solvers.markets.stepped import SteppedProcess
 
-# Rounding in a matrix that was typed or estimated, which is not worth a refusal.
-_CORRELATION_SLACK = 1e-8
 # More groups of assets would find rarer joint moves, and make every search for them slower.
 _MOST_TAIL_DIRECTIONS = 256
 _BY_ASSET = Field(min_length=1, max_length=MOST_ASSETS)
 
 
-class BlackScholes(Market):
+class BlackScholes(Market, Modelled):
     """One or more assets in geometric Brownian motion. A number in place of a list serves every asset."""
 
     traits: ClassVar[Traits] = Traits(is_lognormal=True)
 
     type: Literal["black_scholes"] = "black_scholes"
     spot: Price | Annotated[list[Price], _BY_ASSET] = Field(description="The price now, in money.")
-    volatility: Volatility | Annotated[list[Volatility], _BY_ASSET] = Field(
-        description="Standard deviation of the log return over a year (0.2 is 20%)."
+    volatility: Volatility | Annotated[list[Volatility], _BY_ASSET] | VolatilityCurve = Field(
+        description="Standard deviation of the log return over a year (0.2 is 20%). "
+        "Only `contracts` takes a curve."
     )
     rate: Interest
-    dividend_yield: Rate | Annotated[list[Rate], _BY_ASSET] = Field(
-        default=0.0, description="Continuous yield a year (0.02 is 2%)."
+    dividend_yield: Rate | Annotated[list[Rate], _BY_ASSET] | ZeroCurve = Field(
+        default=0.0, description="Continuous yield a year (0.02 is 2%). Only `contracts` takes a curve."
     )
     correlation: Correlation | Annotated[list[Annotated[list[Correlation], _BY_ASSET]], _BY_ASSET] = Field(
         default=0.0, description="Of log returns: one number for every pair, or a matrix, singular or not."
     )
     dividends: list[Dividend] = Field(default=[], max_length=1000, description="Cash dividends of one asset.")
     dividend_model: DividendModel
+    jumps: Jumps | None = Field(
+        default=None, exclude_if=lambda jumps: jumps is None, description="Only for `contracts`."
+    )
 
     @property
     def asset_count(self) -> int:
-        return max(np.size(self.spot), np.size(self.volatility), np.size(self.dividend_yield))
+        given = (self.spot, self.volatility, self.dividend_yield)
+        return max(len(field) if isinstance(field, list) else 1 for field in given)
 
     def assets(self, calendar: DatedRequest, expiry: float) -> Assets:
+        for name in ("volatility", "dividend_yield", "jumps"):
+            if isinstance(getattr(self, name), Spec):
+                raise InputError(
+                    f"Options are not yet priced with {'jumps' if name == 'jumps' else f'a curve of `{name}`'}. "
+                    "State the option as a contract, for /v1/contracts/value.",
+                    f"/market/{name}",
+                )
+        return self._assets(calendar, expiry, self.volatility, self.dividend_yield)
+
+    def process(self, calendar: DatedRequest, times: FloatArray, variant: Variant) -> Process:
+        count, expiry, quotes, yields = (
+            self.asset_count,
+            float(times[-1]),
+            self.volatility,
+            self.dividend_yield,
+        )
+        shifts = variant.shift("volatility", count)
+        typical = quotes.volatilities[-1] if isinstance(quotes, VolatilityCurve) else quotes
+        assets = self._assets(calendar, expiry, typical, 0.0 if isinstance(yields, ZeroCurve) else yields)
+        growth = rates = assets.curve.shifted(variant.shift("rate")[0])
+        if isinstance(yields, ZeroCurve):
+            growth = rates.less(resolve_curve(calendar, yields, "/market/dividend_yield"))
+        assets = replace(assets, curve=growth, spots=assets.spots + variant.shift("spot", count))
+
+        def paths(steps: Steps) -> PathSource:
+            spans = np.diff(steps.times)[:, None]
+            volatilities = np.abs(assets.volatilities + shifts) * np.ones_like(spans)
+            if isinstance(quotes, VolatilityCurve):
+                totals = np.array([quotes.variances(calendar, steps.times, shift) for shift in shifts])
+                volatilities = np.sqrt(np.diff(totals).T.clip(min=0) / spans)
+            source = LognormalPaths(assets, steps, volatilities * (not variant.is_still))
+            if self.jumps is None or variant.is_still:
+                return source
+            return JumpPaths(source, (volatilities * np.sqrt(spans))[:, 0], self.jumps)
+
+        return SteppedProcess(assets, rates, times, paths)
+
+    def _assets(self, calendar: DatedRequest, expiry: float, volatility: Any, dividend_yield: Any) -> Assets:
         count = self.asset_count
         return Assets(
             market=self,
             expiry=expiry,
             curve=resolve_curve(calendar, self.rate, "/market/rate"),
             spots=np.full(count, self.spot),
-            volatilities=np.full(count, self.volatility),
-            yields=np.full(count, self.dividend_yield),
-            correlation=self.correlation_matrix(),
+            volatilities=np.full(count, volatility),
+            yields=np.full(count, dividend_yield),
+            correlation=correlation_matrix(self.correlation, count),
             dividends=self._dividends(calendar, expiry) if self.dividends else Dividends(),
         )
 
@@ -77,11 +123,6 @@ class BlackScholes(Market):
         amounts = [paid.amount for paid in self.dividends]
         return dividends_until(expiry, np.array(times), np.array(amounts), self.dividend_model == "escrowed")
 
-    def correlation_matrix(self) -> FloatArray:
-        if isinstance(self.correlation, list):
-            return np.array(self.correlation)
-        return np.where(np.eye(self.asset_count, dtype=bool), 1.0, self.correlation)
-
     @model_validator(mode="after")
     def _check_assets(self) -> Self:
         count = self.asset_count
@@ -91,50 +132,36 @@ class BlackScholes(Market):
                 raise InputError(f"Should be a number, or a list for all {count} assets", f"/{name}")
         if self.dividends and count > 1:
             raise InputError("Cash dividends need one asset. Give a basket `dividend_yield`.", "/dividends")
-        rows = self.correlation
-        if isinstance(rows, list) and {len(rows), *map(len, rows)} != {count}:
-            raise InputError(f"Should be {count} by {count}: a row and a column per asset", "/correlation")
-        if count > 1 or isinstance(rows, list):
-            _check_correlation(self.correlation_matrix())
+        if self.jumps and count > 1:
+            raise InputError("Jumps need one asset. State others in a `formula` market.", "/jumps")
+        correlation_matrix(self.correlation, count)
         return self
-
-
-def _check_correlation(matrix: FloatArray) -> None:
-    if max(np.abs(matrix - matrix.T).max(), np.abs(matrix.diagonal() - 1).max()) > _CORRELATION_SLACK:
-        raise InputError("A correlation matrix should be symmetric, with 1 on its diagonal", "/correlation")
-    least = np.linalg.eigvalsh(matrix)[0]
-    if least < -_CORRELATION_SLACK * len(matrix):
-        raise InputError(
-            f"No assets can have this correlation: the matrix has the negative eigenvalue {least:.3g}. "
-            "Move its entries towards 0 until it is positive semidefinite.",
-            "/correlation",
-        )
 
 
 class LognormalPaths(PathSource):
     """Takes exact steps S·exp((r − q − σ²/2)Δ + σ√Δ·ε). A cash dividend then comes off, down to nothing."""
 
-    def __init__(self, assets: Assets, grid: Steps) -> None:
+    def __init__(self, assets: Assets, grid: Steps, volatilities: FloatArray | None = None) -> None:
+        """`volatilities`, by step and by asset, take the place of the constant ones."""
+        volatilities, real = assets.volatilities if volatilities is None else volatilities, grid.precision
         self._loadings = principal_factor(assets.correlation)
         self.times, (self.width, self.factor_count) = grid.times, self._loadings.shape
         steps = np.diff(grid.times)[:, None]
-        drifts = (
-            -np.diff(np.log(grid.discounts))[:, None] - (assets.yields + assets.volatilities**2 / 2) * steps
-        )
-        self._drifts = drifts.astype(np.float32)
-        self._deviations = (assets.volatilities * np.sqrt(steps)).astype(np.float32)
-        self._drops = np.zeros(len(steps), np.float32)
+        drifts = -np.diff(np.log(grid.discounts))[:, None] - (assets.yields + volatilities**2 / 2) * steps
+        self._drifts = drifts.astype(real)
+        self._deviations = (volatilities * np.sqrt(steps)).astype(real)
+        self._drops = np.zeros(len(steps), real)
         if not assets.dividends.is_escrowed:
             arrivals = np.searchsorted(grid.times[1:], assets.dividends.times - SAME_TIME)
             np.add.at(self._drops, arrivals, assets.dividends.amounts / grid.price_unit)
         self._spots = (
             ((assets.spots - grid.escrows[0]) / grid.price_unit)
             .clip(1 / PRICE_RANGE, PRICE_RANGE)
-            .astype(np.float32)
+            .astype(real)
         )
         self._reach = assets.volatilities * math.sqrt(assets.expiry)
         is_independent = np.array_equal(self._loadings, np.eye(self.width))
-        self._factor = None if is_independent else self._loadings.astype(np.float32)
+        self._factor = None if is_independent else self._loadings.astype(real)
 
     def start(self, ids: PathIds) -> Singles:
         return np.repeat(self._spots[:, None], len(ids), axis=1)

@@ -1,4 +1,4 @@
-"""What money earns: a flat rate, or a zero curve."""
+"""Term structures: what money earns, as a flat rate or a zero curve, and implied volatilities."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -10,7 +10,7 @@ from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located
 from solvers.core.spec import Spec
 from solvers.markets.dates import SAME_TIME, DatedRequest, Time
-from solvers.markets.fields import Rate
+from solvers.markets.fields import Rate, Volatility
 
 LARGEST_DISCOUNT_FACTOR = 2.0
 
@@ -45,6 +45,34 @@ class ZeroCurve(Spec):
                     f"Should hold one {name[:-1]} for each of the {len(self.times)} times", f"/{name}"
                 )
         return self
+
+
+class VolatilityCurve(Spec):
+    """Implied volatilities. Total variance is linear between their times, and volatility flat outside."""
+
+    times: list[Time] = Field(
+        min_length=1, max_length=1000, description="Expiries in rising order: years from now, or dates."
+    )
+    volatilities: list[Volatility] = Field(description="The implied volatility to each, a year (0.2 is 20%).")
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if len(self.volatilities) != len(self.times):
+            raise InputError(f"Should hold one for each of the {len(self.times)} times", "/volatilities")
+        return self
+
+    def variances(self, calendar: DatedRequest, times: FloatArray, shift: float = 0.0) -> FloatArray:
+        """Return the total variance up to each time, with `shift` added to every quote."""
+        expiries = calendar.rising_years(self.times, "/market/volatility/times")
+        for index in np.flatnonzero(np.diff(np.square(self.volatilities) * expiries) < -1e-12):
+            raise InputError(
+                f"Total variance, volatility² × time, falls {calendar.spoken(expiries[index + 1])}. "
+                "That is an arbitrage: check the quotes.",
+                f"/market/volatility/volatilities/{index + 1}",
+            )
+        squares = np.square(np.add(self.volatilities, shift))
+        within = np.interp(times, [0, *expiries], [0, *(squares * expiries)])
+        return np.asarray(within + squares[-1] * (times - expiries[-1]).clip(min=0))
 
 
 Interest = Annotated[
@@ -85,6 +113,12 @@ class Curve:
         slopes = (zeros[1:] - zeros[:-1]) / np.maximum(times[1:] - times[:-1], SAME_TIME)
         forwards = np.concatenate([zeros[:-1] + times[:-1] * slopes, zeros[1:] + times[1:] * slopes])
         return float(forwards.min()), float(forwards.max())
+
+    def less(self, other: "Curve") -> "Curve":
+        times = np.union1d(self.times, other.times)
+        return Curve(
+            times, np.interp(times, self.times, self.rates) - np.interp(times, other.times, other.rates)
+        )
 
     def shifted(self, change: float) -> "Curve":
         return Curve(self.times, self.rates + change)

@@ -16,6 +16,8 @@ DateArray: TypeAlias = NDArray[np.datetime64]
 DayCount: TypeAlias = Literal["act_365", "act_360", "act_act", "30_360", "30e_360"]
 
 LONGEST_TIME, MOST_DATES = 1000.0, 10_000
+# A year of half hours fits.
+MOST_CONTRACT_DATES = 20_000
 # Times this close, in years, are one time: about a thirtieth of a second.
 SAME_TIME = 1e-9
 
@@ -90,13 +92,31 @@ class DatedRequest(Request):
             raise InputError(f"The option expires today, so say when, as {now.date()}T16:00.", pointer)
         return self.years(expiry, pointer, bare)
 
-    def rising_years(self, times: list[float | date], pointer: str) -> FloatArray:
+    def rising_years(self, times: list[float | date], pointer: str, may_be_past: bool = False) -> FloatArray:
         years = np.array([self.years(moment, f"{pointer}/{index}") for index, moment in enumerate(times)])
-        if years[0] < 0:
+        if years[0] < 0 and not may_be_past:
             raise InputError("Should be now or later", f"{pointer}/0")
         for index in np.flatnonzero(np.diff(years) < SAME_TIME):
             raise InputError("Should be later than the time before it", f"{pointer}/{index + 1}")
         return years
+
+    def days_at(self, times: FloatArray) -> DateArray | None:
+        """Return the day on which each time falls, if the request has a `valuation_date`."""
+        now = self.valuation_date
+        if now is None:
+            return None
+        if isinstance(now, datetime):
+            elapsed = now - datetime.combine(now, time(), now.tzinfo)
+            times = times + elapsed / timedelta(days=self.days_a_year)
+        offsets = np.arange(int(min(times.min(), 0) * 366) - 4, int(max(times.max(), 0) * 366) + 5)
+        days = np.datetime64(day_of(now), "D") + offsets
+        years = year_fractions(day_of(now), days, self.day_count)
+        return np.asarray(days[np.searchsorted(years, times + SAME_TIME, side="right") - 1])
+
+    def spoken(self, years: float) -> str:
+        """Name a time in a message, as `on 2027-01-15` or `at 0.25 years`."""
+        days = self.days_at(np.array([years]))
+        return f"at {years:.6g} years" if days is None else f"on {days[0]}"
 
     def _whole_days(self, start: date, end: date) -> float:
         return float(year_fractions(day_of(start), np.array(day_of(end), "datetime64[D]"), self.day_count))

@@ -12,6 +12,7 @@ logarithm makes the discounted price an exact martingale.
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -27,7 +28,9 @@ from solvers.markets.base import Assets, Market, Moved, Traits
 from solvers.markets.curves import Interest, resolve_curve
 from solvers.markets.dates import DatedRequest
 from solvers.markets.fields import Correlation, Price, Rate
+from solvers.markets.process import Modelled, Process, Variant
 from solvers.markets.sources import Steps, in_range, scattering
+from solvers.markets.stepped import SteppedProcess
 
 # The scheme divides by ξ, and by the variance; these are none at all.
 _LEAST_VOL_OF_VOL = 1e-6
@@ -40,7 +43,7 @@ _USUAL_BIAS, _FINENESS = 1e-4, (0.25, 8.0)
 _LEAST_STEPS, _MOST_STEPS = 24, 4000
 
 
-class Heston(Market):
+class Heston(Market, Modelled):
     """One asset whose variance v follows dv = κ(θ − v)dt + ξ√v dW."""
 
     traits: ClassVar[Traits] = Traits(variances=("variance",))
@@ -61,6 +64,19 @@ class Heston(Market):
 
     def paths(self, assets: Assets, steps: Steps) -> PathSource:
         return HestonPaths(self, assets, steps)
+
+    def process(self, calendar: DatedRequest, times: FloatArray, variant: Variant) -> Process:
+        expiry = float(times[-1])
+        variance = (math.sqrt(self.variance) + variant.shift("volatility")[0]) ** 2
+        still = {"variance": 0.0, "long_run_variance": 0.0, "vol_of_vol": 0.0, "correlation": 0.0}
+        market = self.model_copy(update=still if variant.is_still else {"variance": variance})
+        assets = market.assets(calendar, expiry)
+        rates = assets.curve.shifted(variant.shift("rate")[0])
+        assets = replace(assets, curve=rates, spots=assets.spots + variant.shift("spot"))
+        steps_a_year = self.step_count(expiry, None) / max(expiry, 1e-9)
+        return SteppedProcess(
+            assets, rates, times, partial(market.paths, assets), steps_a_year, variant.fineness
+        )
 
     def variances_now(self) -> list[float]:
         return [self.variance]
@@ -136,7 +152,7 @@ class HestonPaths(PathSource):
         carry = -np.diff(np.log(grid.discounts)) - market.dividend_yield * steps
         loading = rho * (1 + speed * weight) / xi - rho**2 * weight / 2
         columns = [*mean, *(xi**2 * spread), *own, (1 - rho**2) * weight, loading, carry]
-        self._steps = np.array(columns, np.float32).T.copy()
+        self._steps = np.array(columns, grid.precision).T.copy()
         self._start = np.array([assets.spots[0] / grid.price_unit, market.variance], np.float32)
         volatilities = market.typical_volatilities(assets)
         self._reach = volatilities * math.sqrt(grid.times[-1] - grid.times[0])

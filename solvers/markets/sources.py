@@ -24,6 +24,7 @@ class Steps(NamedTuple):
     escrows: FloatArray
     # The price, in money, that is 1 in a state.
     price_unit: float
+    precision: type[np.floating[Any]] = np.float32
 
 
 def principal_factor(correlation: FloatArray) -> FloatArray:

@@ -2,23 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
+from solvers.core.differences import Slope, central_slope
 from solvers.options.deal import Deal
-
-
-class Slope(NamedTuple):
-    """(V(x + h) − V(x − h))/2h, for values that may be arrays, and the 2h of it."""
-
-    value: Any
-    span: float
-
-
-def central_slope(
-    value_at: Callable[[float], Any], step: float, at: float = 0.0, least: float | None = None
-) -> Slope:
-    low, high = at - step if least is None else max(at - step, least), at + step
-    return Slope((value_at(high) - value_at(low)) / (high - low), high - low)
 
 
 def vega(deal: Deal, revalue: Callable[[Deal], Any], step: float, asset: int = 0) -> Slope:

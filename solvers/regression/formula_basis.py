@@ -12,7 +12,7 @@ A coordinate's cost is what each of its powers adds to the degree of a basis fun
 a stored fit keeps them, and so its meaning, whatever later becomes of this choice.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -58,6 +58,14 @@ class Parts(NamedTuple):
     smooth: list[str]
     vectors: list[tuple[str, int]]
     sums: list[str]
+
+    @staticmethod
+    def can_hold(text: str) -> bool:
+        return len(text) <= _LONGEST_PART
+
+    def where(self, is_kept: Callable[[str], bool]) -> "Parts":
+        kinks, smooth, sums = (list(filter(is_kept, texts)) for texts in (self.kinks, self.smooth, self.sums))
+        return Parts(kinks, smooth, [vector for vector in self.vectors if is_kept(vector[0])], sums)
 
 
 class CoordinateMap:
@@ -109,14 +117,52 @@ def choose_coordinates(
 ) -> list[Coordinate]:
     """Choose among the parts and the `variables`, such as `s[2]`, on a `sample` of the values to be met."""
     candidates = [Coordinate(formula=text, is_kink=True) for text in parts.kinks + parts.smooth]
-    for text, sign in parts.vectors:
-        length = Formula.parse(text, shapes, shape=None).shape[0]
-        ranks = range(1, min(length, _SORTED_ENTRIES) + 1)
-        candidates += [Coordinate(formula=text, rank=sign * rank, cost=rank) for rank in ranks]
+    candidates += _sorted_entries(parts, shapes)
     candidates += [Coordinate(formula=text, cost=2) for text in parts.sums]
-    state_cost = MINOR_COST if parts.vectors or len(variables) > _FEW_VARIABLES else 1
-    candidates += [Coordinate(formula=text, cost=state_cost) for text in variables]
+    return _select(candidates + _last(parts, variables), parts, shapes, sample) or [
+        Coordinate(formula=variables[0])
+    ]
 
+
+def choose_for_state(
+    parts: Parts,
+    memory: Sequence[str],
+    sums: Sequence[str],
+    variables: Sequence[str],
+    shapes: Mapping[str, Shape],
+    sample: Mapping[str, Any],
+) -> list[Coordinate]:
+    """Choose for a value that has a step's noise averaged out, so that it bends less than a payoff does.
+
+    Sorted entries come first, then `memory`, then `sums` of a market's factors. The payoffs' parts count only
+    where nothing is sorted, and the state is too large for polynomials in it alone.
+    """
+    candidates = _sorted_entries(parts, shapes) if len(variables) > 1 else []
+    candidates += [Coordinate(formula=text) for text in [*memory, *sums]]
+    if len(variables) > 2 and not parts.vectors and not sums:
+        candidates += [Coordinate(formula=text, is_kink=True) for text in parts.smooth + parts.kinks]
+        candidates += [Coordinate(formula=text, cost=2) for text in parts.sums]
+    leading = parts if len(variables) > 1 else parts._replace(vectors=[])
+    return _select(candidates + _last(leading, variables), parts, shapes, sample)
+
+
+def _sorted_entries(parts: Parts, shapes: Mapping[str, Shape]) -> list[Coordinate]:
+    return [
+        Coordinate(formula=text, rank=sign * rank, cost=rank)
+        for text, sign in parts.vectors
+        for rank in range(1, min(Formula.parse(text, shapes, shape=None).shape[0], _SORTED_ENTRIES) + 1)
+    ]
+
+
+def _last(parts: Parts, variables: Sequence[str]) -> list[Coordinate]:
+    cost = MINOR_COST if parts.vectors or len(variables) > _FEW_VARIABLES else 1
+    return [Coordinate(formula=text, cost=cost) for text in variables]
+
+
+def _select(
+    candidates: list[Coordinate], parts: Parts, shapes: Mapping[str, Shape], sample: Mapping[str, Any]
+) -> list[Coordinate]:
+    """Keep the candidates that repeat no earlier ones, and give each its width."""
     chosen: list[Coordinate] = []
     rows: list[FloatArray] = []
     kink_count = 0
@@ -132,7 +178,7 @@ def choose_coordinates(
         width *= _KINK_WIDTH if is_kink else 1
         chosen.append(candidate.model_copy(update={"width": width, "is_kink": is_kink, "cost": cost}))
         rows.append(row)
-    return chosen or [Coordinate(formula=variables[0])]
+    return chosen
 
 
 def _repeats(row: FloatArray, earlier: list[FloatArray], is_kink: bool) -> bool:

@@ -21,9 +21,9 @@ from solvers.markets.curves import ZeroCurve, resolve_curve
 from solvers.markets.dates import DatedRequest, Time
 from solvers.markets.dividends import DividendModel
 from solvers.markets.fields import LARGEST_PRICE, Price, Rate, Volatility
+from solvers.markets.typed_dates import DateOrder
 from solvers.options.chains.names import check_columns
 from solvers.options.chains.sides import split_sides
-from solvers.options.chains.typed_dates import DateOrder
 
 # Rows that take about a second, and so need not wait behind long jobs.
 _QUICK_ROWS, _QUICK_GRID_ROWS = 100_000, 400

@@ -10,10 +10,10 @@ from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, quote
 from solvers.core.tables import Table
 from solvers.markets.dates import DateArray, day_of, has_time, year_fractions
+from solvers.markets.typed_dates import NEEDS_TODAY, SERIALS, date_of_number, read_date
 from solvers.options.chains.columns import ColumnReader, Faults
 from solvers.options.chains.names import time_unit
 from solvers.options.chains.request import ChainRequest
-from solvers.options.chains.typed_dates import NEEDS_TODAY, SERIALS, date_of_number, read_date
 
 Event: TypeAlias = Literal["expiry", "maturity", "ex_dividend"]
 

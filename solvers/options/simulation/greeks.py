@@ -21,8 +21,9 @@ from scipy.special import ndtr
 
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
+from solvers.core.differences import Slope, central_slope
 from solvers.core.estimates import Estimate
-from solvers.options.bumping import Slope, central_slope, rho, vega
+from solvers.options.bumping import rho, vega
 from solvers.options.deal import Deal
 from solvers.options.simulation.extrapolation import bias_beyond_noise
 from solvers.options.simulation.problems import Simulated, payoff_now

@@ -1,0 +1,1 @@
+"""One backward recursion and one dual, for levels, stopping and two players."""

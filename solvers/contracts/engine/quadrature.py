@@ -1,0 +1,93 @@
+"""Random rules for the mean of a function of one step's normals. Each is unbiased, and new for every path.
+
+- One shock: the trapezoid rule in u, for z = a·sinh(u), under a random offset. It is exact to rounding for a
+  smooth function, its error falls as 1/n² at a kink, and it reaches ten standard deviations.
+- A shock and a jump: two such combs, without a jump and with one, weighted by their chances.
+- Otherwise: mirrored Sobol points under a random digital shift.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from solvers.core.arrays import FloatArray
+from solvers.core.kernels import kernel
+from solvers.core.random_normals import PathIds, Stream
+from solvers.core.vector_math import exp
+from solvers.markets.process import Process
+
+# On fewer points, the weights' sum is off by more than 1e-8, and dividing by it would leave a bias.
+FEWEST_POINTS = 16
+_REACH, _BEND = 10.0, 3.2
+GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class Draws(NamedTuple):
+    # By shock, by draw and by path; and by draw and by path.
+    normals: FloatArray
+    weights: FloatArray
+
+    def mean(self, values: FloatArray) -> FloatArray:
+        """Turn `[level, draw × path]` into `[level, path]`, ignoring any points after the draws."""
+        means = np.zeros((len(values), self.weights.shape[1]))
+        _add_weighted(values, self.weights, means)
+        return means
+
+
+def draw(process: Process, date: int, count: int, stream: Stream, ids: PathIds, spare: int = 0) -> Draws:
+    """Return about `count` draws for each path, and room for `spare` more. `stream` is not quasi-random."""
+    shocks, chance = process.shock_count(date), process.jump_chance(date)
+    count = max(count, 2 * FEWEST_POINTS) if chance else count
+    normals, weights = np.empty((shocks, count + spare, len(ids))), np.empty((count, len(ids)))
+    if shocks == 1:
+        _comb(ndtr(stream.normals(date, 1, ids)[0]), normals[0, :count], weights)
+    elif chance:
+        offsets, half = ndtr(stream.normals(3 * date + len(process.times), 3, ids)), count // 2
+        _comb(offsets[0], normals[0, :half], weights[:half])
+        _comb(offsets[1], normals[0, half:count], weights[half:])
+        weights[:half] *= 1 - chance
+        weights[half:] *= chance
+        shares = (offsets[2] + GOLDEN * np.arange(half)[:, None]) % 1
+        normals[1, :half], normals[1, half:count] = -np.inf, -ndtri(chance * (1 - shares))
+    else:
+        sobol = Stream(stream.seed, labels=(*stream.labels, date)).grouped(count.bit_length() - 1)
+        points = (ids[:, None].T * np.uint32(count) + np.arange(count, dtype=np.uint32)[:, None]).ravel()
+        normals[:, :count] = sobol.normals(0, shocks, points).reshape(shocks, count, len(ids))
+        weights[:] = 1 / count
+    return Draws(normals, weights)
+
+
+@kernel(allocates=True)
+def _comb(offsets: FloatArray, normals: FloatArray, weights: FloatArray) -> None:
+    """Set z = a·sinh(u) at evenly spaced u, and weights in proportion to φ(z)·cosh(u)."""
+    reach = math.asinh(_REACH / _BEND)
+    spacing = 2 * reach / len(normals)
+    rises = np.exp(spacing * offsets.astype(np.float64))
+    falls, totals = 1 / rises, np.zeros(len(offsets))
+    for index in range(len(normals)):
+        growth = math.exp(index * spacing - reach)
+        points, shares = normals[index], weights[index]
+        for path in range(len(offsets)):
+            up, down = rises[path] * growth, falls[path] / growth
+            z = _BEND / 2 * (up - down)
+            points[path] = z
+            shares[path] = exp(-z * z / 2) * (up + down)
+            totals[path] += shares[path]
+    totals = 1 / totals
+    for index in range(len(weights)):
+        shares = weights[index]
+        for path in range(len(offsets)):
+            shares[path] *= totals[path]
+
+
+@kernel()
+def _add_weighted(values: FloatArray, weights: FloatArray, means: FloatArray) -> None:
+    paths = weights.shape[1]
+    for level in range(len(values)):
+        total = means[level]
+        for index in range(len(weights)):
+            shares, found = weights[index], values[level, index * paths :]
+            for path in range(paths):
+                total[path] += shares[path] * found[path]

@@ -1,0 +1,213 @@
+"""Least-squares surfaces with many right-hand sides: one normal matrix serves every level.
+
+On one coordinate a surface is a cubic spline with knots at quantiles, and straight beyond them. On several,
+it is Chebyshev products of the coordinates, squashed into (−1, 1), and a few unsquashed terms such as prices.
+Those are fitted first and then held by a ridge: left free, they and the polynomials cancel each other inside
+the sample, and run away outside it.
+"""
+
+import heapq
+import math
+from functools import cache
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+from scipy.special import ndtr
+
+from solvers.core.arrays import FloatArray, IntArray, nested, parsed_by
+from solvers.core.kernels import kernel
+from solvers.core.random_normals import Singles
+from solvers.core.result import Record
+from solvers.core.threads import blocks
+from solvers.regression.polynomials import Family, fill
+
+_MOST_DEGREE = 24
+_CHEBYSHEV: Singles = np.array([[1, 0, 0]] + [[2, 0, 1]] * (_MOST_DEGREE - 1), np.float32).T.copy()
+# Coordinates are squashed beyond about this many standard deviations.
+_REACH = 2.5
+# Ridges, as shares of the sample: on polynomials, and on the terms that were fitted first.
+_RIDGE, _HOLD = 1e-6, 1e-2
+# A spline's penalty on its bends, in points: it only fills in where there are none.
+_SMOOTHING = 1e-4
+_POINTS_PER_KNOT = 6
+# Points whose terms are held at once.
+_TILE = 1024
+
+SingleTable = Annotated[
+    Any, parsed_by(lambda rows: np.asarray(rows, np.float32)), nested({"type": "number"}, 2)
+]
+
+
+class Shape(NamedTuple):
+    """What a surface is made of. Its features are a coordinate for each cost, and then any unsquashed terms."""
+
+    # What each power of a coordinate adds to a product's degree.
+    costs: tuple[int, ...]
+    # Knots, or products.
+    size: int
+
+    @property
+    def is_spline(self) -> bool:
+        return len(self.costs) == 1
+
+
+class Surface(Record):
+    frame: SingleTable = Field(
+        description="A row of knots; or by feature, a row of centres and one of gains."
+    )
+    coefficients: SingleTable = Field(description="By level and by term.")
+
+    def at(self, shape: Shape, features: Singles) -> Singles:
+        """Return `[level, point]`."""
+        count = features.shape[1]
+        values = np.empty((len(self.coefficients), count), np.float32)
+        rows = np.empty((self.coefficients.shape[1], min(count, _TILE)), np.float32)
+        for tile in blocks(count, _TILE):
+            design = _design(shape, self.frame, features, tile.start, rows)[:, : tile.stop - tile.start]
+            np.matmul(self.coefficients, design, out=values[:, tile])
+        return values
+
+
+def fit_surface(shape: Shape, features: Singles, targets: FloatArray) -> Surface:
+    """Take `[feature, point]` and `[level, point]`."""
+    count, free = features.shape[1], len(features) - len(shape.costs)
+    frame = (
+        _knots(features[0], shape.size) if shape.is_spline else _standard_units(features, len(shape.costs))
+    )
+    size = _spline_size(frame.shape[1]) if shape.is_spline else len(products(*shape)) + free
+    gram, moments = np.zeros((size, size)), np.zeros((size, len(targets)))
+    # A penalty must not pull the fit towards 0.
+    center, rows = targets[:, :1], np.empty((size, min(count, _TILE)), np.float32)
+    for tile in blocks(count, _TILE):
+        design = _design(shape, frame, features, tile.start, rows)[:, : tile.stop - tile.start].astype(float)
+        gram += design @ design.T
+        moments += design @ (targets[:, tile] - center).T
+    if shape.is_spline:
+        coefficients = np.linalg.solve(gram + _roughness(size), moments).T + center
+    else:
+        first, ridge = np.r_[0, size - free : size], np.full(size, _RIDGE * count)
+        held = np.zeros_like(moments)
+        held[first] = np.linalg.solve(gram[np.ix_(first, first)] + np.diag(ridge[first]), moments[first])
+        ridge[first[1:]] = _HOLD * count
+        coefficients = (held + np.linalg.solve(gram + np.diag(ridge), moments - gram @ held)).T
+        coefficients[:, :1] += center
+    return Surface(frame=frame, coefficients=np.ascontiguousarray(coefficients))
+
+
+@cache
+def products(costs: tuple[int, ...], most: int) -> IntArray:
+    """List the `most` products of least weighted degree, in the form of `polynomials.terms`."""
+    position: dict[tuple[int, ...], int] = {(): 0}
+    rows = [(0, 0, 0, 0)]
+    waiting: list[tuple[int, tuple[int, ...]]] = [(cost, (axis,)) for axis, cost in enumerate(costs)]
+    heapq.heapify(waiting)
+    while waiting and len(rows) < most:
+        degree, axes = heapq.heappop(waiting)
+        position[axes] = len(rows)
+        rows.append((axes[-1], axes.count(axes[-1]) - 1, position[axes[:-1]], position[axes[:-2]]))
+        for axis in range(axes[-1], len(costs)) if len(axes) < _MOST_DEGREE else ():
+            heapq.heappush(waiting, (degree + costs[axis], (*axes, axis)))
+    return np.array(rows)
+
+
+def _design(shape: Shape, frame: Singles, features: Singles, start: int, rows: Singles) -> Singles:
+    """Fill `rows` with each term at the points from `start` on."""
+    if shape.is_spline:
+        _fill_splines(frame[0], features[0, start : start + _TILE], rows)
+    else:
+        _fill_products(products(*shape), _CHEBYSHEV, len(shape.costs), frame, features, start, rows)
+    return rows
+
+
+def _knots(values: Singles, most: int) -> Singles:
+    distinct = np.unique(values)
+    shares = _knot_shares(max(min(most, len(distinct) // _POINTS_PER_KNOT), min(len(distinct), 4)))
+    knots = np.unique(distinct[np.rint(shares * (len(distinct) - 1)).astype(int)])
+    # Closer knots would only follow rounding.
+    return knots[None, np.append(True, knots[1:] - knots[:-1] > 1e-5 * np.abs(knots[1:]))]
+
+
+@cache
+def _knot_shares(count: int) -> FloatArray:
+    """Halfway between even shares of the sample and even steps of a normal, so that the tails get some."""
+    shares = np.linspace(0, 1, count) + ndtr(np.linspace(-2.5, 2.5, count))
+    return np.asarray((shares - shares[0]) / max(np.ptp(shares), 1e-9))
+
+
+def _spline_size(knot_count: int) -> int:
+    return knot_count + 2 if knot_count > 1 else 1
+
+
+@cache
+def _roughness(size: int) -> FloatArray:
+    slopes, bends = (np.diff(np.eye(size), order, axis=0) for order in (1, 2))
+    return np.asarray(_SMOOTHING * (bends.T @ bends + 1e-3 * slopes.T @ slopes))
+
+
+def _standard_units(features: Singles, squashed: int) -> Singles:
+    center, spread = features.mean(axis=1, dtype=float), features.std(axis=1, dtype=float)
+    gain = (spread > 1e-6 * np.abs(center)) / (spread + 1e-30)
+    gain[:squashed] /= _REACH
+    return np.array([center, gain], np.float32)
+
+
+@kernel(allocates=True)
+def _fill_products(
+    terms: IntArray,
+    recurrence: Singles,
+    squashed: int,
+    frame: Singles,
+    features: Singles,
+    start: int,
+    rows: Singles,
+) -> None:
+    count = min(rows.shape[1], features.shape[1] - start)
+    coordinates = np.empty((squashed, count), np.float32)
+    for axis in range(len(features)):
+        center, gain, given = frame[0, axis], frame[1, axis], features[axis, start:]
+        if axis < squashed:
+            row = coordinates[axis]
+            for point in range(count):
+                standard = min(max((given[point] - center) * gain, np.float32(-1e3)), np.float32(1e3))
+                row[point] = standard / math.sqrt(np.float32(1) + standard * standard)
+        else:
+            row = rows[len(terms) + axis - squashed]
+            for point in range(count):
+                row[point] = (given[point] - center) * gain
+    rows[0] = 1
+    units = np.zeros(squashed, np.float32), np.ones(squashed, np.float32)
+    fill(Family(units[0], units[1], terms, recurrence), coordinates, 0, count, rows)
+
+
+@kernel(allocates=True)
+def _fill_splines(knots: Singles, points: Singles, rows: Singles) -> None:
+    """Write the cubic B-splines on these knots by de Boor's recurrence. Beyond the ends they go straight on."""
+    if len(knots) == 1:
+        rows[:] = 1
+        return
+    rows[:] = 0
+    last, cells = len(knots) - 1, np.zeros(len(points), np.int32)
+    for knot in knots[1:last]:
+        for point in range(len(points)):
+            cells[point] += points[point] >= knot
+    # For each cell, the reciprocals of the spans that the recurrence divides by.
+    ends, inverses = np.empty((last, 6)), np.empty((last, 6))
+    for cell in range(last):
+        for offset in range(6):
+            ends[cell, offset] = knots[min(max(cell + offset - 2, 0), last)]
+        for index, (low, high) in enumerate(((2, 3), (1, 3), (2, 4), (0, 3), (1, 4), (2, 5))):
+            inverses[cell, index] = 1 / (ends[cell, high] - ends[cell, low])
+    for point in range(len(points)):
+        cell = cells[point]
+        x = np.float64(min(max(points[point], knots[0]), knots[last]))
+        rise = (x - ends[cell, 2]) * inverses[cell, 0]
+        left, right = (1 - rise) * inverses[cell, 1], rise * inverses[cell, 2]
+        first = (ends[cell, 3] - x) * left * inverses[cell, 3]
+        middle = ((x - ends[cell, 1]) * left + (ends[cell, 4] - x) * right) * inverses[cell, 4]
+        third = (x - ends[cell, 2]) * right * inverses[cell, 5]
+        beyond = 3 * (points[point] - x)
+        rows[cell, point] = (ends[cell, 3] - x - beyond) * first
+        rows[cell + 1, point] = (x - ends[cell, 0] + beyond) * first + (ends[cell, 4] - x - beyond) * middle
+        rows[cell + 2, point] = (x - ends[cell, 1] + beyond) * middle + (ends[cell, 5] - x - beyond) * third
+        rows[cell + 3, point] = (x - ends[cell, 2] + beyond) * third

@@ -1,0 +1,18 @@
+"""Central differences, for any quantity that can be valued again with one input moved."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Slope(NamedTuple):
+    """(V(x + h) − V(x − h))/2h, for values that may be arrays, and the 2h of it."""
+
+    value: Any
+    span: float
+
+
+def central_slope(
+    value_at: Callable[[float], Any], step: float, at: float = 0.0, least: float | None = None
+) -> Slope:
+    low, high = at - step if least is None else max(at - step, least), at + step
+    return Slope((value_at(high) - value_at(low)) / (high - low), high - low)
