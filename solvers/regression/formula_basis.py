@@ -143,7 +143,13 @@ def choose_for_state(
         candidates += [Coordinate(formula=text, is_kink=True) for text in parts.smooth + parts.kinks]
         candidates += [Coordinate(formula=text, cost=2) for text in parts.sums]
     leading = parts if len(variables) > 1 else parts._replace(vectors=[])
-    return _select(candidates + _last(leading, variables), parts, shapes, sample)
+    chosen = _select(candidates + _last(leading, variables), parts, shapes, sample)
+    # The arcsinh of a price is nearly its logarithm. That of a factor around 0 would only squeeze its tails.
+    rows = CoordinateMap(chosen, shapes).plain(sample)
+    return [
+        coordinate if coordinate.is_kink or row.min() >= 0 else coordinate.model_copy(update={"width": None})
+        for coordinate, row in zip(chosen, rows, strict=True)
+    ]
 
 
 def _sorted_entries(parts: Parts, shapes: Mapping[str, Shape]) -> list[Coordinate]:

@@ -85,7 +85,7 @@ def _block(rule: Rule, count: int, stream: Stream, ids: PathIds) -> tuple[FloatA
         for date, (live, before) in reversed(list(enumerate(_walk(deal, normals, is_plain)))):
             paths, actual = before.market.shape[1], normals[date][:, live]
             # The path's own step goes last among the draws, so that one pass settles them all.
-            draws = draw(deal.process, date, count, inner, ids[live], spare=1) if len(actual) else None
+            draws = draw(deal, date, count, inner, ids[live], spare=1) if len(actual) else None
             shocks = np.empty((0, 1, paths)) if draws is None else draws.normals
             shocks[:, -1] = actual
 

@@ -18,7 +18,7 @@ from solvers.contracts.engine.basis import Basis, Features, choose_basis
 from solvers.contracts.engine.deal import Checked, Deal, Payments, State
 from solvers.contracts.engine.quadrature import GOLDEN, draw
 from solvers.contracts.engine.settlement import settle
-from solvers.contracts.engine.surfaces import Shape, Surface, fit_surface
+from solvers.contracts.engine.surfaces import Fitter, Shape, Surface
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
 from solvers.core.random_normals import PathIds, Stream, path_ids
@@ -118,16 +118,17 @@ def fit_rule(deal: Deal, basis: Basis, surveyed: list[State], effort: Effort, st
     else:
         states = surveyed
     rule, inner = Rule(deal, basis, effort.terms, [[]] * deal.last), stream.child(1)
-    size = block_paths(deal, effort.fit_draws)
+    size, fitters = block_paths(deal, effort.fit_draws), [Fitter(rule.shape) for _ in basis.regimes]
     for date in reversed(range(deal.last)):
         progress.report(1 - date / deal.last, "fitting")
         surfaces, first = [], 0
-        for sample in _by_regime(basis, State(*(part.astype(float) for part in states[date]))):
+        samples = _by_regime(basis, State(*(part.astype(float) for part in states[date])))
+        for fitter, sample in zip(fitters, samples, strict=True):
             count = sample.market.shape[1]
             ids = path_ids(slice(first, first := first + count))
             expect = partial(_expected, rule, date + 1, effort.fit_draws, inner, sample, ids)
             targets = np.concatenate(parallel_map(expect, blocks(count, size)), axis=1)
-            surfaces.append(fit_surface(rule.shape, rule.features(deal.seen(date, sample), count), targets))
+            surfaces.append(fitter.fit(rule.features(deal.seen(date, sample), count), targets))
         rule.surfaces[date] = surfaces
     return rule
 
@@ -137,7 +138,7 @@ def _expected(
 ) -> FloatArray:
     """Return the discounted mean of a date's settled fit, from some states of the date before."""
     with np.errstate(all="ignore"):
-        before, draws = sample.take(block), draw(rule.deal.process, date, count, stream, ids[block])
+        before, draws = sample.take(block), draw(rule.deal, date, count, stream, ids[block])
         means = draws.mean(rule.look_ahead(date, before, draws.normals)[1])
         means *= rule.deal.process.discount(date, before.market)
         return means if np.isfinite(means.sum()) else np.nan_to_num(means, posinf=0, neginf=0)

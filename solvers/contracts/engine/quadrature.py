@@ -3,6 +3,8 @@
 - One shock: the trapezoid rule in u, for z = a·sinh(u), under a random offset. It is exact to rounding for a
   smooth function, its error falls as 1/n² at a kink, and it reaches ten standard deviations.
 - A shock and a jump: two such combs, without a jump and with one, weighted by their chances.
+- A few shocks, and values that are smooth: the centre, and both ends of random orthogonal axes at a random
+  radius (Genz and Monahan). It is exact for cubics.
 - Otherwise: mirrored Sobol points under a random digital shift.
 """
 
@@ -12,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from solvers.contracts.engine.deal import Deal
 from solvers.core.arrays import FloatArray
 from solvers.core.kernels import kernel
 from solvers.core.random_normals import PathIds, Stream
 from solvers.core.vector_math import exp
-from solvers.markets.process import Process
 
 # On fewer points, the weights' sum is off by more than 1e-8, and dividing by it would leave a bias.
 FEWEST_POINTS = 16
@@ -36,21 +38,29 @@ class Draws(NamedTuple):
         return means
 
 
-def draw(process: Process, date: int, count: int, stream: Stream, ids: PathIds, spare: int = 0) -> Draws:
+def draw(deal: Deal, date: int, count: int, stream: Stream, ids: PathIds, spare: int = 0) -> Draws:
     """Return about `count` draws for each path, and room for `spare` more. `stream` is not quasi-random."""
-    shocks, chance = process.shock_count(date), process.jump_chance(date)
-    count = max(count, 2 * FEWEST_POINTS) if chance else count
+    shocks, chance = deal.process.shock_count(date), deal.process.jump_chance(date)
+    # One date's move changes a level's value little, while an ending bends or breaks a value outright.
+    frames = (count - 1) // (2 * shocks) if deal.levels and not deal.payoffs and not deal.memory else 0
+    if shocks == 1 or chance:
+        count = max(count, shocks * FEWEST_POINTS)
+    elif frames:
+        count = 2 * shocks * frames + 1
     normals, weights = np.empty((shocks, count + spare, len(ids))), np.empty((count, len(ids)))
     if shocks == 1:
         _comb(ndtr(stream.normals(date, 1, ids)[0]), normals[0, :count], weights)
     elif chance:
-        offsets, half = ndtr(stream.normals(3 * date + len(process.times), 3, ids)), count // 2
+        offsets, half = ndtr(stream.child(date).normals(0, 3, ids)), count // 2
         _comb(offsets[0], normals[0, :half], weights[:half])
         _comb(offsets[1], normals[0, half:count], weights[half:])
         weights[:half] *= 1 - chance
         weights[half:] *= chance
         shares = (offsets[2] + GOLDEN * np.arange(half)[:, None]) % 1
         normals[1, :half], normals[1, half:count] = -np.inf, -ndtri(chance * (1 - shares))
+    elif frames:
+        gaussians = stream.child(date).normals(0, frames * (shocks**2 + shocks + 2), ids)
+        _spherical_radial(gaussians.astype(float).reshape(frames, -1, len(ids)), normals, weights)
     else:
         sobol = Stream(stream.seed, labels=(*stream.labels, date)).grouped(count.bit_length() - 1)
         points = (ids[:, None].T * np.uint32(count) + np.arange(count, dtype=np.uint32)[:, None]).ravel()
@@ -80,6 +90,26 @@ def _comb(offsets: FloatArray, normals: FloatArray, weights: FloatArray) -> None
         shares = weights[index]
         for path in range(len(offsets)):
             shares[path] *= totals[path]
+
+
+@kernel(allocates=True)
+def _spherical_radial(gaussians: FloatArray, normals: FloatArray, weights: FloatArray) -> None:
+    """In d dimensions, put ±r on each axis with weight 1/2r², for r² a χ² of d + 2. The centre takes the rest."""
+    size, frames, paths = len(normals), len(gaussians), weights.shape[1]
+    normals[:, 0], weights[0] = 0, 1
+    for frame in range(frames):
+        axes = gaussians[frame, : size * size].reshape(size, size, paths)
+        squares = (gaussians[frame, size * size :] ** 2).sum(axis=0)
+        radii = np.sqrt(squares)
+        for index in range(size):
+            axis = axes[index]
+            for earlier in axes[:index]:
+                axis -= (axis * earlier).sum(axis=0) * earlier
+            axis /= np.sqrt((axis * axis).sum(axis=0))
+            row = 1 + 2 * (frame * size + index)
+            normals[:, row], normals[:, row + 1] = radii * axis, -radii * axis
+            weights[row] = weights[row + 1] = 0.5 / (frames * squares)
+            weights[0] -= 2 * weights[row]
 
 
 @kernel()

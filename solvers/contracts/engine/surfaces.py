@@ -24,18 +24,18 @@ from solvers.regression.polynomials import Family, fill
 
 _MOST_DEGREE = 24
 _CHEBYSHEV: Singles = np.array([[1, 0, 0]] + [[2, 0, 1]] * (_MOST_DEGREE - 1), np.float32).T.copy()
-# Coordinates are squashed beyond about this many standard deviations.
-_REACH = 2.5
+# Coordinates are squashed beyond about so many standard deviations: near suits a bend, and far a smooth value.
+_REACHES, _DATES_PER_TRIAL = (1.3, 2.5, 5.0), 6
 # Ridges, as shares of the sample: on polynomials, and on the terms that were fitted first.
-_RIDGE, _HOLD = 1e-6, 1e-2
+_RIDGE, _HOLD = 1e-8, 1e-2
 # A spline's penalty on its bends, in points: it only fills in where there are none.
 _SMOOTHING = 1e-4
 _POINTS_PER_KNOT = 6
 # Points whose terms are held at once.
-_TILE = 1024
+_TILE = 1040
 
 SingleTable = Annotated[
-    Any, parsed_by(lambda rows: np.asarray(rows, np.float32)), nested({"type": "number"}, 2)
+    Any, parsed_by(lambda rows: np.ascontiguousarray(rows, np.float32)), nested({"type": "number"}, 2)
 ]
 
 
@@ -62,37 +62,60 @@ class Surface(Record):
         """Return `[level, point]`."""
         count = features.shape[1]
         values = np.empty((len(self.coefficients), count), np.float32)
-        rows = np.empty((self.coefficients.shape[1], min(count, _TILE)), np.float32)
         for tile in blocks(count, _TILE):
-            design = _design(shape, self.frame, features, tile.start, rows)[:, : tile.stop - tile.start]
+            design = _design(shape, self.frame, self.coefficients.shape[1], features, tile)
             np.matmul(self.coefficients, design, out=values[:, tile])
         return values
 
 
-def fit_surface(shape: Shape, features: Singles, targets: FloatArray) -> Surface:
-    """Take `[feature, point]` and `[level, point]`."""
-    count, free = features.shape[1], len(features) - len(shape.costs)
-    frame = (
-        _knots(features[0], shape.size) if shape.is_spline else _standard_units(features, len(shape.costs))
-    )
-    size = _spline_size(frame.shape[1]) if shape.is_spline else len(products(*shape)) + free
-    gram, moments = np.zeros((size, size)), np.zeros((size, len(targets)))
-    # A penalty must not pull the fit towards 0.
-    center, rows = targets[:, :1], np.empty((size, min(count, _TILE)), np.float32)
-    for tile in blocks(count, _TILE):
-        design = _design(shape, frame, features, tile.start, rows)[:, : tile.stop - tile.start].astype(float)
-        gram += design @ design.T
-        moments += design @ (targets[:, tile] - center).T
-    if shape.is_spline:
-        coefficients = np.linalg.solve(gram + _roughness(size), moments).T + center
-    else:
-        first, ridge = np.r_[0, size - free : size], np.full(size, _RIDGE * count)
-        held = np.zeros_like(moments)
-        held[first] = np.linalg.solve(gram[np.ix_(first, first)] + np.diag(ridge[first]), moments[first])
-        ridge[first[1:]] = _HOLD * count
-        coefficients = (held + np.linalg.solve(gram + np.diag(ridge), moments - gram @ held)).T
+class Fitter:
+    """Fits one date after another. Now and then it tries another reach of squashing, and keeps the better."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape, self._reach, self._count = shape, 1, 0
+
+    def fit(self, features: Singles, targets: FloatArray) -> Surface:
+        """Take `[feature, point]` and `[level, point]`."""
+        # A penalty must not pull the fit towards 0.
+        center = targets.mean(axis=1, keepdims=True)
+        targets = targets - center
+        if self._shape.is_spline:
+            knots = _knots(features[0], self._shape.size)
+            size = knots.shape[1] + 2 if knots.size > 1 else 1
+            gram, moments = _normal_equations(self._shape, knots, size, features, targets)
+            return Surface(frame=knots, coefficients=np.linalg.solve(gram + _roughness(size), moments).T + center)
+        trial, wait = divmod(self._count, _DATES_PER_TRIAL)
+        reaches = {self._reach} if wait else {self._reach, self._reach + (-1) ** trial}
+        reaches = set(range(len(_REACHES))) & reaches if self._count else set(range(len(_REACHES)))
+        fits = {reach: self._products(features, targets, _REACHES[reach]) for reach in sorted(reaches)}
+        self._reach, self._count = max(fits, key=lambda reach: fits[reach][0]), self._count + 1
+        _, frame, coefficients = fits[self._reach]
         coefficients[:, :1] += center
-    return Surface(frame=frame, coefficients=np.ascontiguousarray(coefficients))
+        return Surface(frame=frame, coefficients=coefficients)
+
+    def _products(self, features: Singles, targets: FloatArray, reach: float) -> tuple[float, Singles, FloatArray]:
+        """Return the sum of squares that the fit explains, its frame and its coefficients."""
+        shape, count = self._shape, features.shape[1]
+        frame, free = _standard_units(features, len(shape.costs), reach), len(features) - len(shape.costs)
+        size = len(products(*shape)) + free
+        gram, moments = _normal_equations(shape, frame, size, features, targets)
+        first, ridge = np.r_[0, size - free : size], np.full(size, _RIDGE * count)
+        fitted = np.zeros_like(moments)
+        fitted[first] = np.linalg.solve(gram[np.ix_(first, first)] + np.diag(ridge[first]), moments[first])
+        ridge[first[1:]] = _HOLD * count
+        fitted += np.linalg.solve(gram + np.diag(ridge), moments - gram @ fitted)
+        return float(np.vdot(fitted, 2 * moments - gram @ fitted)), frame, fitted.T
+
+
+def _normal_equations(
+    shape: Shape, frame: Singles, size: int, features: Singles, targets: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    gram, moments = np.zeros((size, size)), np.zeros((size, len(targets)))
+    for tile in blocks(features.shape[1], _TILE):
+        design = _design(shape, frame, size, features, tile).astype(float)
+        gram += design @ design.T
+        moments += design @ targets[:, tile].T
+    return gram, moments
 
 
 @cache
@@ -111,12 +134,13 @@ def products(costs: tuple[int, ...], most: int) -> IntArray:
     return np.array(rows)
 
 
-def _design(shape: Shape, frame: Singles, features: Singles, start: int, rows: Singles) -> Singles:
-    """Fill `rows` with each term at the points from `start` on."""
+def _design(shape: Shape, frame: Singles, size: int, features: Singles, tile: slice) -> Singles:
+    """Return each term at some of the points."""
+    rows = np.empty((size, tile.stop - tile.start), np.float32)
     if shape.is_spline:
-        _fill_splines(frame[0], features[0, start : start + _TILE], rows)
+        _fill_splines(frame[0], features[0, tile], rows)
     else:
-        _fill_products(products(*shape), _CHEBYSHEV, len(shape.costs), frame, features, start, rows)
+        _fill_products(products(*shape), _CHEBYSHEV, len(shape.costs), frame, features, tile.start, rows)
     return rows
 
 
@@ -135,20 +159,16 @@ def _knot_shares(count: int) -> FloatArray:
     return np.asarray((shares - shares[0]) / max(np.ptp(shares), 1e-9))
 
 
-def _spline_size(knot_count: int) -> int:
-    return knot_count + 2 if knot_count > 1 else 1
-
-
 @cache
 def _roughness(size: int) -> FloatArray:
     slopes, bends = (np.diff(np.eye(size), order, axis=0) for order in (1, 2))
     return np.asarray(_SMOOTHING * (bends.T @ bends + 1e-3 * slopes.T @ slopes))
 
 
-def _standard_units(features: Singles, squashed: int) -> Singles:
+def _standard_units(features: Singles, squashed: int, reach: float) -> Singles:
     center, spread = features.mean(axis=1, dtype=float), features.std(axis=1, dtype=float)
     gain = (spread > 1e-6 * np.abs(center)) / (spread + 1e-30)
-    gain[:squashed] /= _REACH
+    gain[:squashed] /= reach
     return np.array([center, gain], np.float32)
 
 
