@@ -25,7 +25,7 @@ from solvers.core.differences import central_slope
 from solvers.core.errors import InputError
 from solvers.core.estimates import Estimate
 from solvers.core.result import Record
-from solvers.markets.formula import evaluate
+from solvers.formulas.evaluation import evaluate
 from solvers.markets.process import EVERY_ENTRY, Input, Variant
 
 _MOST_BUMPED_PERIODS = 60

@@ -13,6 +13,7 @@ from solvers.core.errors import InputError, located, quote
 from solvers.core.spec import Spec
 from solvers.formulas import Formula, FormulaText, Noise
 from solvers.formulas.distributions import Distribution, Finite, Gaussian, JointNoise
+from solvers.formulas.evaluation import evaluate
 from solvers.formulas.layout import Layout
 from solvers.formulas.problem import MOST_PARAMETERS, MOST_VARIABLES
 from solvers.formulas.quantities import Matrix, Parameters, Quantity, Size, resolve, resolve_alike
@@ -96,15 +97,11 @@ def resolve_variables(specs: Mapping[str, Any], parameters: Parameters, group: s
     return variables
 
 
-def evaluate(formula: Formula, values: Mapping[str, Any]) -> Any:
-    """Return a formula's value, with only those batch axes that it depends on."""
-    return formula.evaluate({name: values[name] for name in formula.names})
-
-
 def fill_rows(rows: FloatArray, layout: Layout, formulas: Mapping[str, Formula], values: Any) -> None:
     """Write each variable's next value to its rows of `[component, path]`."""
     for name, formula in formulas.items():
-        rows[layout.slices[name]].T[...] = evaluate(formula, values).reshape(-1, layout.variables[name].size)
+        value = evaluate(formula, values)
+        rows[layout.slices[name]] = value.reshape(-1, value.shape[-1]).T if formula.root.shape else value
 
 
 class _FormulaProcess(Process):

@@ -20,8 +20,10 @@ import numpy as np
 from pydantic import Field
 
 from solvers.core.arrays import FloatArray
+from solvers.core.kernels import kernel
 from solvers.core.result import Record
 from solvers.formulas import Formula
+from solvers.formulas.evaluation import evaluate
 from solvers.formulas.nodes import COMPARISONS, Node, Shape, dependence, fold
 from solvers.formulas.syntax import LONGEST_TEXT
 from solvers.formulas.writing import write
@@ -36,7 +38,10 @@ _LONGEST_PART = LONGEST_TEXT - 200
 _REPEATED = 1e-6
 # As a share of its spread. Narrower suits a jump, and wider a plain strike.
 _KINK_WIDTH = 0.6
+_MOST_BARRIERS, _BARRIER_WIDTH = 2, 0.25
 _LARGEST = 1e30
+# Up to this length, a vector is sorted faster by swaps that run over all points at once.
+_SHORT_VECTOR, _TILE = 16, 256
 
 _EXTREMES = {"max": 1, "maximum": 1, "min": -1, "minimum": -1}
 _SWITCHES = COMPARISONS | {"where", "abs", "floor", "ceil", "floor_divide", "mod", "look_up"}
@@ -85,11 +90,12 @@ class CoordinateMap:
 
     def plain(self, values: Mapping[str, Any]) -> Iterator[FloatArray]:
         """Yield the rows before their arcsinh. A part is 0 where it is undefined, under a `where` say."""
-        found = {text: formula.evaluate(values) for text, formula in self._formulas.items()}
-        found = {text: np.sort(part) if self._formulas[text].shape else part for text, part in found.items()}
+        with np.errstate(all="ignore"):
+            found = {text: evaluate(formula, values) for text, formula in self._formulas.items()}
+        found = {text: _sorted(part) if self._formulas[text].shape else part for text, part in found.items()}
         for coordinate in self._coordinates:
             row, rank = found[coordinate.formula], coordinate.rank
-            row = row[:, -rank - (rank < 0)] if rank else row
+            row = row[-rank - (rank < 0)] if rank else row
             is_sound = np.abs(row).max(initial=0) < _LARGEST
             yield row if is_sound else np.nan_to_num(row).clip(-_LARGEST, _LARGEST)
 
@@ -97,6 +103,27 @@ class CoordinateMap:
     def _formulas(self) -> dict[str, Formula]:
         texts = dict.fromkeys(coordinate.formula for coordinate in self._coordinates)
         return {text: Formula.parse(text, self._shapes, shape=None) for text in texts}
+
+
+def _sorted(vectors: FloatArray) -> FloatArray:
+    """Turn `[point, entry]` into `[rank, point]`, from the least up."""
+    if vectors.shape[1] > _SHORT_VECTOR:
+        return np.sort(vectors).T
+    rows = vectors.T.copy()
+    _sort_columns(rows)
+    return rows
+
+
+@kernel()
+def _sort_columns(rows: FloatArray) -> None:
+    """Insertion sort as a network: the same swaps for every point."""
+    for start in range(0, rows.shape[1], _TILE):
+        for last in range(1, len(rows)):
+            for place in range(last, 0, -1):
+                lesser, greater = rows[place - 1, start : start + _TILE], rows[place, start : start + _TILE]
+                for point in range(len(lesser)):
+                    first, second = lesser[point], greater[point]
+                    lesser[point], greater[point] = min(first, second), max(first, second)
 
 
 def parts_of(formulas: Sequence[Formula], state: Sequence[str]) -> Parts:
@@ -119,13 +146,14 @@ def choose_coordinates(
     candidates = [Coordinate(formula=text, is_kink=True) for text in parts.kinks + parts.smooth]
     candidates += _sorted_entries(parts, shapes)
     candidates += [Coordinate(formula=text, cost=2) for text in parts.sums]
-    return _select(candidates + _last(parts, variables), parts, shapes, sample) or [
-        Coordinate(formula=variables[0])
-    ]
+    state_cost = MINOR_COST if parts.vectors or len(variables) > _FEW_VARIABLES else 1
+    candidates += [Coordinate(formula=text, cost=state_cost) for text in variables]
+    return _select(candidates, parts, shapes, sample) or [Coordinate(formula=variables[0])]
 
 
 def choose_for_state(
     parts: Parts,
+    barriers: Sequence[str],
     memory: Sequence[str],
     sums: Sequence[str],
     variables: Sequence[str],
@@ -135,21 +163,24 @@ def choose_for_state(
     """Choose for a value that has a step's noise averaged out, so that it bends less than a payoff does.
 
     Sorted entries come first, then `memory`, then `sums` of a market's factors. The payoffs' parts count only
-    where nothing is sorted, and the state is too large for polynomials in it alone.
+    where nothing is sorted, and the state is too large for polynomials in it alone. Last come the distances
+    to `barriers`, seen finely.
     """
     candidates = _sorted_entries(parts, shapes) if len(variables) > 1 else []
     candidates += [Coordinate(formula=text) for text in [*memory, *sums]]
     if len(variables) > 2 and not parts.vectors and not sums:
         candidates += [Coordinate(formula=text, is_kink=True) for text in parts.smooth + parts.kinks]
         candidates += [Coordinate(formula=text, cost=2) for text in parts.sums]
-    leading = parts if len(variables) > 1 else parts._replace(vectors=[])
-    chosen = _select(candidates + _last(leading, variables), parts, shapes, sample)
+    cost = MINOR_COST if len(variables) > _FEW_VARIABLES else 2 if any(c.rank for c in candidates) else 1
+    chosen = _select(candidates + [Coordinate(formula=text, cost=cost) for text in variables], parts, shapes, sample)
+    edges = [Coordinate(formula=text, is_kink=True, cost=2) for text in barriers if len(chosen) > 1]
+    edges = _select(edges, Parts([*barriers], [], [], []), shapes, sample)[:_MOST_BARRIERS]
     # The arcsinh of a price is nearly its logarithm. That of a factor around 0 would only squeeze its tails.
     rows = CoordinateMap(chosen, shapes).plain(sample)
     return [
         coordinate if coordinate.is_kink or row.min() >= 0 else coordinate.model_copy(update={"width": None})
         for coordinate, row in zip(chosen, rows, strict=True)
-    ]
+    ] + [edge.model_copy(update={"width": (edge.width or 1) * _BARRIER_WIDTH}) for edge in edges]
 
 
 def _sorted_entries(parts: Parts, shapes: Mapping[str, Shape]) -> list[Coordinate]:
@@ -158,11 +189,6 @@ def _sorted_entries(parts: Parts, shapes: Mapping[str, Shape]) -> list[Coordinat
         for text, sign in parts.vectors
         for rank in range(1, min(Formula.parse(text, shapes, shape=None).shape[0], _SORTED_ENTRIES) + 1)
     ]
-
-
-def _last(parts: Parts, variables: Sequence[str]) -> list[Coordinate]:
-    cost = MINOR_COST if parts.vectors or len(variables) > _FEW_VARIABLES else 1
-    return [Coordinate(formula=text, cost=cost) for text in variables]
 
 
 def _select(

@@ -38,12 +38,8 @@ class Basis(Record):
 
     def regime_of(self, memory: FloatArray) -> IntArray:
         """A value that no fitted path took counts as the nearest that one did."""
-        found, least = np.zeros(memory.shape[1], np.int8), np.inf
-        for index, regime in enumerate(self.regimes):
-            distance = np.abs(memory[self.regime_rows] - regime[:, None]).sum(axis=0)
-            found[distance < least] = index
-            least = np.minimum(least, distance)
-        return found
+        codes = _codes(self.regimes.T)
+        return np.searchsorted((codes[1:] + codes[:-1]) / 2, _codes(memory[self.regime_rows]))
 
 
 class Features:
@@ -95,7 +91,9 @@ def choose_basis(deal: Deal, states: Sequence[State]) -> Basis:
         return Formula.parse(text, shapes | {"level": (), "move": ()}, shape=None).names <= known
 
     parts = parts_of(deal.formulas, list(known - {"t", "i"})).where(is_known)
-    coordinates = choose_for_state(parts, memory, process.sums, variables, shapes, seen)
+    watching = [*deal.updates.values(), *(each for name, each in deal.conditions.items() if name == "trigger")]
+    barriers = parts_of(watching, list(known - {"t", "i"})).where(is_known).kinks
+    coordinates = choose_for_state(parts, barriers, memory, process.sums, variables, shapes, seen)
     unsquashed = []
     if len(coordinates) > 1:
         payoffs = [deal.payoffs[side] for side in ("holder", "issuer") if side in deal.payoffs]
@@ -110,8 +108,13 @@ def choose_basis(deal: Deal, states: Sequence[State]) -> Basis:
     return Basis(coordinates=coordinates, unsquashed=unsquashed, regime_rows=regime_rows, regimes=regimes)
 
 
+def _codes(entries: FloatArray) -> FloatArray:
+    """Mix `[entry, point]` with weights that no whole multiples can confuse. Regimes are in this order."""
+    return np.asarray(np.dot(np.sqrt(np.pi + np.arange(len(entries))), entries))
+
+
 def _combinations(history: FloatArray, rows: list[int]) -> FloatArray:
     """Return the distinct values of some rows of `[date, row, path]`, side by side."""
     flat = history[:, rows].transpose(0, 2, 1).reshape(-1, len(rows))
-    _, firsts = np.unique(flat @ np.sqrt(np.pi + np.arange(len(rows))), return_index=True)
+    _, firsts = np.unique(_codes(flat.T), return_index=True)
     return np.asarray(flat[firsts])

@@ -12,9 +12,10 @@ from solvers.contracts.terms.formula import FormulaContract
 from solvers.core.arrays import BoolArray, FloatArray
 from solvers.core.errors import InputError, located
 from solvers.formulas import Formula
+from solvers.formulas.evaluation import evaluate
 from solvers.formulas.layout import Layout
 from solvers.markets.dates import DatedRequest
-from solvers.markets.formula import claim_names, evaluate, fill_rows, resolve_parameters, resolve_variables
+from solvers.markets.formula import claim_names, fill_rows, resolve_parameters, resolve_variables
 from solvers.markets.process import Modelled, Process, Variant
 
 ENDINGS = ("trigger", "holder", "issuer")
@@ -60,9 +61,10 @@ class Deal:
         self.contract, self.market, self.calendar = contract, market, calendar
         self.times: FloatArray = np.array(contract.times)
         self.last = len(self.times) - 1
-        self.process: Process = market.process(calendar, self.times, Variant())
-        with located("/contract"):
-            self._parse(contract, own_names)
+        with np.errstate(all="ignore"):
+            self.process: Process = market.process(calendar, self.times, Variant())
+            with located("/contract"):
+                self._parse(contract, own_names)
 
     def _parse(self, contract: FormulaContract, own_names: Mapping[str, str]) -> None:
         taken = dict.fromkeys(self.process.shapes, "a part of the market")
@@ -94,7 +96,7 @@ class Deal:
         self.payoffs = {name: scope.parse(each.payoff, f"/{name}/payoff") for name, each in endings.items()}
         limits = self._move_limits(contract)
         self._clock = scope.snapped(self.times)
-        dates = {"t": self._clock, "i": np.arange(len(self.times))}
+        dates = {"t": self._clock, "i": np.arange(float(len(self.times)))}
         # Conditions on the date alone are settled once, and spare their payoffs on other dates.
         self._calendars = {
             name: np.broadcast_to(evaluate(condition, dates), self.times.shape)

@@ -12,7 +12,7 @@ from solvers.core.errors import InputError
 from solvers.core.kernels import kernel
 from solvers.formulas import Formula
 from solvers.markets.dates import DatedRequest
-from solvers.markets.formula import evaluate
+from solvers.formulas.evaluation import evaluate
 
 # Each of these is multiplied by the paths, of which a fit takes at least 256.
 MOST_DATE_LEVELS, MOST_DATE_MOVES = 1_000_000, 30_000_000
@@ -50,7 +50,7 @@ class Levels:
         self.initial, self.step = self._steps_to("initial"), level.step
         if not 0 <= self.initial < count:
             raise self._fault("initial", f"Should be from {level.min:g} to {level.max:g}.")
-        seen = {"level": self.values, "t": times[:, None], "i": np.arange(len(times))[:, None]}
+        seen = {"level": self.values, "t": times[:, None], "i": np.arange(float(len(times)))[:, None]}
         here, ends = np.arange(count), {}
         for side, sign in (("min", -1), ("max", 1)):
             steps = evaluate(limits[side], seen) / level.step if side in limits else np.array(sign * count)

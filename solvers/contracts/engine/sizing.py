@@ -24,6 +24,7 @@ from solvers.markets.process import Variant
 
 _SPLINES = [
     Effort(256, 14, 16, 16),
+    Effort(512, 22, 16, 16),
     Effort(1024, 24, 16, 32),
     Effort(1024, 32, 32, 128),
     Effort(4096, 56, 32, 256),
@@ -31,16 +32,18 @@ _SPLINES = [
     Effort(32768, 160, 128, 1024),
 ]
 _POLYNOMIALS = [
-    Effort(1024, 50, 8, 16),
-    Effort(2048, 90, 8, 32),
-    Effort(8192, 160, 8, 64),
-    Effort(16384, 240, 16, 128),
-    Effort(32768, 400, 32, 256),
-    Effort(65536, 700, 64, 512),
+    Effort(512, 50, 8, 16),
+    Effort(1024, 90, 8, 16),
+    Effort(2048, 120, 8, 32),
+    Effort(4096, 160, 8, 64),
+    Effort(8192, 240, 8, 128),
+    Effort(16384, 340, 16, 256),
+    Effort(32768, 480, 32, 512),
+    Effort(65536, 700, 64, 1024),
 ]
 # Work is in nanoseconds of one core, roughly. The first fit is the largest within the first of these; only
 # a very long contract starts on fewer than 1,024 paths.
-_SLIGHT_WORK, _AFFORDABLE_WORK = 1.5e7, 1.5e9
+_SLIGHT_WORK, _AFFORDABLE_WORK = 1.5e7, 8e8
 # The most for one fit or one run, with a target of the user's and without.
 _MOST_WORK, _MOST_DEFAULT_WORK = 6e10, 1e10
 _MOST_PATHS = 2_000_000
@@ -92,7 +95,7 @@ class Valuer:
         ladder = _SPLINES if len(self._basis.coordinates) == 1 else _POLYNOMIALS
         check_size("path_dates", (deal.last + 1) * deal.level_count * ladder[0].paths, "/contract/times")
         works = [self._fit_work(effort) for effort in ladder]
-        first = max(np.searchsorted(works[:3], _SLIGHT_WORK) - 1, int(works[1] < _AFFORDABLE_WORK))
+        first = max(np.searchsorted(works[:4], _SLIGHT_WORK), np.searchsorted(works[:3], _AFFORDABLE_WORK), 1) - 1
         self._ladder = [ladder[first], *filter(self._is_allowed, ladder[first + 1 :])]
 
     def target(self, run: Run) -> float:
@@ -164,6 +167,7 @@ class Valuer:
         sample, fewest = run.sample, self._fewest_paths(run.effort)
         most = max(min(self._most_work / self.point_work(run.effort) / run.effort.draws, _MOST_PATHS), fewest)
         reach, spread = quantile(self._confidence, fewest), float(sample.bounds.std(axis=1, ddof=1).sum())
+        spread *= 1 + 1.5 / math.sqrt(sample.count)  # It is an estimate too.
         floor = float(np.diff(sample.bounds.mean(axis=1))[0]) + 2 * run.rounding
         if run.step_bias:
             floor += 2 * max(run.step_bias - 3 * self._bias_error, 0)
@@ -190,7 +194,7 @@ class Valuer:
         return count * effort.draws * self.point_work(effort) > 1.5 * climb
 
     def _fewest_paths(self, effort: Effort) -> int:
-        is_long = 512 * effort.draws * self.point_work(effort) > _AFFORDABLE_WORK / 3
+        is_long = 512 * effort.draws * self.point_work(effort) > _AFFORDABLE_WORK / 2
         return 128 if is_long else 256
 
     def _fit_work(self, effort: Effort) -> float:
