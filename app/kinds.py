@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from solvers import control, mdp, options
+from solvers import contracts, control, mdp, options
 from solvers.core.task import Task
 
 
@@ -33,6 +33,7 @@ KINDS = {
         Kind("options.price", "Price one option", options.price),
         Kind("options.bounds", "Bound an option's price from both sides", options.bounds),
         Kind("options.chain", "Price a sheet of vanilla options", options.chain),
+        Kind("contracts.value", "Value any dated contract with decisions", contracts.value),
         Kind("control.solve", "Find a policy for a problem stated in formulas", control.solve),
         Kind("control.bounds", "Bound a control policy's distance from the optimum", control.bounds),
     ]

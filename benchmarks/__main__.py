@@ -9,6 +9,7 @@ NAMES = [
     "learning",
     "simulation",
     "vanilla",
+    "contracts",
     "formulas",
     "control",
     "service",

@@ -25,7 +25,7 @@ Answer = TypeVar("Answer")
 
 class Calls(Generic[Answer]):
 """
-FAMILIES = ["options", "mdp", "control"]
+FAMILIES = ["options", "mdp", "control", "contracts"]
 PUBLIC = {
     getattr(module, name): f"{family}.{name}"
     for family in FAMILIES

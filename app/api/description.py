@@ -35,6 +35,7 @@ the result if `wait` saw it end, and otherwise `202` with a `Location` to ask la
 TAGS = [
     {"name": "mdp", "description": "Markov decision processes with finitely many states."},
     {"name": "options", "description": "European, Bermudan and American options."},
+    {"name": "contracts", "description": "Swaptions, bonds, notes, storage and swing, between bounds."},
     {"name": "control", "description": "Continuous problems, stated in formulas."},
     {"name": "jobs", "description": "Follow, use and remove jobs."},
     {"name": "datasets", "description": "Tables from CSV, xlsx and Parquet files."},
@@ -94,6 +95,7 @@ DERIVE = {
 _STATES = {
     "mdp": {"summary": "Two states of an MDP", "value": {"states": ["good", "worn"]}},
     "option": {"summary": "Two spots, half a year on", "value": {"states": [32, 38], "time": 0.5}},
+    "contract": {"summary": "A store's price and level", "value": {"states": [{"s": 25, "level": 0}]}},
     "control": {"summary": "A control problem's state", "value": {"states": [{"x": 1.0}], "time": 0}},
 }
 ACT = {

@@ -61,10 +61,11 @@ class ActRequest(Spec):
         min_length=1,
         max_length=1_000_000,
         description="For an MDP, labels, or a formula model's variables by name; for an option, spots or "
-        "lists of state variables; for a control problem, objects with each state variable by name.",
+        "lists of state variables; for a control problem or a contract, "
+        "objects with each state variable by name.",
     )
     time: int | float | str | None = Field(
-        None, description="The period, from 0; for an option, a time in years or an ISO date."
+        None, description="The period, from 0; for an option or a contract, a time in years or an ISO date."
     )
 
 

@@ -2,7 +2,7 @@
 from collections.abc import Mapping
 from typing import Any, Generic, Literal, TypeVar, overload
 
-from solvers import control, mdp, options
+from solvers import contracts, control, mdp, options
 from solvers.core.spec import Spec
 
 Answer = TypeVar("Answer")
@@ -108,7 +108,11 @@ class Calls(Generic[Answer]):
         self: Calls[options.OptionPrice],
         *,
         option: options.Option | Mapping[str, Any],
-        market: options.BlackScholes | options.Heston | options.Binomial | options.Paths | Mapping[str, Any],
+        market: contracts.BlackScholes
+        | contracts.Heston
+        | options.Binomial
+        | options.Paths
+        | Mapping[str, Any],
         valuation_date: Any | None = ...,
         day_count: Literal["act_365", "act_360", "act_act", "30_360", "30e_360"] = ...,
         method: options.AutoPricing
@@ -125,7 +129,11 @@ class Calls(Generic[Answer]):
         self: Calls[options.OptionBounds],
         *,
         option: options.Option | Mapping[str, Any],
-        market: options.BlackScholes | options.Heston | options.Binomial | options.Paths | Mapping[str, Any],
+        market: contracts.BlackScholes
+        | contracts.Heston
+        | options.Binomial
+        | options.Paths
+        | Mapping[str, Any],
         valuation_date: Any | None = ...,
         day_count: Literal["act_365", "act_360", "act_act", "30_360", "30e_360"] = ...,
         target_width: float | None = ...,
@@ -149,6 +157,32 @@ class Calls(Generic[Answer]):
         greeks: bool = ...,
         parent: options.ChainPrices | None = ...,
     ) -> options.ChainPrices: ...
+    @overload
+    def __call__(
+        self: Calls[contracts.ContractValue],
+        *,
+        market: contracts.BlackScholes
+        | contracts.Heston
+        | contracts.HullWhite
+        | contracts.ForwardCurve
+        | contracts.FormulaMarket
+        | Mapping[str, Any],
+        contract: contracts.FormulaContract
+        | contracts.Swaption
+        | contracts.Bond
+        | contracts.Storage
+        | contracts.Swing
+        | Mapping[str, Any],
+        valuation_date: Any | None = ...,
+        day_count: Literal["act_365", "act_360", "act_act", "30_360", "30e_360"] = ...,
+        target_width: float | None = ...,
+        confidence: float = ...,
+        greeks: bool = ...,
+        exposure_quantile: float = ...,
+        date_order: Literal["day_first", "month_first"] | None = ...,
+        seed: int = ...,
+        parent: contracts.ContractValue | None = ...,
+    ) -> contracts.ContractValue: ...
     @overload
     def __call__(
         self: Calls[control.ControlSolution],

@@ -11,7 +11,9 @@ from solvers.formulas.nodes import Node, walk
 from solvers.formulas.operations import compute
 
 # For each formula: its constants' values by node, and its other nodes in order, with their operands' places.
-_programs: WeakKeyDictionary[Formula, tuple[list[Any], list[tuple[int, Node, list[int]]]]] = WeakKeyDictionary()
+_programs: WeakKeyDictionary[Formula, tuple[list[Any], list[tuple[int, Node, list[int]]]]] = (
+    WeakKeyDictionary()
+)
 
 
 def evaluate(formula: Formula, values: Mapping[str, Any]) -> Any:

@@ -65,7 +65,7 @@ class BlackScholes(Market, Modelled):
             if isinstance(getattr(self, name), Spec):
                 raise InputError(
                     f"Options are not yet priced with {'jumps' if name == 'jumps' else f'a curve of `{name}`'}. "
-                    "State the option as a contract, for /v1/contracts/value.",
+                    "State the option as a contract, for the task `contracts.value`.",
                     f"/market/{name}",
                 )
         return self._assets(calendar, expiry, self.volatility, self.dividend_yield)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError, located, quote
@@ -24,8 +24,17 @@ from solvers.markets.process import Modelled, Process, Variant, rate_bump
 _MOST_ENTRIES = 100
 
 Amount = float | FormulaText
+
+
+def _as_lists(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    return {name: value.tolist() if hasattr(value, "tolist") else value for name, value in given.items()}
+
+
 ParameterField = Annotated[
     dict[str, float | Annotated[list[float], Field(min_length=1, max_length=MOST_CONTRACT_DATES)] | Matrix],
+    BeforeValidator(_as_lists),
     Field(
         default={},
         max_length=MOST_PARAMETERS,

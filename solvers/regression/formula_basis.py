@@ -172,7 +172,9 @@ def choose_for_state(
         candidates += [Coordinate(formula=text, is_kink=True) for text in parts.smooth + parts.kinks]
         candidates += [Coordinate(formula=text, cost=2) for text in parts.sums]
     cost = MINOR_COST if len(variables) > _FEW_VARIABLES else 2 if any(c.rank for c in candidates) else 1
-    chosen = _select(candidates + [Coordinate(formula=text, cost=cost) for text in variables], parts, shapes, sample)
+    chosen = _select(
+        candidates + [Coordinate(formula=text, cost=cost) for text in variables], parts, shapes, sample
+    )
     edges = [Coordinate(formula=text, is_kink=True, cost=2) for text in barriers if len(chosen) > 1]
     edges = _select(edges, Parts([*barriers], [], [], []), shapes, sample)[:_MOST_BARRIERS]
     # The arcsinh of a price is nearly its logarithm. That of a factor around 0 would only squeeze its tails.

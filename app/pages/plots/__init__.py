@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from app.pages.plots import bounds, control, mdp, options
+from app.pages.plots import bounds, contracts, control, mdp, options
 from app.pages.plots.chart import Chart, Plot
 from solvers.core.result import Result
 
@@ -19,6 +19,7 @@ _CHARTS: dict[str, Callable[[Any, Any], Iterable[Chart]]] = {
     "options.price": options.price,
     "options.bounds": options.bounds,
     "options.chain": options.chain,
+    "contracts.value": contracts.value,
     "control.solve": control.solution,
     "control.bounds": control.bounds,
 }

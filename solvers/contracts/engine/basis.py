@@ -91,7 +91,10 @@ def choose_basis(deal: Deal, states: Sequence[State]) -> Basis:
         return Formula.parse(text, shapes | {"level": (), "move": ()}, shape=None).names <= known
 
     parts = parts_of(deal.formulas, list(known - {"t", "i"})).where(is_known)
-    watching = [*deal.updates.values(), *(each for name, each in deal.conditions.items() if name == "trigger")]
+    watching = [
+        *deal.updates.values(),
+        *(each for name, each in deal.conditions.items() if name == "trigger"),
+    ]
     barriers = parts_of(watching, list(known - {"t", "i"})).where(is_known).kinks
     coordinates = choose_for_state(parts, barriers, memory, process.sums, variables, shapes, seen)
     unsquashed = []

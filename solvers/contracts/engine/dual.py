@@ -27,6 +27,8 @@ from solvers.core.threads import blocks, parallel_map, thread_count
 _STRESS_EVERY, _WIDER = 9, 1.5
 # The range of a stress path's drift, in standard deviations of the whole path.
 _DRIFTS = (3.0, 8.5)
+# The share of its distance at which such a path is weighed.
+_NEARER = 0.75
 # Numbers that the states and the normals of one block of paths may hold.
 _MOST_HELD = 6_000_000
 # An undefined amount at a draw with less weight than this is passed over.
@@ -148,8 +150,8 @@ def _outer_normals(deal: Deal, stream: Stream, ids: PathIds) -> tuple[list[Singl
         pattern = (by_date / np.linalg.norm(by_date, axis=0))[:, None] * direction
         leading = ((ends - counts)[dates, None] + np.arange(process.factor_count))[..., None], drifting
         normals[leading] += sizes * pattern
-        # What such a path meets may begin a standard deviation nearer.
-        chances[drifting] = ndtr(1 - (normals[leading] * pattern).sum(axis=(0, 1)))
+        # What such a path meets may begin nearer, where no other path went.
+        chances[drifting] = ndtr(-_NEARER * (normals[leading] * pattern).sum(axis=(0, 1)))
     return [
         normals[end - count : end] for end, count in zip(ends.tolist(), counts.tolist(), strict=True)
     ], chances

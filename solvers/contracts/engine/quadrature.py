@@ -23,6 +23,8 @@ from solvers.core.vector_math import exp
 # On fewer points, the weights' sum is off by more than 1e-8, and dividing by it would leave a bias.
 FEWEST_POINTS = 16
 _REACH, _BEND = 10.0, 3.2
+# With more, Sobol's points do better at what kinks there are.
+_MOST_RADIAL_POINTS = 32
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -42,7 +44,8 @@ def draw(deal: Deal, date: int, count: int, stream: Stream, ids: PathIds, spare:
     """Return about `count` draws for each path, and room for `spare` more. `stream` is not quasi-random."""
     shocks, chance = deal.process.shock_count(date), deal.process.jump_chance(date)
     # One date's move changes a level's value little, while an ending bends or breaks a value outright.
-    frames = (count - 1) // (2 * shocks) if deal.levels and not deal.payoffs and not deal.memory else 0
+    is_smooth = deal.levels is not None and not deal.payoffs and not deal.memory
+    frames = (count - 1) // (2 * shocks) if is_smooth and count <= _MOST_RADIAL_POINTS else 0
     if shocks == 1 or chance:
         count = max(count, shocks * FEWEST_POINTS)
     elif frames:
@@ -60,7 +63,7 @@ def draw(deal: Deal, date: int, count: int, stream: Stream, ids: PathIds, spare:
         normals[1, :half], normals[1, half:count] = -np.inf, -ndtri(chance * (1 - shares))
     elif frames:
         gaussians = stream.child(date).normals(0, frames * (shocks**2 + shocks + 2), ids)
-        _spherical_radial(gaussians.astype(float).reshape(frames, -1, len(ids)), normals, weights)
+        _spherical_radial(gaussians.astype(float).reshape(-1, frames, len(ids)), normals, weights)
     else:
         sobol = Stream(stream.seed, labels=(*stream.labels, date)).grouped(count.bit_length() - 1)
         points = (ids[:, None].T * np.uint32(count) + np.arange(count, dtype=np.uint32)[:, None]).ravel()
@@ -92,24 +95,21 @@ def _comb(offsets: FloatArray, normals: FloatArray, weights: FloatArray) -> None
             shares[path] *= totals[path]
 
 
-@kernel(allocates=True)
 def _spherical_radial(gaussians: FloatArray, normals: FloatArray, weights: FloatArray) -> None:
-    """In d dimensions, put ±r on each axis with weight 1/2r², for r² a χ² of d + 2. The centre takes the rest."""
-    size, frames, paths = len(normals), len(gaussians), weights.shape[1]
-    normals[:, 0], weights[0] = 0, 1
-    for frame in range(frames):
-        axes = gaussians[frame, : size * size].reshape(size, size, paths)
-        squares = (gaussians[frame, size * size :] ** 2).sum(axis=0)
-        radii = np.sqrt(squares)
-        for index in range(size):
-            axis = axes[index]
-            for earlier in axes[:index]:
-                axis -= (axis * earlier).sum(axis=0) * earlier
-            axis /= np.sqrt((axis * axis).sum(axis=0))
-            row = 1 + 2 * (frame * size + index)
-            normals[:, row], normals[:, row + 1] = radii * axis, -radii * axis
-            weights[row] = weights[row + 1] = 0.5 / (frames * squares)
-            weights[0] -= 2 * weights[row]
+    """In d dimensions, put ±r on each axis with weight 1/2r², for r² a χ² of d + 2. The centre takes the rest.
+
+    `gaussians` is `[number, frame, path]`, and the axes come from it by Gram and Schmidt.
+    """
+    size, (_, frames, paths) = len(normals), gaussians.shape
+    axes = gaussians[: size * size].reshape(size, size, frames, paths)
+    for index, axis in enumerate(axes):
+        axis /= np.sqrt((axis * axis).sum(axis=0))
+        axes[index + 1 :] -= (axes[index + 1 :] * axis).sum(axis=1, keepdims=True) * axis
+    squares = (gaussians[size * size :] ** 2).sum(axis=0)
+    ends = (axes * np.sqrt(squares)).swapaxes(0, 1).reshape(size, -1, paths)
+    normals[:, : len(weights)] = np.concatenate([np.zeros((size, 1, paths)), ends, -ends], axis=1)
+    weights[1:] = np.tile(0.5 / (frames * squares), (2 * size, 1))
+    weights[0] = 1 - weights[1:].sum(axis=0)
 
 
 @kernel()

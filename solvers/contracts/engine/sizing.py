@@ -6,13 +6,13 @@ timed, so that a seed gives the same digits on any machine.
 """
 
 import math
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from solvers.contracts.engine.basis import Basis
-from solvers.contracts.engine.deal import Deal, State
+from solvers.contracts.engine.deal import Deal
 from solvers.contracts.engine.dual import Sample, sample_bounds
 from solvers.contracts.engine.fitting import Effort, Rule, fit_rule, survey
 from solvers.core import progress
@@ -51,10 +51,12 @@ _MOST_PATHS = 2_000_000
 _MOST_STATES, _MOST_COEFFICIENTS = 6e7, 2e7
 _DEFAULT_WIDTH, _WIDTH_FLOOR = 0.002, 1e-4
 # A run aims at this share of the target, since its pilot may have been lucky.
-_AIM = 0.85
+_AIM = 0.92
 # Of the target, the share that the bias of time steps may take at each end; and the most halvings of a step.
 _BIAS_SHARE, _MOST_FINENESS = 0.15, 8
 _MOST_RUNS = 3
+# A pilot is worth this share of its fit's work.
+_PILOT_SHARE = 0.2
 # As a share of the values, what single precision may leave in a fit's mean.
 _ROUNDING = 1e-7
 
@@ -89,13 +91,15 @@ class Valuer:
         self.deal, self._target, self._confidence = deal, target_width, confidence
         self.stream = Stream(seed, quasi_random=False, antithetic=False)
         self._most_work = _MOST_WORK if target_width else _MOST_DEFAULT_WORK
-        self._runs = 0
-        surveyed: tuple[Basis, list[State]] = survey(deal, self.stream.child(0))
-        self._basis, self._surveyed = surveyed
+        # The runs so far, and the standard error of the last one's bias of time steps.
+        self._runs, self._bias_error = 0, 0.0
+        self._basis, self._surveyed = survey(deal, self.stream.child(0))
         ladder = _SPLINES if len(self._basis.coordinates) == 1 else _POLYNOMIALS
         check_size("path_dates", (deal.last + 1) * deal.level_count * ladder[0].paths, "/contract/times")
         works = [self._fit_work(effort) for effort in ladder]
-        first = max(np.searchsorted(works[:4], _SLIGHT_WORK), np.searchsorted(works[:3], _AFFORDABLE_WORK), 1) - 1
+        first = (
+            max(np.searchsorted(works[:4], _SLIGHT_WORK), np.searchsorted(works[:3], _AFFORDABLE_WORK), 1) - 1
+        )
         self._ladder = [ladder[first], *filter(self._is_allowed, ladder[first + 1 :])]
 
     def target(self, run: Run) -> float:
@@ -106,7 +110,7 @@ class Valuer:
         """Each stage reports progress over a part of what is left, since more may follow."""
         rung, fineness, done, finals = 0, 1.0, 0.0, 0
 
-        def stage(share: float):  # type: ignore[no-untyped-def]
+        def stage(share: float) -> AbstractContextManager[None]:
             nonlocal done
             return progress.portion(done, done := done + share * (1 - done))
 
@@ -117,7 +121,7 @@ class Valuer:
                     self.deal.varied(Variant(fineness=fineness)) if fineness > 1 else self.deal, effort
                 )
             with stage(0.1):
-                run = self._run(rule, effort, fineness, self._fewest_paths(effort) // 2, "piloting")
+                run = self._run(rule, effort, fineness, self._pilot_paths(effort), "piloting")
             while True:
                 target = self.target(run)
                 count, is_hopeless = self._paths_needed(run, target)
@@ -191,14 +195,19 @@ class Valuer:
         climb = self._fit_work(larger) + 1.5 * self._fewest_paths(larger) * larger.draws * self.point_work(
             larger
         )
-        return count * effort.draws * self.point_work(effort) > 1.5 * climb
+        return count * effort.draws * self.point_work(effort) > 2 * climb
+
+    def _pilot_paths(self, effort: Effort) -> int:
+        worthwhile = _PILOT_SHARE * self._fit_work(effort) / (effort.draws * self.point_work(effort))
+        return int(max(worthwhile, self._fewest_paths(effort) / 2))
 
     def _fewest_paths(self, effort: Effort) -> int:
         is_long = 512 * effort.draws * self.point_work(effort) > _AFFORDABLE_WORK / 2
         return 128 if is_long else 256
 
     def _fit_work(self, effort: Effort) -> float:
-        return effort.paths * effort.fit_draws * self.point_work(effort)
+        normal_equations = (self.deal.last + 1) * 0.02 * effort.terms**2
+        return effort.paths * (effort.fit_draws * self.point_work(effort) + normal_equations)
 
     def _is_allowed(self, effort: Effort) -> bool:
         deal, dates = self.deal, self.deal.last + 1

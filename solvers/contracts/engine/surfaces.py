@@ -28,8 +28,8 @@ _CHEBYSHEV: Singles = np.array([[1, 0, 0]] + [[2, 0, 1]] * (_MOST_DEGREE - 1), n
 _REACHES, _DATES_PER_TRIAL = (1.3, 2.5, 5.0), 6
 # Ridges, as shares of the sample: on polynomials, and on the terms that were fitted first.
 _RIDGE, _HOLD = 1e-8, 1e-2
-# A spline's penalty on its bends, in points: it only fills in where there are none.
-_SMOOTHING = 1e-4
+# A spline's ridge only settles what the points leave open.
+_SPLINE_RIDGE = 1e-9
 _POINTS_PER_KNOT = 6
 # Points whose terms are held at once.
 _TILE = 1040
@@ -77,13 +77,11 @@ class Fitter:
     def fit(self, features: Singles, targets: FloatArray) -> Surface:
         """Take `[feature, point]` and `[level, point]`."""
         # A penalty must not pull the fit towards 0.
-        center = targets.mean(axis=1, keepdims=True)
+        center = targets[:, :1]
         targets = targets - center
         if self._shape.is_spline:
-            knots = _knots(features[0], self._shape.size)
-            size = knots.shape[1] + 2 if knots.size > 1 else 1
-            gram, moments = _normal_equations(self._shape, knots, size, features, targets)
-            return Surface(frame=knots, coefficients=np.linalg.solve(gram + _roughness(size), moments).T + center)
+            knots, coefficients = self._spline(features, targets)
+            return Surface(frame=knots, coefficients=coefficients + center)
         trial, wait = divmod(self._count, _DATES_PER_TRIAL)
         reaches = {self._reach} if wait else {self._reach, self._reach + (-1) ** trial}
         reaches = set(range(len(_REACHES))) & reaches if self._count else set(range(len(_REACHES)))
@@ -93,7 +91,21 @@ class Fitter:
         coefficients[:, :1] += center
         return Surface(frame=frame, coefficients=coefficients)
 
-    def _products(self, features: Singles, targets: FloatArray, reach: float) -> tuple[float, Singles, FloatArray]:
+    def _spline(self, features: Singles, targets: FloatArray) -> tuple[Singles, FloatArray]:
+        knots = _knots(features[0], self._shape.size)
+        if (count := knots.size) == 1:
+            return knots, targets.mean(axis=1, keepdims=True)
+        # Far out, values grow with the price. Unweighted, their errors would swamp all others.
+        low, middle, high = knots[0, [count // 4, count // 2, min(3 * count // 4 + 1, count - 1)]]
+        roots = 1 / (1 + np.abs(features[0] - middle) / (high - low))
+        gram, moments = _normal_equations(self._shape, knots, count + 2, features, targets, roots)
+        units = 1 / np.sqrt(gram.diagonal()[:, None] + 1e-200)
+        scaled = units * gram * units.T + _SPLINE_RIDGE * np.eye(count + 2)
+        return knots, (units * np.linalg.solve(scaled, units * moments)).T
+
+    def _products(
+        self, features: Singles, targets: FloatArray, reach: float
+    ) -> tuple[float, Singles, FloatArray]:
         """Return the sum of squares that the fit explains, its frame and its coefficients."""
         shape, count = self._shape, features.shape[1]
         frame, free = _standard_units(features, len(shape.costs), reach), len(features) - len(shape.costs)
@@ -108,11 +120,15 @@ class Fitter:
 
 
 def _normal_equations(
-    shape: Shape, frame: Singles, size: int, features: Singles, targets: FloatArray
+    shape: Shape, frame: Singles, size: int, features: Singles, targets: FloatArray, roots: Any = None
 ) -> tuple[FloatArray, FloatArray]:
+    """`roots` are those of the points' weights."""
     gram, moments = np.zeros((size, size)), np.zeros((size, len(targets)))
+    targets = targets if roots is None else targets * roots
     for tile in blocks(features.shape[1], _TILE):
         design = _design(shape, frame, size, features, tile).astype(float)
+        if roots is not None:
+            design *= roots[tile]
         gram += design @ design.T
         moments += design @ targets[:, tile].T
     return gram, moments
@@ -157,12 +173,6 @@ def _knot_shares(count: int) -> FloatArray:
     """Halfway between even shares of the sample and even steps of a normal, so that the tails get some."""
     shares = np.linspace(0, 1, count) + ndtr(np.linspace(-2.5, 2.5, count))
     return np.asarray((shares - shares[0]) / max(np.ptp(shares), 1e-9))
-
-
-@cache
-def _roughness(size: int) -> FloatArray:
-    slopes, bends = (np.diff(np.eye(size), order, axis=0) for order in (1, 2))
-    return np.asarray(_SMOOTHING * (bends.T @ bends + 1e-3 * slopes.T @ slopes))
 
 
 def _standard_units(features: Singles, squashed: int, reach: float) -> Singles:
