@@ -1,4 +1,4 @@
-"""Snell's solvers as a plain library: `solvers.mdp`, `solvers.options`, `solvers.contracts` and `solvers.control`."""
+"""Snell's solvers as a plain library: `solvers.mdp`, `.options`, `.contracts` and `.control`."""
 
 from importlib import import_module
 from types import ModuleType

@@ -1,7 +1,7 @@
 """Greeks by central differences on common random numbers, extrapolated from one step and from twice that.
 
-Each revalues the midpoint of the two bounds. The best rule does not depend on today's spot, so it is held while
-that moves; for any other input it is fitted again. A standard error covers sampling, the size of the
+Each revalues the midpoint of the two bounds. The best rule does not depend on today's spot, so it is held
+while that moves; for any other input it is fitted again. A standard error covers sampling, the size of the
 extrapolation, and half the difference between the two bounds' slopes.
 
 Where only `cashflow` sees a forward curve, all its periods take one pass: by the envelope theorem the
@@ -11,6 +11,7 @@ decisions may be held, and only the cash flows revalued.
 import math
 from dataclasses import replace
 from functools import cache, partial
+from itertools import pairwise
 
 import numpy as np
 from pydantic import Field
@@ -32,7 +33,7 @@ _MOST_BUMPED_PERIODS = 60
 # The work of each revaluation's paths, the fewest of them, and their most where they are cheap.
 _WORK, _FEWEST_PATHS, _CHEAP_PATHS = 5e8, 128, 2048
 # Paths × dates of the one pass for a forward curve, and the range of its paths.
-_PATH_DATES, _HELD_PATHS = 8_000_000, (512, 65_536)
+_PATH_DATES, _HELD_PATHS = 4_000_000, (512, 65_536)
 
 
 class ContractGreeks(Record):
@@ -54,8 +55,8 @@ def check_greeks(valuer: Valuer) -> None:
     periods = valuer.deal.process.periods
     if periods and not _holds_decisions(valuer) and len(set(periods[0])) > _MOST_BUMPED_PERIODS:
         raise InputError(
-            f"This contract is valued again for each forward period, so it may span {_MOST_BUMPED_PERIODS}, not "
-            f"{len(set(periods[0])):,}. Give a coarser curve, or leave out `greeks`.",
+            f"This contract is valued again for each forward period, so it may span {_MOST_BUMPED_PERIODS}, "
+            f"not {len(set(periods[0])):,}. Give a coarser curve, or leave out `greeks`.",
             "/greeks",
         )
 
@@ -64,7 +65,7 @@ def greeks_of(valuer: Valuer, run: Run) -> ContractGreeks:
     deal, effort = valuer.deal, run.effort
     bumps, periods = dict(deal.process.bumps), deal.process.periods
     affordable = _WORK / valuer.point_work(effort) / effort.draws
-    count = int(max(min(affordable, max(run.sample.count, _CHEAP_PATHS)), _FEWEST_PATHS))
+    count = int(max(min(affordable, max(run.sample.size, _CHEAP_PATHS)), _FEWEST_PATHS))
     found: dict[Input, list[Estimate]] = {}
     if periods and _holds_decisions(valuer):
         found["forward"] = _by_period(valuer, run)
@@ -140,7 +141,4 @@ def _by_period(valuer: Valuer, run: Run) -> list[Estimate]:
     )
     slopes = np.where(history.is_live, history.probed * history.deflators, 0)
     firsts = np.searchsorted(periods, np.arange(len(starts) + 1))
-    return [
-        Estimate.of(slopes[first:end].sum(axis=0, dtype=float))
-        for first, end in zip(firsts, firsts[1:], strict=False)
-    ]
+    return [Estimate.of(slopes[first:end].sum(axis=0, dtype=float)) for first, end in pairwise(firsts)]

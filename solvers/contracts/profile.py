@@ -51,7 +51,7 @@ class LevelRange(Band):
 
 
 class Regions(Record):
-    """Where on each date the rule was seen to act. With several variables, this is a view along one of them."""
+    """Where the rule was seen to act. With several variables, this is a view along one of them."""
 
     variable: str = Field(description="The formula whose values these are, such as `s` or `max(s)`.")
     market: Band = Field(description="Nine in ten of all paths lie within this.")

@@ -15,6 +15,8 @@ from solvers.markets.dates import DatedRequest
 from solvers.markets.process import Variant
 from solvers.markets.typed_dates import DateOrder
 
+_QUICK_DATE_LEVELS = 1000
+
 
 class ValueRequest(DatedRequest):
     """One contract in one market."""
@@ -37,6 +39,13 @@ class ValueRequest(DatedRequest):
     )
     date_order: DateOrder | None = Field(default=None, description="How a sheet's 03/04/2027 is to be read.")
     seed: Seed
+
+    def is_quick(self) -> bool:
+        if self.greeks or self.target_width or _awaits_dataset(self):
+            return False
+        deal = resolve(self)
+        is_plain = len(deal.process.variables) == 1 and deal.memory is None
+        return is_plain and len(deal.times) * deal.level_count <= _QUICK_DATE_LEVELS
 
     @model_validator(mode="after")
     def _check_resolves(self) -> Self:

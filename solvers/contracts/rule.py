@@ -1,7 +1,7 @@
 """The stored rule, and what it does in states that a user asks about."""
 
+import datetime
 from collections.abc import Mapping, Sequence
-from datetime import date as Date
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from solvers.contracts.engine.basis import Basis
-from solvers.contracts.engine.deal import ENDINGS, Deal, State
+from solvers.contracts.engine.deal import Deal, State
 from solvers.contracts.engine.fitting import Rule, block_paths
 from solvers.contracts.engine.settlement import decide
 from solvers.contracts.engine.surfaces import Surface
@@ -24,8 +24,8 @@ from solvers.markets.dates import read_date
 
 # A time this near a date, in years (about an hour), means that date.
 _NEAR = 1e-4
+# By `Decision.ending`.
 _ACTIONS = np.array(["continue", "triggered", "exercise", "call"], object)
-assert len(_ACTIONS) == len(ENDINGS) + 1
 
 
 class StoredRule(Record):
@@ -59,8 +59,8 @@ class StoredRule(Record):
             with np.errstate(all="ignore"):
                 payments, going = rule.outlook(date, state.take(block), lambda: True)
             decision = decide(payments, deal.moves(date), going, levels[block])
-            moves = deal.levels and (decision.level - levels[block]) * deal.levels.step
-            actions.append(_ACTIONS[decision.ending] if moves is None else moves)
+            steps = decision.level - levels[block]
+            actions.append(steps * deal.levels.step if deal.levels else _ACTIONS[decision.ending])
             values.append(decision.cash + decision.worth)
         return Decisions(actions=np.concatenate(actions), values=np.concatenate(values))
 
@@ -69,9 +69,9 @@ def _date_at(deal: Deal, time: Any) -> int:
     if time is None:
         return 0
     moment = read_date(time)
-    if isinstance(moment, bool) or not isinstance(moment, Date | int | float | np.number):
+    if isinstance(moment, bool) or not isinstance(moment, datetime.date | int | float | np.number):
         raise InputError("Should be a time in years, or an ISO date")
-    years = deal.calendar.years(moment if isinstance(moment, Date) else float(moment), "")
+    years = deal.calendar.years(moment if isinstance(moment, datetime.date) else float(moment), "")
     date = int(np.abs(deal.times - years).argmin())
     if not abs(deal.times[date] - years) <= _NEAR:
         raise InputError(

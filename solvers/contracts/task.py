@@ -73,7 +73,7 @@ def value(request: ValueRequest, parent: ContractValue | None = None) -> Contrac
         progress.report(0.9, "following the rule")
         by_date = profile_of(run.rule, valuer.stream.child(3), request.exposure_quantile)
         intrinsic = intrinsic_value(deal) if deal.levels else None
-    (lower, upper), (below, above) = run.estimates, run.allowances(run.sample.count).tolist()
+    (lower, upper), (below, above) = run.estimates, run.allowances(run.sample.size).tolist()
     days = request.days_at(deal.times)
     return ContractValue.between(
         lower,
@@ -81,10 +81,10 @@ def value(request: ValueRequest, parent: ContractValue | None = None) -> Contrac
         Estimate.of(run.sample.bounds[1] - run.sample.bounds[0]),
         confidence=request.confidence,
         target_width=valuer.target(run),
-        sample_count=run.sample.count,
+        sample_count=run.sample.size,
         allowances=(below, above),
         price=(lower.value + upper.value) / 2,
-        paths=run.sample.count,
+        paths=run.sample.size,
         step_allowance=run.step_bias,
         intrinsic=intrinsic,
         greeks=greeks,

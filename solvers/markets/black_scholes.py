@@ -63,8 +63,9 @@ class BlackScholes(Market, Modelled):
     def assets(self, calendar: DatedRequest, expiry: float) -> Assets:
         for name in ("volatility", "dividend_yield", "jumps"):
             if isinstance(getattr(self, name), Spec):
+                what = "`jumps`" if name == "jumps" else f"a curve of `{name}`"
                 raise InputError(
-                    f"Options are not yet priced with {'jumps' if name == 'jumps' else f'a curve of `{name}`'}. "
+                    f"Options are not priced with {what}. "
                     "State the option as a contract, for the task `contracts.value`.",
                     f"/market/{name}",
                 )

@@ -1,4 +1,4 @@
-"""A market stated in formulas: a state, its noise, and the step from one of a contract's dates to the next."""
+"""A market in formulas: a state, its noise, and the step from one of a contract's dates to the next."""
 
 import keyword
 import unicodedata

@@ -20,7 +20,7 @@ _NAMED_MONTH, _ISO_MONTH = re.compile(r"[A-Za-z]{3,9}[ '/-]*\d{2,4}"), re.compil
 def read_sheet(
     sheet: Table | DatasetReference, calendar: DatedRequest, columns: Mapping[str, str]
 ) -> dict[str, FloatArray]:
-    """Return these columns, given with their other spellings, in the order of the first. `time` is in years."""
+    """Return these columns, given with their other spellings, sorted by the first. `time` is in years."""
     table = loaded(sheet).renamed({alias: name for name in columns for alias in columns[name].split()})
     table.require(*columns)
     if not 0 < len(table) <= MOST_CONTRACT_DATES:

@@ -57,7 +57,7 @@ class Features:
 
 
 def choose_basis(deal: Deal, states: Sequence[State]) -> Basis:
-    """Take some states of each date, from unwidened paths."""
+    """Take the states of some paths on each date."""
     process, shapes = deal.process, deal.scope.shapes
     dates = np.unique(np.linspace(deal.last, 0, _SAMPLED_DATES).round().astype(int))
     count = min(_SAMPLED_STATES // len(dates), states[0].market.shape[1])
@@ -74,6 +74,9 @@ def choose_basis(deal: Deal, states: Sequence[State]) -> Basis:
     entries = deal.memory.entry_names if deal.memory else []
     history = np.array([state.memory for state in states])
     rows = [row for row, entry in enumerate(entries) if entry.partition("[")[0] in kept]
+    for row in rows:
+        if deal.updates[entries[row].partition("[")[0]].root.is_condition:
+            history[-1, row, -2:] = 0, 1  # A flag counts even if none of these paths raised it.
     rows = [row for row in rows if np.ptp(history[:, row], axis=1).any()]
     counts = {row: len(np.unique(history[:, row])) for row in rows}
     is_single = len(variables) + sum(count > _MOST_REGIMES[0] for count in counts.values()) <= 1
@@ -84,31 +87,39 @@ def choose_basis(deal: Deal, states: Sequence[State]) -> Basis:
             regime_rows.append(row)
     memory = [entries[row] for row in rows if row not in regime_rows]
 
-    carried = {entry.partition("[")[0] for entry in [*process.variables, *process.prices, *memory]}
-    known = carried | {"t", "i", *deal.scope.maturities}
+    coordinates, unsquashed = (
+        _terms(deal, variables, memory, seen) if len(variables + memory) > 1 else ([], [])
+    )
+    if len(coordinates) <= 1:
+        # A spline follows the variable as it is, so that its tails are straight in prices.
+        only = (variables or memory or process.variables or ["t"])[0]
+        coordinates, unsquashed = [Coordinate(formula=only)], []
+    regimes = _combinations(history, regime_rows) if regime_rows else np.zeros((1, 0))
+    return Basis(coordinates=coordinates, unsquashed=unsquashed, regime_rows=regime_rows, regimes=regimes)
+
+
+def _terms(
+    deal: Deal, variables: list[str], memory: list[str], sample: Seen
+) -> tuple[list[Coordinate], list[Coordinate]]:
+    """Return the coordinates and the unsquashed terms, which may see only what bears on the future."""
+    process, shapes = deal.process, deal.scope.shapes
+    state = [entry.partition("[")[0] for entry in [*process.variables, *process.prices, *memory]]
+    state += deal.scope.maturities
 
     def is_known(text: str) -> bool:
-        return Formula.parse(text, shapes | {"level": (), "move": ()}, shape=None).names <= known
+        return Formula.parse(text, shapes | {"level": (), "move": ()}, shape=None).names <= {*state, "t", "i"}
 
-    parts = parts_of(deal.formulas, list(known - {"t", "i"})).where(is_known)
+    parts = parts_of(deal.formulas, state).where(is_known)
     watching = [
         *deal.updates.values(),
         *(each for name, each in deal.conditions.items() if name == "trigger"),
     ]
-    barriers = parts_of(watching, list(known - {"t", "i"})).where(is_known).kinks
-    coordinates = choose_for_state(parts, barriers, memory, process.sums, variables, shapes, seen)
-    unsquashed = []
-    if len(coordinates) > 1:
-        payoffs = [deal.payoffs[side] for side in ("holder", "issuer") if side in deal.payoffs]
-        texts = [write(payoff.root) for payoff in payoffs if payoff.names - {"t", "i"}]
-        texts = [*process.prices[:_MOST_PRICES], *filter(is_known, filter(parts.can_hold, texts))]
-        unsquashed = [Coordinate(formula=text) for text in dict.fromkeys(texts)]
-    else:
-        # A spline follows the variable as it is, so that its tails are straight in prices.
-        only = (variables or memory or process.variables or ["t"])[0]
-        coordinates = [Coordinate(formula=only)]
-    regimes = _combinations(history, regime_rows) if regime_rows else np.zeros((1, 0))
-    return Basis(coordinates=coordinates, unsquashed=unsquashed, regime_rows=regime_rows, regimes=regimes)
+    barriers = parts_of(watching, state).where(is_known).kinks
+    coordinates = choose_for_state(parts, barriers, memory, process.sums, variables, shapes, sample)
+    payoffs = [deal.payoffs[side] for side in ("holder", "issuer") if side in deal.payoffs]
+    texts = [write(payoff.root) for payoff in payoffs if payoff.names - {"t", "i"}]
+    texts = [*process.prices[:_MOST_PRICES], *filter(is_known, filter(parts.can_hold, texts))]
+    return coordinates, [Coordinate(formula=text) for text in dict.fromkeys(texts)]
 
 
 def _codes(entries: FloatArray) -> FloatArray:

@@ -103,7 +103,8 @@ class Deal:
             for name, condition in self.conditions.items()
             if condition.names <= dates.keys()
         }
-        self.levels = contract.level and Levels(contract.level, limits, self._clock, self.calendar, own_names)
+        level = contract.level
+        self.levels = Levels(level, limits, self._clock, self.calendar, own_names) if level else None
         self.level_count = len(self.levels.values) if self.levels else 1
 
     def _move_limits(self, contract: FormulaContract) -> dict[str, Formula]:

@@ -1,12 +1,12 @@
-"""Both bounds by information relaxation (Rogers; Haugh and Kogan; Brown, Smith and Sun), without nested paths.
+"""Both bounds by information relaxation (Rogers; Haugh and Kogan; Brown, Smith and Sun), with no nesting.
 
 On a fresh path, each date and level is charged the settled fit at the state reached, less its mean over fresh
 inner draws. That penalty has mean zero given the past, whatever the fit, so whoever cannot see ahead pays
 nothing on average. Going backward, the path is settled on its own future less the penalties. Seeing ahead can
 only help a side, and following a fixed rule can only hurt it: so the two means enclose the value.
 
-What is left of a good fit's error is rare, and Student's t would miss it. So one path in nine is a stress path,
-which is kept out of the means: its shocks are wider, or drift far into a tail. Each end moves out by the
+What is left of a good fit's error is rare, and Student's t would miss it. So one path in nine is a stress
+path, kept out of the means: its shocks are wider, or drift far into a tail. Each end moves out by the
 greatest deviation of any path, times that path's weight: 1/n, or less for a drift that is rarer than that.
 """
 
@@ -45,8 +45,8 @@ class Sample(NamedTuple):
     scale: float
 
     @property
-    def count(self) -> int:
-        return self.bounds.shape[1]
+    def size(self) -> int:
+        return int(self.bounds.shape[1])
 
     def tail_allowances(self, count: float, rounding: float) -> FloatArray:
         """Return how far to move each end of the interval for rare errors, in a run of so many paths."""
@@ -109,7 +109,7 @@ def _block(rule: Rule, count: int, stream: Stream, ids: PathIds) -> tuple[FloatA
 
 
 def _walk(deal: Deal, normals: list[Singles], is_plain: BoolArray) -> list[tuple[slice | PathIds, State]]:
-    """Return, for each date, the paths that have not been triggered before it, and their states until then."""
+    """Return, for each date, the paths that no trigger has ended, and their states on the date before."""
     trail, state = [], deal.start(len(is_plain))
     live: slice | PathIds = slice(None)
     for date in range(deal.last + 1):

@@ -160,13 +160,13 @@ def _scattered(deal: Deal, surveyed: list[State], count: int) -> State:
 
 
 def _walk(deal: Deal, stream: Stream, state: State, widths: FloatArray) -> list[State]:
-    """Return the states of each date. A path that ends, or is undefined, becomes a copy of one that goes on."""
+    """Return each date's states. A path that ends, or is undefined, becomes a copy of one that goes on."""
     ids, states, first = path_ids(slice(0, len(widths))), [], 0
     for date in range(deal.last + 1):
         count = deal.process.shock_count(date)
         state = deal.step(date, state, stream.normals(first, count, ids) * widths)
         first += count
-        has_ended = (
+        has_ended: Any = (
             deal.applies("trigger", date, deal.seen(date, state)) if "trigger" in deal.payoffs else False
         )
         if not abs(state.market.sum() + state.memory.sum()) < 1e30:

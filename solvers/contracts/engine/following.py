@@ -1,4 +1,4 @@
-"""Follows a rule along fresh paths, to see what it does; and finds the best schedule when nothing is random."""
+"""Follows a rule along fresh paths, and finds the best schedule when nothing is random."""
 
 from collections.abc import Callable
 from typing import NamedTuple

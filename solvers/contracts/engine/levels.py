@@ -11,8 +11,8 @@ from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.core.kernels import kernel
 from solvers.formulas import Formula
-from solvers.markets.dates import DatedRequest
 from solvers.formulas.evaluation import evaluate
+from solvers.markets.dates import DatedRequest
 
 # Each of these is multiplied by the paths, of which a fit takes at least 256.
 MOST_DATE_LEVELS, MOST_DATE_MOVES = 1_000_000, 30_000_000
@@ -47,7 +47,8 @@ class Levels:
         )
         count = self._steps_to("max") + 1
         self.values: FloatArray = level.min + level.step * np.arange(count)
-        self.initial, self.step = self._steps_to("initial"), level.step
+        self.initial: int = self._steps_to("initial")
+        self.step = level.step
         if not 0 <= self.initial < count:
             raise self._fault("initial", f"Should be from {level.min:g} to {level.max:g}.")
         seen = {"level": self.values, "t": times[:, None], "i": np.arange(float(len(times)))[:, None]}
@@ -92,7 +93,7 @@ class Levels:
                 f"`{self._own(field)}`, {getattr(level, field):g}, should be a whole number of times "
                 f"`{self._own('step')}`, {level.step:g}{above}. Change one of them.",
             )
-        return int(round(steps))
+        return round(float(steps))
 
     def _final(self) -> BoolArray:
         final, slack = self._level.final, LOT_SLACK * self.step
@@ -116,8 +117,9 @@ class Levels:
             reached = np.flatnonzero(np.cumsum(edges[0] - edges[1]))
         return self._fault(
             "final",
-            f"`{self._own('final')}` is out of reach. After the last date, {calendar.spoken(times[-1])}, the level "
-            f"can be from {self.values[reached[0]]:g} to {self.values[reached[-1]]:g}, in steps of {self.step:g}.",
+            f"`{self._own('final')}` is out of reach. After the last date, {calendar.spoken(times[-1])}, "
+            f"the level can be from {self.values[reached[0]]:g} to {self.values[reached[-1]]:g}, "
+            f"in steps of {self.step:g}.",
         )
 
     def _check_size(self, size: float, most: int, what: str) -> None:

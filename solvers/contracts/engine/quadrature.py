@@ -96,7 +96,7 @@ def _comb(offsets: FloatArray, normals: FloatArray, weights: FloatArray) -> None
 
 
 def _spherical_radial(gaussians: FloatArray, normals: FloatArray, weights: FloatArray) -> None:
-    """In d dimensions, put ±r on each axis with weight 1/2r², for r² a χ² of d + 2. The centre takes the rest.
+    """On each of d axes put ±r, with weight 1/2r², for r² a χ² of d + 2. The centre takes the rest.
 
     `gaussians` is `[number, frame, path]`, and the axes come from it by Gram and Schmidt.
     """

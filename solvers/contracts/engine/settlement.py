@@ -42,7 +42,7 @@ def settle(payments: Payments, moves: Moves | None, going: Any) -> Any:
 def settle_bounds(payments: Payments, moves: Moves | None, fitted: Any, futures: FloatArray) -> FloatArray:
     """Settle on the paths' own `futures`: the lower bound's, and then the upper bound's.
 
-    For the lower the holder follows the fit, and the issuer sees the future. For the upper they change places.
+    For the lower the holder follows the fit, and the issuer sees ahead. For the upper they change places.
     """
     if moves is not None:
         futures, values = _limited(payments, futures), np.zeros(futures.shape)
@@ -50,7 +50,7 @@ def settle_bounds(payments: Payments, moves: Moves | None, fitted: Any, futures:
         _move_on_both(_cash(payments, guide, np.float64), guide, futures, *moves, values)
         return values
     floor, cap = _limits(payments)
-    lower = np.where(floor >= np.minimum(cap, fitted), floor, np.minimum(cap, futures[0]))
+    lower = np.where(_exercises(floor, cap, fitted), floor, np.minimum(cap, futures[0]))
     upper = np.maximum(floor, np.where((cap < fitted) | (cap <= floor), cap, futures[1]))
     return np.asarray(payments.cash + np.array([lower, upper]))
 
@@ -67,14 +67,16 @@ def decide(payments: Payments, moves: Moves | None, fitted: Any, levels: IntArra
     else:
         floor, cap = _limits(payments)
         ending[cap < fitted[0]] = ENDINGS.index("issuer") + 1
-        # Giving a contract up for nothing is no exercise, though a fit may dip below 0.
-        ending[(floor >= np.minimum(cap, fitted[0])) & ((floor != 0) | (cap <= 0))] = (
-            ENDINGS.index("holder") + 1
-        )
+        ending[_exercises(floor, cap, fitted[0])] = ENDINGS.index("holder") + 1
         worth = worth[0]
     if payments.is_triggered is not False:
         ending[payments.is_triggered] = ENDINGS.index("trigger") + 1
     return Decision(levels, cash, ending, worth)
+
+
+def _exercises(floor: Any, cap: Any, fitted: Any) -> Any:
+    """The holder goes on at a tie, unless the contract could not be worth more."""
+    return (floor > fitted) | (floor >= cap)
 
 
 def _limits(payments: Payments) -> tuple[Any, Any]:

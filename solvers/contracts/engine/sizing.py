@@ -6,6 +6,7 @@ timed, so that a seed gives the same digits on any machine.
 """
 
 import math
+from bisect import bisect
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import NamedTuple
@@ -41,8 +42,8 @@ _POLYNOMIALS = [
     Effort(32768, 480, 32, 512),
     Effort(65536, 700, 64, 1024),
 ]
-# Work is in nanoseconds of one core, roughly. The first fit is the largest within the first of these; only
-# a very long contract starts on fewer than 1,024 paths.
+# Work is in nanoseconds of one core, roughly. The first fit is the largest whose work is slight, and
+# otherwise of up to 1,024 paths for a spline, or 2,048 for polynomials, where that is affordable.
 _SLIGHT_WORK, _AFFORDABLE_WORK = 1.5e7, 8e8
 # The most for one fit or one run, with a target of the user's and without.
 _MOST_WORK, _MOST_DEFAULT_WORK = 6e10, 1e10
@@ -81,8 +82,8 @@ class Run(NamedTuple):
         return self.sample.tail_allowances(count, self.rounding) + self.rounding + self.step_bias
 
     def width(self, confidence: float) -> float:
-        (lower, upper), (below, above) = self.estimates, self.allowances(self.sample.count)
-        low, high = interval(lower, upper, confidence, self.sample.count, (below, above))
+        (lower, upper), (below, above) = self.estimates, self.allowances(self.sample.size)
+        low, high = interval(lower, upper, confidence, self.sample.size, (below, above))
         return high - low
 
 
@@ -97,13 +98,11 @@ class Valuer:
         ladder = _SPLINES if len(self._basis.coordinates) == 1 else _POLYNOMIALS
         check_size("path_dates", (deal.last + 1) * deal.level_count * ladder[0].paths, "/contract/times")
         works = [self._fit_work(effort) for effort in ladder]
-        first = (
-            max(np.searchsorted(works[:4], _SLIGHT_WORK), np.searchsorted(works[:3], _AFFORDABLE_WORK), 1) - 1
-        )
+        first = max(bisect(works[:4], _SLIGHT_WORK), bisect(works[:3], _AFFORDABLE_WORK), 1) - 1
         self._ladder = [ladder[first], *filter(self._is_allowed, ladder[first + 1 :])]
 
     def target(self, run: Run) -> float:
-        price = abs(run.sample.bounds.mean())
+        price = abs(float(run.sample.bounds.mean()))
         return self._target or max(_DEFAULT_WIDTH * price, _WIDTH_FLOOR * run.sample.scale)
 
     def solve(self) -> Run:
@@ -171,11 +170,11 @@ class Valuer:
         sample, fewest = run.sample, self._fewest_paths(run.effort)
         most = max(min(self._most_work / self.point_work(run.effort) / run.effort.draws, _MOST_PATHS), fewest)
         reach, spread = quantile(self._confidence, fewest), float(sample.bounds.std(axis=1, ddof=1).sum())
-        spread *= 1 + 1.5 / math.sqrt(sample.count)  # It is an estimate too.
+        spread *= 1 + 1.5 / math.sqrt(sample.size)  # It is an estimate too.
         floor = float(np.diff(sample.bounds.mean(axis=1))[0]) + 2 * run.rounding
         if run.step_bias:
             floor += 2 * max(run.step_bias - 3 * self._bias_error, 0)
-            spread += 4 * self._bias_error * math.sqrt(sample.count) / reach
+            spread += 4 * self._bias_error * math.sqrt(sample.size) / reach
         # Out of reach, a run need only make its sampling error small beside the gap.
         room = max(_AIM * target - floor, floor / 8)
         count = run_size(spread, Goal(room / reach, most), fewest=fewest)
@@ -187,7 +186,7 @@ class Valuer:
     @staticmethod
     def _tails(run: Run, count: int) -> float:
         """A longer run meets larger deviations."""
-        growth = max(count / run.sample.count, 1) ** 0.25
+        growth = max(count / run.sample.size, 1) ** 0.25
         return growth * float(run.sample.tail_allowances(count, run.rounding).sum())
 
     def _pays_to_climb(self, rung: int, count: int) -> bool:

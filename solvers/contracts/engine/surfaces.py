@@ -24,7 +24,7 @@ from solvers.regression.polynomials import Family, fill
 
 _MOST_DEGREE = 24
 _CHEBYSHEV: Singles = np.array([[1, 0, 0]] + [[2, 0, 1]] * (_MOST_DEGREE - 1), np.float32).T.copy()
-# Coordinates are squashed beyond about so many standard deviations: near suits a bend, and far a smooth value.
+# Coordinates are squashed beyond so many standard deviations: near suits a bend, and far a smooth value.
 _REACHES, _DATES_PER_TRIAL = (1.3, 2.5, 5.0), 6
 # Ridges, as shares of the sample: on polynomials, and on the terms that were fitted first.
 _RIDGE, _HOLD = 1e-8, 1e-2
@@ -40,7 +40,7 @@ SingleTable = Annotated[
 
 
 class Shape(NamedTuple):
-    """What a surface is made of. Its features are a coordinate for each cost, and then any unsquashed terms."""
+    """What a surface is made of. Its features are a coordinate for each cost, then any unsquashed terms."""
 
     # What each power of a coordinate adds to a product's degree.
     costs: tuple[int, ...]
@@ -57,6 +57,7 @@ class Surface(Record):
         description="A row of knots; or by feature, a row of centres and one of gains."
     )
     coefficients: SingleTable = Field(description="By level and by term.")
+    is_positive: bool = Field(description="Whether no target was below 0, so that the fit is held there too.")
 
     def at(self, shape: Shape, features: Singles) -> Singles:
         """Return `[level, point]`."""
@@ -65,7 +66,7 @@ class Surface(Record):
         for tile in blocks(count, _TILE):
             design = _design(shape, self.frame, self.coefficients.shape[1], features, tile)
             np.matmul(self.coefficients, design, out=values[:, tile])
-        return values
+        return np.maximum(values, 0, out=values) if self.is_positive else values
 
 
 class Fitter:
@@ -76,12 +77,14 @@ class Fitter:
 
     def fit(self, features: Singles, targets: FloatArray) -> Surface:
         """Take `[feature, point]` and `[level, point]`."""
+        # A dip below 0 would have the holder give up an option for nothing.
+        is_positive = len(targets) == 1 and bool(targets.min() >= 0)
         # A penalty must not pull the fit towards 0.
         center = targets[:, :1]
         targets = targets - center
         if self._shape.is_spline:
             knots, coefficients = self._spline(features, targets)
-            return Surface(frame=knots, coefficients=coefficients + center)
+            return Surface(frame=knots, coefficients=coefficients + center, is_positive=is_positive)
         trial, wait = divmod(self._count, _DATES_PER_TRIAL)
         reaches = {self._reach} if wait else {self._reach, self._reach + (-1) ** trial}
         reaches = set(range(len(_REACHES))) & reaches if self._count else set(range(len(_REACHES)))
@@ -89,7 +92,7 @@ class Fitter:
         self._reach, self._count = max(fits, key=lambda reach: fits[reach][0]), self._count + 1
         _, frame, coefficients = fits[self._reach]
         coefficients[:, :1] += center
-        return Surface(frame=frame, coefficients=coefficients)
+        return Surface(frame=frame, coefficients=coefficients, is_positive=is_positive)
 
     def _spline(self, features: Singles, targets: FloatArray) -> tuple[Singles, FloatArray]:
         knots = _knots(features[0], self._shape.size)
@@ -206,13 +209,13 @@ def _fill_products(
             for point in range(count):
                 row[point] = (given[point] - center) * gain
     rows[0] = 1
-    units = np.zeros(squashed, np.float32), np.ones(squashed, np.float32)
+    units: Any = np.zeros(squashed, np.float32), np.ones(squashed, np.float32)
     fill(Family(units[0], units[1], terms, recurrence), coordinates, 0, count, rows)
 
 
 @kernel(allocates=True)
 def _fill_splines(knots: Singles, points: Singles, rows: Singles) -> None:
-    """Write the cubic B-splines on these knots by de Boor's recurrence. Beyond the ends they go straight on."""
+    """Write the cubic B-splines by de Boor's recurrence. Beyond the end knots they go straight on."""
     if len(knots) == 1:
         rows[:] = 1
         return

@@ -108,7 +108,8 @@ class Storage(Contract):
                 rows = np.array(list(read_sheet(self.ratchets, calendar, _RATCHET_COLUMNS).values()))
             if rows.min() < 0 or rows[0, 0] > 0 or rows.shape[1] > LONGEST_VECTOR:
                 raise InputError(
-                    f"Should begin at the `level` 0, hold nothing negative, and have at most {LONGEST_VECTOR:,} rows."
+                    f"Should begin at the `level` 0, hold nothing negative, "
+                    f"and have at most {LONGEST_VECTOR:,} rows."
                 )
             for level in rows[0, 1:][np.diff(rows[0]) == 0]:
                 raise InputError(f"Two rows have the `level` {level:g}. Keep one.")

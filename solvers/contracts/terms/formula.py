@@ -63,7 +63,7 @@ class Level(Spec):
 
 
 class Move(Spec):
-    """Limits on one date's move, rounded inward to whole steps. They see only `level`, `t`, `i` and parameters."""
+    """Limits on one date's move, rounded inward to whole steps. They cannot see the market or memory."""
 
     min: Amount | None = Field(default=None, description="The least move, in the level's units.")
     max: Amount | None = Field(default=None, description="The greatest move, in the level's units.")

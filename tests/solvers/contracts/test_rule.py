@@ -64,3 +64,10 @@ def test_bad_states_are_refused(states, time, message):
 def test_each_market_has_a_state(name, state):
     result = stored(UNLIKE[name]()[0] | {"target_width": 0.2})
     assert result.act([state], result.times[-1]).actions.tolist() == ["exercise"]
+
+
+def test_walking_away_is_an_exercise_only_where_going_on_costs():
+    lapsing = stored(formula(QUARTERS, holder={"payoff": "max(s - 100, 0)"}))
+    assert set(lapsing.act(np.arange(20.0, 100), 1.75).actions) == {"continue"}
+    instalments = stored(formula(QUARTERS, cashflow=-1, holder={"payoff": "max(s - 100, 0)"}))
+    assert instalments.act([50, 99], 1).actions.tolist() == ["exercise", "continue"]
