@@ -6,7 +6,7 @@ quasi-random points are at their best, and there a path on fewer steps agrees wi
 """
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,10 @@ class SteppedProcess(Process):
         return 0.0 if chances is None or self.shock_count(date) != 2 else float(chances[self._firsts[date]])
 
     def tail_directions(self) -> FloatArray:
+        return self._tail_directions
+
+    @cached_property
+    def _tail_directions(self) -> FloatArray:
         return self._source.tail_directions()
 
     def advance(self, date: int, states: FloatArray, normals: FloatArray) -> FloatArray:

@@ -90,14 +90,17 @@ class CoordinateMap:
 
     def plain(self, values: Mapping[str, Any]) -> Iterator[FloatArray]:
         """Yield the rows before their arcsinh. A part is 0 where it is undefined, under a `where` say."""
-        with np.errstate(all="ignore"):
-            found = {text: evaluate(formula, values) for text, formula in self._formulas.items()}
+        found = self._parts(values)
         found = {text: _sorted(part) if self._formulas[text].shape else part for text, part in found.items()}
         for coordinate in self._coordinates:
             row, rank = found[coordinate.formula], coordinate.rank
             row = row[-rank - (rank < 0)] if rank else row
-            is_sound = np.abs(row).max(initial=0) < _LARGEST
+            is_sound = float(np.vdot(row, row)) < _LARGEST**2
             yield row if is_sound else np.nan_to_num(row).clip(-_LARGEST, _LARGEST)
+
+    @np.errstate(all="ignore")
+    def _parts(self, values: Mapping[str, Any]) -> dict[str, FloatArray]:
+        return {text: evaluate(formula, values) for text, formula in self._formulas.items()}
 
     @cached_property
     def _formulas(self) -> dict[str, Formula]:

@@ -21,7 +21,7 @@ from solvers.regression.formula_basis import Coordinate, CoordinateMap, choose_f
 
 # Beside one other variable, and beside more. Each regime adds to the work of a fit.
 _MOST_REGIMES = (16, 4)
-_MOST_PRICES = 10
+_FEW_PRICES, _MOST_PRICES = 3, 10
 # Coordinates are chosen on about so many states, from so many dates.
 _SAMPLED_STATES, _SAMPLED_DATES = 768, 24
 
@@ -118,8 +118,13 @@ def _terms(
     coordinates = choose_for_state(parts, barriers, memory, process.sums, variables, shapes, sample)
     payoffs = [deal.payoffs[side] for side in ("holder", "issuer") if side in deal.payoffs]
     texts = [write(payoff.root) for payoff in payoffs if payoff.names - {"t", "i"}]
-    texts = [*process.prices[:_MOST_PRICES], *filter(is_known, filter(parts.can_hold, texts))]
-    return coordinates, [Coordinate(formula=text) for text in dict.fromkeys(texts)]
+    # Where prices are sorted, a value grows with the leading one.
+    leading = [
+        Coordinate(formula=each.formula, rank=each.rank) for each in coordinates if abs(each.rank) == 1
+    ]
+    prices = process.prices[: 0 if leading and len(variables) > _FEW_PRICES else _MOST_PRICES]
+    texts = [*prices, *filter(is_known, filter(parts.can_hold, texts))]
+    return coordinates, leading + [Coordinate(formula=text) for text in dict.fromkeys(texts)]
 
 
 def _codes(entries: FloatArray) -> FloatArray:

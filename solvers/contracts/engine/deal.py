@@ -103,6 +103,8 @@ class Deal:
             for name, condition in self.conditions.items()
             if condition.names <= dates.keys()
         }
+        paid = [self.cashflow, *self.payoffs.values(), *self.conditions.values()]
+        self._tabulated = {formula: scope.tabulated(formula, dates) for formula in paid}
         level = contract.level
         self.levels = Levels(level, limits, self._clock, self.calendar, own_names) if level else None
         self.level_count = len(self.levels.values) if self.levels else 1
@@ -158,12 +160,14 @@ class Deal:
     def seen(self, date: Any, state: State) -> Seen:
         """Return what formulas see. Each point may have a date of its own."""
 
-        def bond(seen: Seen, name: str) -> FloatArray:
+        def work_out(seen: Seen, name: str) -> Any:
+            if name in self.scope.tables:
+                return self.scope.tables[name][date]
             maturities = self.scope.maturities[name]
             return self.process.bond(date, state.market, evaluate(maturities, seen), bool(maturities.shape))
 
         seen = Seen(self.process.values(date, state.market), t=self._clock[date], i=np.float64(date))
-        seen.work_out = bond
+        seen.work_out = work_out
         if self.memory:
             seen.update(self.memory.split(state.memory.T))
         return seen
@@ -218,7 +222,7 @@ class Deal:
     def _amount(
         self, formula: Formula, seen: Seen, checked: Checked, is_paid: Callable[[], Any] = lambda: True
     ) -> FloatArray:
-        amount: FloatArray = evaluate(formula, seen)
+        amount: FloatArray = evaluate(self._tabulated.get(formula, formula), seen)
         if abs(amount.sum()) < _LARGEST:
             return amount
         is_sound = np.abs(amount) < _LARGEST

@@ -65,9 +65,13 @@ def draw(deal: Deal, date: int, count: int, stream: Stream, ids: PathIds, spare:
         gaussians = stream.child(date).normals(0, frames * (shocks**2 + shocks + 2), ids)
         _spherical_radial(gaussians.astype(float).reshape(-1, frames, len(ids)), normals, weights)
     else:
-        sobol = Stream(stream.seed, labels=(*stream.labels, date)).grouped(count.bit_length() - 1)
-        points = (ids[:, None].T * np.uint32(count) + np.arange(count, dtype=np.uint32)[:, None]).ravel()
-        normals[:, :count] = sobol.normals(0, shocks, points).reshape(shocks, count, len(ids))
+        half = count // 2
+        sobol = Stream(stream.seed, antithetic=False, labels=(*stream.labels, date)).grouped(
+            half.bit_length() - 1
+        )
+        points = (ids * np.uint32(half) + np.arange(half, dtype=np.uint32)[:, None]).ravel()
+        normals[:, :half] = sobol.normals(0, shocks, points).reshape(shocks, half, len(ids))
+        np.negative(normals[:, :half], out=normals[:, half:count])
         weights[:] = 1 / count
     return Draws(normals, weights)
 

@@ -5,6 +5,7 @@ A call of `bond(T)` is read as one more name, whose value the market works out w
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.formulas import Formula
-from solvers.formulas.nodes import Shape, walk
+from solvers.formulas.nodes import Node, Shape, dependence, fold, walk
+from solvers.formulas.evaluation import evaluate
 from solvers.markets.dates import SAME_TIME
 
 _CALL = re.compile(r"(?<![\w.])bond\s*\(")
@@ -33,6 +35,8 @@ class Scope:
         self.shapes, self._parameters, self._has_bonds = {**shapes, "t": (), "i": ()}, parameters, has_bonds
         # The maturities of each name that stands for a call of `bond`.
         self.maturities: dict[str, Formula] = {}
+        # The values, by date, of each name that `tabulated` made.
+        self.tables: dict[str, FloatArray] = {}
         self._call_names: dict[str, str] = {}
         self._constants: list[FloatArray] = []
 
@@ -51,6 +55,19 @@ class Scope:
         numbers = np.unique(np.concatenate([[np.inf], *self._constants]))
         nearest = numbers[np.searchsorted(numbers, times - SAME_TIME)]
         return np.where(nearest < times + SAME_TIME, nearest, times)
+
+    def tabulated(self, formula: Formula, dates: Mapping[str, FloatArray]) -> Formula:
+        """Return a formula with a name in place of each number that the date alone settles, such as `k[i]`."""
+        varies = dependence(formula.root, formula.names - dates.keys())
+
+        def visit(node: Node, operands: list[Node]) -> Node:
+            if varies[node] or node.shape or not operands:
+                return replace(node, operands=tuple(operands))
+            name = f"by date {len(self.tables)}"
+            self.tables[name] = np.broadcast_to(evaluate(formula.part(node), dates), dates["t"].shape)
+            return Node("name", (), (), name)
+
+        return formula.part(fold(formula.root, visit)[formula.root])
 
     def _without_call(self, text: str, call: re.Match[str], pointer: str) -> str:
         """Put a name in the call's place. Every character keeps its position, for errors."""

@@ -55,9 +55,11 @@ _DEFAULT_WIDTH, _WIDTH_FLOOR = 0.002, 1e-4
 _AIM = 0.92
 # Of the target, the share that the bias of time steps may take at each end; and the most halvings of a step.
 _BIAS_SHARE, _MOST_FINENESS = 0.15, 8
-_MOST_RUNS = 3
+_MOST_RUNS = 4
 # A pilot is worth this share of its fit's work.
 _PILOT_SHARE = 0.2
+# A run of more than so many times its pilot's paths is worth sizing by a second pilot.
+_LONG_RUN = 16
 # As a share of the values, what single precision may leave in a fit's mean.
 _ROUNDING = 1e-7
 
@@ -130,6 +132,10 @@ class Valuer:
                 if rung + 1 < len(self._ladder) and (is_hopeless or self._pays_to_climb(rung, count)):
                     rung += 1
                     break
+                if count > _LONG_RUN * run.sample.size and not is_hopeless and not finals:
+                    with stage(0.1):
+                        run = self._run(rule, effort, fineness, 2 * count // _LONG_RUN, "piloting")
+                    continue
                 with stage(0.8):
                     run, finals = self._run(rule, effort, fineness, count, "bounding"), finals + 1
                 is_last = finals >= _MOST_RUNS or is_hopeless

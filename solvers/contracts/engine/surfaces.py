@@ -25,14 +25,16 @@ from solvers.regression.polynomials import Family, fill
 _MOST_DEGREE = 24
 _CHEBYSHEV: Singles = np.array([[1, 0, 0]] + [[2, 0, 1]] * (_MOST_DEGREE - 1), np.float32).T.copy()
 # Coordinates are squashed beyond so many standard deviations: near suits a bend, and far a smooth value.
-_REACHES, _DATES_PER_TRIAL = (1.3, 2.5, 5.0), 6
+_REACHES, _DATES_PER_TRIAL = (1.3, 2.5, 5.0), 8
 # Ridges, as shares of the sample: on polynomials, and on the terms that were fitted first.
-_RIDGE, _HOLD = 1e-8, 1e-2
+_RIDGES, _HOLD = {np.float64: 1e-8, np.float32: 1e-6}, 1e-2
+_FEW_COORDINATES = 10
 # A spline's ridge only settles what the points leave open.
 _SPLINE_RIDGE = 1e-9
 _POINTS_PER_KNOT = 6
-# Points whose terms are held at once.
-_TILE = 1040
+# Points whose terms are held at once in a fit, and the terms held in an evaluation. Rows whose length was a
+# power of two would compete for the same lines of the cache.
+_TILE, _TILE_NUMBERS = 1040, 100_000
 
 SingleTable = Annotated[
     Any, parsed_by(lambda rows: np.ascontiguousarray(rows, np.float32)), nested({"type": "number"}, 2)
@@ -51,6 +53,11 @@ class Shape(NamedTuple):
     def is_spline(self) -> bool:
         return len(self.costs) == 1
 
+    @property
+    def precision(self) -> Any:
+        """Products of many coordinates have low degrees, so their normal equations are well conditioned."""
+        return np.float32 if len(self.costs) > _FEW_COORDINATES else np.float64
+
 
 class Surface(Record):
     frame: SingleTable = Field(
@@ -63,8 +70,9 @@ class Surface(Record):
         """Return `[level, point]`."""
         count = features.shape[1]
         values = np.empty((len(self.coefficients), count), np.float32)
-        for tile in blocks(count, _TILE):
-            design = _design(shape, self.frame, self.coefficients.shape[1], features, tile)
+        size = self.coefficients.shape[1]
+        for tile in blocks(count, max(_TILE_NUMBERS // size // 32, 8) * 32 + 16):
+            design = _design(shape, self.frame, size, features, tile)
             np.matmul(self.coefficients, design, out=values[:, tile])
         return np.maximum(values, 0, out=values) if self.is_positive else values
 
@@ -114,7 +122,7 @@ class Fitter:
         frame, free = _standard_units(features, len(shape.costs), reach), len(features) - len(shape.costs)
         size = len(products(*shape)) + free
         gram, moments = _normal_equations(shape, frame, size, features, targets)
-        first, ridge = np.r_[0, size - free : size], np.full(size, _RIDGE * count)
+        first, ridge = np.r_[0, size - free : size], np.full(size, _RIDGES[shape.precision] * count)
         fitted = np.zeros_like(moments)
         fitted[first] = np.linalg.solve(gram[np.ix_(first, first)] + np.diag(ridge[first]), moments[first])
         ridge[first[1:]] = _HOLD * count
@@ -129,11 +137,11 @@ def _normal_equations(
     gram, moments = np.zeros((size, size)), np.zeros((size, len(targets)))
     targets = targets if roots is None else targets * roots
     for tile in blocks(features.shape[1], _TILE):
-        design = _design(shape, frame, size, features, tile).astype(float)
+        design = _design(shape, frame, size, features, tile).astype(shape.precision, copy=False)
         if roots is not None:
             design *= roots[tile]
         gram += design @ design.T
-        moments += design @ targets[:, tile].T
+        moments += design @ targets[:, tile].T.astype(shape.precision, copy=False)
     return gram, moments
 
 
