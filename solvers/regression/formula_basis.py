@@ -100,7 +100,11 @@ class CoordinateMap:
 
     @np.errstate(all="ignore")
     def _parts(self, values: Mapping[str, Any]) -> dict[str, FloatArray]:
-        return {text: evaluate(formula, values) for text, formula in self._formulas.items()}
+        found = {text: evaluate(formula, values) for text, formula in self._formulas.items()}
+        for text, formula in self._formulas.items():
+            if found[text].ndim <= len(formula.shape):  # The same at every point, and so without their axis.
+                found[text] = formula.evaluate(values)
+        return found
 
     @cached_property
     def _formulas(self) -> dict[str, Formula]:

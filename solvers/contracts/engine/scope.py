@@ -13,8 +13,8 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.formulas import Formula
-from solvers.formulas.nodes import Node, Shape, dependence, fold, walk
 from solvers.formulas.evaluation import evaluate
+from solvers.formulas.nodes import Node, Shape, dependence, fold, walk
 from solvers.markets.dates import SAME_TIME
 
 _CALL = re.compile(r"(?<![\w.])bond\s*\(")
@@ -57,7 +57,7 @@ class Scope:
         return np.where(nearest < times + SAME_TIME, nearest, times)
 
     def tabulated(self, formula: Formula, dates: Mapping[str, FloatArray]) -> Formula:
-        """Return a formula with a name in place of each number that the date alone settles, such as `k[i]`."""
+        """Put a name in place of each number that the date alone settles, such as `k[i]`."""
         varies = dependence(formula.root, formula.names - dates.keys())
 
         def visit(node: Node, operands: list[Node]) -> Node:

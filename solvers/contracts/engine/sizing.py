@@ -149,7 +149,7 @@ class Valuer:
     def point_work(self, effort: Effort) -> float:
         """Return the work of one draw, on all the dates."""
         deal, dates = self.deal, self.deal.last + 1
-        shocks = sum(map(deal.process.shock_count, range(dates)))
+        shocks: int = sum(map(deal.process.shock_count, range(dates)))
         moves = len(deal.levels.moves) * (4 if "level" in deal.cashflow.names else 1) if deal.levels else 0
         fit = effort.terms * (0.25 + 0.03 * deal.level_count) + 3 * len(self._basis.coordinates)
         return 7 * shocks + dates * (12 + fit + 0.1 * moves * deal.level_count)
@@ -192,7 +192,7 @@ class Valuer:
     @staticmethod
     def _tails(run: Run, count: int) -> float:
         """A longer run meets larger deviations."""
-        growth = max(count / run.sample.size, 1) ** 0.25
+        growth: float = max(count / run.sample.size, 1) ** 0.25
         return growth * float(run.sample.tail_allowances(count, run.rounding).sum())
 
     def _pays_to_climb(self, rung: int, count: int) -> bool:
