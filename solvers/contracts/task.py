@@ -8,6 +8,7 @@ from pydantic import Field
 
 from solvers.contracts.engine.following import intrinsic_value
 from solvers.contracts.engine.sizing import Valuer
+from solvers.contracts.engine.tails import check_moments, tail_allowance
 from solvers.contracts.greeks import ContractGreeks, check_greeks, greeks_of
 from solvers.contracts.profile import Endings, Exposure, LevelRange, Regions, profile_of
 from solvers.contracts.request import ValueRequest, resolve
@@ -62,6 +63,7 @@ def value(request: ValueRequest, parent: ContractValue | None = None) -> Contrac
     """Value a contract with decisions, with an interval that holds its true value."""
     deal = resolve(request)
     with np.errstate(all="ignore"):
+        check_moments(deal)
         valuer, share = Valuer(deal, request.target_width, request.confidence, request.seed), 0.9
         if request.greeks:
             check_greeks(valuer)
@@ -70,10 +72,11 @@ def value(request: ValueRequest, parent: ContractValue | None = None) -> Contrac
             run = valuer.solve()
         with progress.portion(share, 0.9):
             greeks = greeks_of(valuer, run) if request.greeks else None
+        unseen = tail_allowance(deal, run.sample.size * run.effort.draws, valuer.stream.child(9))
         progress.report(0.9, "following the rule")
         by_date = profile_of(run.rule, valuer.stream.child(3), request.exposure_quantile)
         intrinsic = intrinsic_value(deal) if deal.levels else None
-    (lower, upper), (below, above) = run.estimates, run.allowances(run.sample.size).tolist()
+    (lower, upper), (below, above) = run.estimates, (run.allowances(run.sample.size) + unseen).tolist()
     days = request.days_at(deal.times)
     return ContractValue.between(
         lower,
