@@ -79,7 +79,7 @@ class BlackScholes(Market, Modelled):
             self.dividend_yield,
         )
         shifts = variant.shift("volatility", count)
-        typical = quotes.volatilities[-1] if isinstance(quotes, VolatilityCurve) else quotes
+        typical = quotes if not isinstance(quotes, VolatilityCurve) else quotes.implied(calendar, expiry)
         assets = self._assets(calendar, expiry, typical, 0.0 if isinstance(yields, ZeroCurve) else yields)
         growth = rates = assets.curve.shifted(variant.shift("rate")[0])
         if isinstance(yields, ZeroCurve):
@@ -97,7 +97,7 @@ class BlackScholes(Market, Modelled):
                 return source
             return JumpPaths(source, (volatilities * np.sqrt(spans))[:, 0], self.jumps)
 
-        return SteppedProcess(assets, rates, times, paths)
+        return SteppedProcess(assets, rates, times, paths, variant)
 
     def _assets(self, calendar: DatedRequest, expiry: float, volatility: Any, dividend_yield: Any) -> Assets:
         count = self.asset_count

@@ -61,6 +61,10 @@ class VolatilityCurve(Spec):
             raise InputError(f"Should hold one for each of the {len(self.times)} times", "/volatilities")
         return self
 
+    def implied(self, calendar: DatedRequest, expiry: float) -> float:
+        times = np.array([max(expiry, SAME_TIME)])
+        return float(np.sqrt(self.variances(calendar, times) / times)[0])
+
     def variances(self, calendar: DatedRequest, times: FloatArray, shift: float = 0.0) -> FloatArray:
         """Return the total variance up to each time, with `shift` added to every quote."""
         expiries = calendar.rising_years(self.times, "/market/volatility/times")

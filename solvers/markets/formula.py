@@ -166,6 +166,11 @@ class _FormulaProcess(Process):
     def discount(self, date: int, states: FloatArray) -> Any:
         return self.discounts[date] if self._has_fixed_rates else self._discounts(self._before(date, states))
 
+    def check_rate(self, date: int, states: FloatArray, calendar: DatedRequest) -> None:
+        if not np.isfinite(self.discount(date, states).sum()):
+            where = calendar.spoken(self._earlier[date])
+            raise InputError(f"Is undefined or overflows {where}.", "/market/short_rate")
+
     def values(self, date: Any, states: FloatArray) -> dict[str, Any]:
         return self._layout.split(states.T)
 

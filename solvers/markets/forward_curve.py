@@ -20,7 +20,15 @@ from solvers.core.tables import TableField
 from solvers.markets.curves import Interest, resolve_curve
 from solvers.markets.dates import MOST_CONTRACT_DATES, SAME_TIME, DatedRequest, Time
 from solvers.markets.fields import LARGEST_PRICE, Correlation, Volatility, correlation_matrix
-from solvers.markets.process import Modelled, Process, Variant, rate_bump, step_discounts, volatility_bumps
+from solvers.markets.process import (
+    Modelled,
+    Process,
+    Variant,
+    check_deviation,
+    rate_bump,
+    step_discounts,
+    volatility_bumps,
+)
 from solvers.markets.sheets import read_sheet
 
 _MOST_FACTORS = 10
@@ -115,6 +123,7 @@ class _ForwardCurveProcess(Process):
             return np.asarray(rates * spans * exprel(-np.add.outer(speeds, speeds) * spans))
 
         self._variances = covariances(times).sum(axis=(1, 2))
+        check_deviation(np.sqrt(self._variances.max()), "/market/factors", variant)
         self._decays = np.exp(-self.spans[:, None, None] * speeds[:, None])
         # The symmetric root moves smoothly with the inputs, as Greeks need.
         variances, axes = np.linalg.eigh(covariances(self.spans))

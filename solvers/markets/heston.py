@@ -74,9 +74,7 @@ class Heston(Market, Modelled):
         rates = assets.curve.shifted(variant.shift("rate")[0])
         assets = replace(assets, curve=rates, spots=assets.spots + variant.shift("spot"))
         steps_a_year = self.step_count(expiry, None) / max(expiry, 1e-9)
-        return SteppedProcess(
-            assets, rates, times, partial(market.paths, assets), steps_a_year, variant.fineness
-        )
+        return SteppedProcess(assets, rates, times, partial(market.paths, assets), variant, steps_a_year)
 
     def variances_now(self) -> list[float]:
         return [self.variance]

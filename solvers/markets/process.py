@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray
+from solvers.core.errors import InputError
 from solvers.core.spec import Spec
 from solvers.formulas.nodes import Shape
 from solvers.markets.dates import SAME_TIME, DatedRequest
@@ -19,6 +20,10 @@ Input: TypeAlias = Literal["spot", "forward", "volatility", "rate"]
 # A Greek's step moves a price by this share of its standard deviation, or a volatility by half this share.
 BUMP = 0.05
 EVERY_ENTRY = -1
+# Past this standard deviation of its logarithm, a price's mean comes from paths too rare to sample.
+_WIDEST_DEVIATION = 3.5
+# The logarithm of the most that a rate may multiply or divide a value by.
+_LARGEST_INTEREST = 30.0
 
 
 class Variant(NamedTuple):
@@ -80,6 +85,9 @@ class Process:
         """Return the value of 1 paid on a date, in these states of the date before."""
         return self.discounts[date]
 
+    def check_rate(self, date: int, states: FloatArray, calendar: DatedRequest) -> None:
+        """Refuse a rate that cannot discount from these states of the date before."""
+
     def values(self, date: Any, states: FloatArray) -> dict[str, Any]:
         """Return what formulas see, with paths on the first axis. Each path may have a date of its own."""
         raise NotImplementedError
@@ -108,7 +116,20 @@ class Modelled(Spec):
 
 def step_discounts(interest: FloatArray) -> FloatArray:
     """Turn the integral of the short rate up to each date into `Process.discounts`."""
+    if np.abs(interest).max() > _LARGEST_INTEREST:
+        raise InputError(
+            "Compounds too far by the last date. It is a fraction: write 5% as 0.05.", "/market/rate"
+        )
     return np.asarray(np.exp(-np.diff(interest, prepend=0.0)))
+
+
+def check_deviation(deviation: float, pointer: str, variant: Variant) -> None:
+    if deviation > _WIDEST_DEVIATION and variant.moved is None:
+        raise InputError(
+            f"By the last date the log price has a standard deviation of {deviation:.3g}. Past "
+            f"{_WIDEST_DEVIATION:g}, its mean comes from paths too rare to sample. Is 20% written as 0.2?",
+            pointer,
+        )
 
 
 def volatility_bumps(volatilities: Any, least: float = 1e-3) -> FloatArray:

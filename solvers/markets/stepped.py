@@ -18,8 +18,19 @@ from solvers.core.paths import PathSource
 from solvers.markets.base import Assets
 from solvers.markets.curves import Curve
 from solvers.markets.dates import SAME_TIME, distinct_times
-from solvers.markets.process import BUMP, Process, rate_bump, step_discounts, volatility_bumps
-from solvers.markets.sources import Steps
+from solvers.markets.process import (
+    BUMP,
+    Process,
+    Variant,
+    check_deviation,
+    rate_bump,
+    step_discounts,
+    volatility_bumps,
+)
+from solvers.markets.sources import PRICE_RANGE, Steps
+
+# Standard deviations within which prices must stay in their range.
+_FAR = 6.0
 
 
 class SteppedProcess(Process):
@@ -29,15 +40,15 @@ class SteppedProcess(Process):
         rates: Curve,
         times: FloatArray,
         paths: Callable[[Steps], PathSource],
+        variant: Variant,
         steps_a_year: float = 0.0,
-        fineness: float = 1.0,
     ) -> None:
         """Prices grow along `assets.curve`, and payments are discounted along `rates`."""
         super().__init__(times)
         market, count = assets.market, assets.asset_count
         knots = distinct_times(np.concatenate([[0.0], times, assets.dividends.times]))
         # An even number of steps, so that half as many can show their bias.
-        counts = np.maximum(2 * fineness * np.ceil(np.diff(knots) * steps_a_year / 2 - 1e-6), 1)
+        counts = np.maximum(2 * variant.fineness * np.ceil(np.diff(knots) * steps_a_year / 2 - 1e-6), 1)
         ends = np.cumsum([0, *counts])
         grid = np.interp(np.arange(ends[-1] + 1), ends, knots)
         escrows = assets.pending_dividends(grid) if assets.dividends.is_escrowed else np.zeros(len(grid))
@@ -55,6 +66,14 @@ class SteppedProcess(Process):
         self.prices = tuple(f"s[{asset}]" for asset in range(count)) if count > 1 else ("s",)
         self.carried, self.variables = tuple(self.shapes), [*self.prices, *self._others]
         deviations = market.typical_volatilities(assets) * np.sqrt(times[-1])
+        check_deviation(
+            deviations.max(), "/market/variance" if self._others else "/market/volatility", variant
+        )
+        growths = assets.curve.interest(times).max() - assets.yields * times[-1]
+        if (np.log(assets.spots) + growths.clip(min=0) + _FAR * deviations).max() > np.log(PRICE_RANGE):
+            raise InputError(
+                f"Prices could pass {PRICE_RANGE:g}. State them in larger units.", "/market/spot"
+            )
         self.bumps = {
             "spot": assets.spots * np.clip(BUMP * deviations, 1e-3, 0.05),
             "volatility": volatility_bumps(market.volatilities_now(assets)),

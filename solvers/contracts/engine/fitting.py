@@ -33,7 +33,7 @@ _SCATTERED, _HEAD_START = 8, 0.5
 _LEAST_SHARE = 0.25
 _SURVEYED_PATHS = 256
 # Numbers that one block of points may hold, and the range of its size.
-_BLOCK_NUMBERS, _BLOCK_POINTS = 600_000, (512, 16_384)
+_BLOCK_NUMBERS, _BLOCK_POINTS = 600_000, (32, 16_384)
 
 
 class Effort(NamedTuple):
@@ -102,7 +102,7 @@ def block_paths(deal: Deal, draws: int) -> int:
     numbers += sum(maturities.width for maturities in deal.scope.maturities.values())
     if deal.levels:
         numbers += len(deal.levels.moves) * (deal.level_count if "level" in deal.cashflow.names else 1)
-    return max(int(np.clip(_BLOCK_NUMBERS // numbers, *_BLOCK_POINTS)) // draws, 4)
+    return max(int(np.clip(_BLOCK_NUMBERS // numbers, *_BLOCK_POINTS)) // draws, 1)
 
 
 def survey(deal: Deal, stream: Stream) -> tuple[Basis, list[State]]:
@@ -164,6 +164,7 @@ def _walk(deal: Deal, stream: Stream, state: State, widths: FloatArray) -> list[
     ids, states, first = path_ids(slice(0, len(widths))), [], 0
     for date in range(deal.last + 1):
         count = deal.process.shock_count(date)
+        deal.process.check_rate(date, state.market[:, ::2], deal.calendar)
         state = deal.step(date, state, stream.normals(first, count, ids) * widths)
         first += count
         has_ended: Any = (

@@ -16,7 +16,7 @@ from solvers.markets.dates import DatedRequest
 
 # Each of these is multiplied by the paths, of which a fit takes at least 256.
 MOST_DATE_LEVELS, MOST_DATE_MOVES = 1_000_000, 30_000_000
-MOST_LEVEL_MOVES = 100_000
+MOST_LEVELS, MOST_LEVEL_MOVES = 10_001, 100_000
 
 
 class Moves(NamedTuple):
@@ -46,6 +46,7 @@ class Levels:
             len(times) * ((level.max - level.min) / level.step + 1), MOST_DATE_LEVELS, "dates × levels"
         )
         count = self._steps_to("max") + 1
+        self._check_size(count, MOST_LEVELS, "levels")
         self.values: FloatArray = level.min + level.step * np.arange(count)
         self.initial: int = self._steps_to("initial")
         self.step = level.step
@@ -61,18 +62,18 @@ class Levels:
                 raise InputError(f"Is undefined {where}.", f"/move/{side}")
             ends[side] = here + sign * np.floor(sign * steps.clip(-count, count) + LOT_SLACK).astype(np.int64)
         self._first, self._last = ends["min"].clip(min=0), ends["max"].clip(max=count - 1)
+        can_move = self._first <= self._last
+        self._least = int((self._first - here)[can_move].min(initial=count))
+        greatest = (self._last - here)[can_move].max(initial=self._least)
+        self.moves: FloatArray = level.step * np.arange(self._least, greatest + 1)
+        self._check_size(count * len(self.moves), MOST_LEVEL_MOVES, "levels × moves")
+        self._check_size(len(times) * count * len(self.moves), MOST_DATE_MOVES, "dates × levels × moves")
         # Row k is for the levels before date k, and the last row for those at the end.
         self.viable = np.zeros((len(times) + 1, count), bool)
         self.viable[-1] = self._final()
         _mark_viable(self._first, self._last, self.viable)
         if not self.viable[0, self.initial]:
             raise self._dead_end(times, calendar)
-        self._least = int((self._first - here)[self.viable[:-1]].min())
-        self.moves: FloatArray = level.step * np.arange(
-            self._least, (self._last - here)[self.viable[:-1]].max() + 1
-        )
-        self._check_size(count * len(self.moves), MOST_LEVEL_MOVES, "levels × moves")
-        self._check_size(len(times) * count * len(self.moves), MOST_DATE_MOVES, "dates × levels × moves")
 
     def on(self, date: int) -> Moves:
         return Moves(self._first[date], self._last[date], self.viable[date + 1], self._least)

@@ -221,5 +221,6 @@ class Valuer:
             and dates * effort.paths * (len(deal.process.start) + 2 * len(deal.start(0).memory))
             < _MOST_STATES
             and dates * deal.level_count * len(self._basis.regimes) * effort.terms < _MOST_COEFFICIENTS
+            and deal.level_count * effort.paths < _MOST_COEFFICIENTS / 2
             and not exceeds("path_dates", dates * deal.level_count * effort.paths)
         )

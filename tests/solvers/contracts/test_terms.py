@@ -9,6 +9,7 @@ from tests.solvers.contracts.deals import GAS, RATES, STOCK, STORAGE, SWAPTION, 
 BOND = {"type": "bond", "face": 100, "coupon_rate": 0.04, "coupon_times": [1, 2]}
 SWING = {"type": "swing", "times": [0.1, 0.2], "strike": 30, "max_take": 2, "max_total": 3}
 LEVEL = {"level": {"max": 4, "initial": 0}, "move": {"min": 0, "max": 1}}
+DOUBLING = {"type": "formula", "state": {"x": {"initial": 1}}, "next": {"x": "2 * x"}}
 TODAY = {"valuation_date": "2027-01-01"}
 
 
@@ -25,6 +26,10 @@ def named(market, contract, **changes):
         (formula([1], parameters={"s": 1}), "/contract/parameters/s"),
         (formula([1, 2], cashflow="log(s - 90 * i)") | TODAY, "/contract/cashflow: .* on 2028-12-31"),
         (formula([1, 2, 3], parameters={"k": [1, 2]}, cashflow="k[i]"), "/contract/cashflow: .* at 3 years"),
+        (formula([20], STOCK | {"volatility": 10}, redemption="s"), "/market/volatility: .*too rare"),
+        (formula([1], STOCK | {"spot": 5e14}, redemption="s"), "/market/spot"),
+        (formula([1, 2], DOUBLING | {"short_rate": "log(1.5 - x)"}), "/market/short_rate: .* at 1 years"),
+        (formula([1, 2], DOUBLING | {"next": {"x": "log(x - 1)"}}), "/market: .*`next`.* at 1 years"),
         (formula([1], **LEVEL, holder={}), "`level`.*`holder`"),
         (formula([1], **LEVEL | {"move": {"max": "s"}}), "/contract/move/max: .*'s'"),
         (formula([1, 2], **LEVEL | {"move": {"min": 3}}), "/contract/move: .* at 2 years"),
@@ -110,7 +115,7 @@ def test_a_seasoned_bond_accrues_from_its_last_coupon():
 
 def test_a_parameter_may_have_an_entry_for_each_hour():
     amounts = np.arange(1500.0)
-    request = formula(np.arange(1500) / 8760, parameters={"amount": amounts}, cashflow="amount[i]")
-    contracts.ValueRequest.parse(request)
-    with pytest.raises(InputError, match="/contract/parameters"):
-        contracts.ValueRequest.parse(formula([1], parameters={"amount": [0.0] * 20_001}))
+    request = formula(
+        amounts / 8760, STOCK | {"rate": 0}, parameters={"amount": amounts}, cashflow="amount[i]"
+    )
+    assert contracts.value(**request, seed=1).price == approx(amounts.sum())

@@ -174,6 +174,7 @@ def test_factors_that_share_a_speed_act_as_one():
     holds(
         {"market": GAS | {"factors": factors, "correlation": 0.5}, "contract": STORAGE},
         UNLIKE["storage"]()[1],
+        target_width=0.1,
     )
 
 
