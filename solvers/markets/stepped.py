@@ -31,6 +31,8 @@ from solvers.markets.sources import PRICE_RANGE, Steps
 
 # Standard deviations within which prices must stay in their range.
 _FAR = 6.0
+# Up to so many steps, a product with the transform's matrix is quicker than the fast transform.
+_FEW_STEPS = 128
 
 
 class SteppedProcess(Process):
@@ -96,7 +98,9 @@ class SteppedProcess(Process):
 
     def advance(self, date: int, states: FloatArray, normals: FloatArray) -> FloatArray:
         steps = range(self._firsts[date], self._ends[date])
-        if len(steps) > 1:
+        if len(steps) > _FEW_STEPS:
+            normals = idct(normals.reshape(len(steps), -1), axis=0, norm="ortho")
+        elif len(steps) > 1:
             normals = _cosines(len(steps)) @ normals.reshape(len(steps), -1)
         by_step = np.ascontiguousarray(normals).reshape(len(steps), self.factor_count, states.shape[1])
         for step, shocks in zip(steps, by_step, strict=True):

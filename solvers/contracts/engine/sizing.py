@@ -95,13 +95,13 @@ class Valuer:
         self.stream = Stream(seed, quasi_random=False, antithetic=False)
         self._most_work = _MOST_WORK if target_width else _MOST_DEFAULT_WORK
         # The runs so far, and the standard error of the last one's bias of time steps.
-        self._runs, self._bias_error = 0, 0.0
+        self._runs, self._bias_error, self._fineness = 0, 0.0, 1.0
         self._basis, self._surveyed = survey(deal, self.stream.child(0))
         ladder = _SPLINES if len(self._basis.coordinates) == 1 else _POLYNOMIALS
         check_size("path_dates", (deal.last + 1) * deal.level_count * ladder[0].paths, "/contract/times")
         works = [self._fit_work(effort) for effort in ladder]
         first = max(bisect(works[:4], _SLIGHT_WORK), bisect(works[:3], _AFFORDABLE_WORK), 1) - 1
-        self._ladder = [ladder[first], *filter(self._is_allowed, ladder[first + 1 :])]
+        self._ladder = ladder[first:]
 
     def target(self, run: Run) -> float:
         price = abs(float(run.sample.bounds.mean()))
@@ -109,14 +109,14 @@ class Valuer:
 
     def solve(self) -> Run:
         """Each stage reports progress over a part of what is left, since more may follow."""
-        rung, fineness, done, finals = 0, 1.0, 0.0, 0
+        rung, done, finals = 0, 0.0, 0
 
         def stage(share: float) -> AbstractContextManager[None]:
             nonlocal done
             return progress.portion(done, done := done + share * (1 - done))
 
         while True:
-            effort = self._ladder[rung]
+            effort, fineness = self._ladder[rung], self._fineness
             with stage(0.25):
                 rule = self.fit(
                     self.deal.varied(Variant(fineness=fineness)) if fineness > 1 else self.deal, effort
@@ -126,10 +126,12 @@ class Valuer:
             while True:
                 target = self.target(run)
                 count, is_hopeless = self._paths_needed(run, target)
-                if self._is_biased(run, target) and fineness < _MOST_FINENESS:
-                    fineness *= 2
+                can_refine = fineness < _MOST_FINENESS and 2 * self._fit_work(effort) < self._most_work
+                if self._is_biased(run, target) and can_refine:
+                    self._fineness *= 2
                     break
-                if rung + 1 < len(self._ladder) and (is_hopeless or self._pays_to_climb(rung, count)):
+                can_climb = rung + 1 < len(self._ladder) and self._is_allowed(self._ladder[rung + 1])
+                if can_climb and (is_hopeless or self._pays_to_climb(rung, count)):
                     rung += 1
                     break
                 if count > _LONG_RUN * run.sample.size and not is_hopeless and not finals:
@@ -151,8 +153,10 @@ class Valuer:
         deal, dates = self.deal, self.deal.last + 1
         shocks: int = sum(map(deal.process.shock_count, range(dates)))
         moves = len(deal.levels.moves) * (4 if "level" in deal.cashflow.names else 1) if deal.levels else 0
+        # Steps that are not exact may have been halved, and are run again at twice their length.
+        steps = 1.0 if deal.process.is_exact else 1.5 * self._fineness
         fit = effort.terms * (0.25 + 0.03 * deal.level_count) + 3 * len(self._basis.coordinates)
-        return 7 * shocks + dates * (12 + fit + 0.1 * moves * deal.level_count)
+        return 7 * shocks * steps + dates * (12 + fit + 0.1 * moves * deal.level_count)
 
     def _run(self, rule: Rule, effort: Effort, fineness: float, count: int, stage: str) -> Run:
         self._runs += 1
