@@ -64,7 +64,7 @@ def check_greeks(valuer: Valuer) -> None:
 def greeks_of(valuer: Valuer, run: Run) -> ContractGreeks:
     deal, effort = valuer.deal, run.effort
     bumps, periods = dict(deal.process.bumps), deal.process.periods
-    affordable = _WORK / valuer.point_work(effort) / effort.draws
+    affordable = _WORK / valuer.path_work(effort)
     count = int(max(min(affordable, max(run.sample.size, _CHEAP_PATHS)), _FEWEST_PATHS))
     found: dict[Input, list[Estimate]] = {}
     if periods and _holds_decisions(valuer):

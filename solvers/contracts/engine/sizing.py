@@ -11,8 +11,6 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from solvers.contracts.engine.deal import Deal
 from solvers.contracts.engine.dual import Sample, sample_bounds
 from solvers.contracts.engine.fitting import Effort, Rule, fit_rule, survey
@@ -148,7 +146,11 @@ class Valuer:
         """Fit on the same random numbers whatever the market."""
         return fit_rule(deal, self._basis, self._surveyed, effort, self.stream.child(1))
 
-    def point_work(self, effort: Effort) -> float:
+    def path_work(self, effort: Effort) -> float:
+        """Return the work of one path of a run. Settling every level on its future costs some more draws."""
+        return (effort.draws + (10 if self.deal.levels else 1)) * self._point_work(effort)
+
+    def _point_work(self, effort: Effort) -> float:
         """Return the work of one draw, on all the dates."""
         deal, dates = self.deal, self.deal.last + 1
         shocks: int = sum(map(deal.process.shock_count, range(dates)))
@@ -178,10 +180,11 @@ class Valuer:
     def _paths_needed(self, run: Run, target: float) -> tuple[int, bool]:
         """Return the paths for a final run, and whether even those cannot meet the target."""
         sample, fewest = run.sample, self._fewest_paths(run.effort)
-        most = max(min(self._most_work / self.point_work(run.effort) / run.effort.draws, _MOST_PATHS), fewest)
+        most = max(min(self._most_work / self.path_work(run.effort), _MOST_PATHS), fewest)
         reach, spread = quantile(self._confidence, fewest), float(sample.bounds.std(axis=1, ddof=1).sum())
         spread *= 1 + 1.5 / math.sqrt(sample.size)  # It is an estimate too.
-        floor = float(np.diff(sample.bounds.mean(axis=1))[0]) + 2 * run.rounding
+        gap = Estimate.of(sample.bounds[1] - sample.bounds[0])
+        floor = gap.value + gap.std_error + 2 * run.rounding
         if run.step_bias:
             floor += 2 * max(run.step_bias - 3 * self._bias_error, 0)
             spread += 4 * self._bias_error * math.sqrt(sample.size) / reach
@@ -201,22 +204,22 @@ class Valuer:
 
     def _pays_to_climb(self, rung: int, count: int) -> bool:
         effort, larger = self._ladder[rung : rung + 2]
-        climb = self._fit_work(larger) + 1.5 * self._fewest_paths(larger) * larger.draws * self.point_work(
+        climb = self._fit_work(larger) + 1.5 * self._fewest_paths(larger) * larger.draws * self._point_work(
             larger
         )
-        return count * effort.draws * self.point_work(effort) > 2 * climb
+        return count * self.path_work(effort) > 2 * climb
 
     def _pilot_paths(self, effort: Effort) -> int:
-        worthwhile = _PILOT_SHARE * self._fit_work(effort) / (effort.draws * self.point_work(effort))
+        worthwhile = _PILOT_SHARE * self._fit_work(effort) / self.path_work(effort)
         return int(max(worthwhile, self._fewest_paths(effort) / 2))
 
     def _fewest_paths(self, effort: Effort) -> int:
-        is_long = 512 * effort.draws * self.point_work(effort) > _AFFORDABLE_WORK / 2
+        is_long = 512 * self.path_work(effort) > _AFFORDABLE_WORK / 2
         return 128 if is_long else 256
 
     def _fit_work(self, effort: Effort) -> float:
         normal_equations = (self.deal.last + 1) * 0.02 * effort.terms**2
-        return effort.paths * (effort.fit_draws * self.point_work(effort) + normal_equations)
+        return effort.paths * (effort.fit_draws * self._point_work(effort) + normal_equations)
 
     def _is_allowed(self, effort: Effort) -> bool:
         deal, dates = self.deal, self.deal.last + 1

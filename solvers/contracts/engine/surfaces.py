@@ -118,10 +118,12 @@ class Fitter:
         self, features: Singles, targets: FloatArray, reach: float
     ) -> tuple[float, Singles, FloatArray]:
         """Return the sum of squares that the fit explains, its frame and its coefficients."""
-        shape, count = self._shape, features.shape[1]
-        frame, free = _standard_units(features, len(shape.costs), reach), len(features) - len(shape.costs)
-        size = len(products(*shape)) + free
-        gram, moments = _normal_equations(shape, frame, size, features, targets)
+        shape = self._shape
+        squashed, free = len(shape.costs), len(features) - len(shape.costs)
+        roots, size = _weight_roots(features[squashed:]), len(products(*shape)) + free
+        frame = _standard_units(features, roots * roots, squashed, reach)
+        gram, moments = _normal_equations(shape, frame, size, features, targets, roots)
+        count = gram[0, 0]
         first, ridge = np.r_[0, size - free : size], np.full(size, _RIDGES[shape.precision] * count)
         fitted = np.zeros_like(moments)
         fitted[first] = np.linalg.solve(gram[np.ix_(first, first)] + np.diag(ridge[first]), moments[first])
@@ -131,15 +133,14 @@ class Fitter:
 
 
 def _normal_equations(
-    shape: Shape, frame: Singles, size: int, features: Singles, targets: FloatArray, roots: Any = None
+    shape: Shape, frame: Singles, size: int, features: Singles, targets: FloatArray, roots: Singles
 ) -> tuple[FloatArray, FloatArray]:
     """`roots` are those of the points' weights."""
     gram, moments = np.zeros((size, size)), np.zeros((size, len(targets)))
-    targets = targets if roots is None else targets * roots
+    targets = targets * roots
     for tile in blocks(features.shape[1], _TILE):
         design = _design(shape, frame, size, features, tile).astype(shape.precision, copy=False)
-        if roots is not None:
-            design *= roots[tile]
+        design *= roots[tile]
         gram += design @ design.T
         moments += design @ targets[:, tile].T.astype(shape.precision, copy=False)
     return gram, moments
@@ -186,8 +187,18 @@ def _knot_shares(count: int) -> FloatArray:
     return np.asarray((shares - shares[0]) / max(np.ptp(shares), 1e-9))
 
 
-def _standard_units(features: Singles, squashed: int, reach: float) -> Singles:
-    center, spread = features.mean(axis=1, dtype=float), features.std(axis=1, dtype=float)
+def _weight_roots(prices: Singles) -> Singles:
+    """Weigh down the points at which an unsquashed term is far out, as a spline does."""
+    some = np.sort(prices[:, :256], axis=1)
+    low, middle, high = some[:, some.shape[1] * np.array([1, 10, 19]) // 20].T[..., None]
+    distances = np.abs(prices - middle) / np.where(high > low, high - low, np.inf)
+    return np.asarray(1 / np.maximum(distances.max(axis=0, initial=0), 1))
+
+
+def _standard_units(features: Singles, weights: Singles, squashed: int, reach: float) -> Singles:
+    shares = weights.astype(float) / weights.sum(dtype=float)
+    center = features @ shares
+    spread = np.sqrt(np.square(features - center[:, None]) @ shares)
     gain = (spread > 1e-6 * np.abs(center)) / (spread + 1e-30)
     gain[:squashed] /= reach
     return np.array([center, gain], np.float32)
