@@ -204,9 +204,7 @@ class Valuer:
 
     def _pays_to_climb(self, rung: int, count: int) -> bool:
         effort, larger = self._ladder[rung : rung + 2]
-        climb = self._fit_work(larger) + 1.5 * self._fewest_paths(larger) * larger.draws * self._point_work(
-            larger
-        )
+        climb = self._fit_work(larger) + 1.5 * self._fewest_paths(larger) * self.path_work(larger)
         return count * self.path_work(effort) > 2 * climb
 
     def _pilot_paths(self, effort: Effort) -> int:
