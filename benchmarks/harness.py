@@ -34,9 +34,11 @@ def baseline_lsm(paths: int = 100_000, dates: int = 50, seed: int = 0) -> tuple[
     for price in prices[-2::-1]:
         cash *= discount
         live = np.flatnonzero(price < strike)
-        basis = np.vander(price[live] / strike, 4)
-        continuation = basis @ np.linalg.lstsq(basis, cash[live])[0]
-        payoff = strike - price[live]
+        moneyness, payoff = price[live] / strike, strike - price[live]
+        square = moneyness * moneyness
+        basis = np.array([np.ones(len(live)), moneyness, square, square * moneyness])
+        # Normal equations take half the time of `vander` and `lstsq`.
+        continuation = np.linalg.solve(basis @ basis.T, basis @ cash[live]) @ basis
         stops = payoff > continuation
         cash[live[stops]] = payoff[stops]
     pairs = discount * cash.reshape(2, -1).mean(axis=0)

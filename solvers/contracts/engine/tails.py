@@ -22,8 +22,8 @@ from solvers.stopping import cross_entropy
 _MOST_SEARCHED = 128
 # Below this kurtosis, what no draw meets is slight beside the noise of what they do.
 _LEAST_KURTOSIS = 1000
-# One shock is integrated out to this probability. With more, an event must be expected on so many draws.
-_ONE_SHOCKS_REACH, _LEAST_DRAWS = 1e-8, 8
+# An event counts as seen if it is expected on so many draws.
+_LEAST_DRAWS = 8
 # The weighted paths that measure the tail, and a factor for the error of that.
 _PATHS, _CAUTION = 2**14, 2.0
 # A payment's power of the price is read between these multiples of the spot, and between their inverses.
@@ -58,7 +58,8 @@ def tail_allowance(deal: Deal, draws: int, stream: Stream) -> float:
     process, source = deal.process, _Payable(deal)
     state = [*process.shapes, *deal.contract.memory]
     is_long = len(deal.times) * process.factor_count > _MOST_SEARCHED
-    if is_long or not deal.times[-1] or not process.factor_count or not parts_of(deal.formulas, state).kinks:
+    # One shock is integrated out to ten standard deviations.
+    if is_long or not deal.times[-1] or process.factor_count < 2 or not parts_of(deal.formulas, state).kinks:
         return 0.0
     is_last = np.arange(len(source.times)) == len(deal.times)
     found = cross_entropy.search(
@@ -70,10 +71,9 @@ def tail_allowance(deal: Deal, draws: int, stream: Stream) -> float:
     *_, ends = found.tilt.walk(source, stream.child(2), ids, source.start(ids))
     order = np.argsort(-ends.states[-1], kind="stable")
     totals, weights = ends.states[-1][order], found.tilt.weights(ends.motion, ends.time)[order] / _PATHS
-    reach = _ONE_SHOCKS_REACH if process.factor_count == 1 else _LEAST_DRAWS / draws
-    # Equal totals are one event, however many paths share them.
+    # Totals within a factor of two are one event, however many paths share them.
     probabilities = np.cumsum(weights)[np.searchsorted(-totals, -totals / 2, side="right") - 1]
-    return _CAUTION * float(totals @ (weights * (probabilities < reach)))
+    return _CAUTION * float(totals @ (weights * (probabilities < _LEAST_DRAWS / draws)))
 
 
 def check_moments(deal: Deal) -> None:

@@ -18,7 +18,6 @@ def below(level):
 @pytest.mark.parametrize(
     ("assets", "text", "value"),
     [
-        (1, "100 + 1e9 * (s < 29)", 100 + 1e9 * below(29)),
         (2, "10 + 1e8 * (s[0] > 220 and s[1] < 50)", 10 + 1e8 * (1 - below(220)) * below(50)),
         (3, "where(max(s) < 60, 1e7, 0)", 1e7 * below(60) ** 3),
     ],
