@@ -26,7 +26,6 @@ from solvers.core.differences import central_slope
 from solvers.core.errors import InputError
 from solvers.core.estimates import Estimate
 from solvers.core.result import Record
-from solvers.formulas.evaluation import evaluate
 from solvers.markets.process import EVERY_ENTRY, Input, Variant
 
 _MOST_BUMPED_PERIODS = 60
@@ -131,7 +130,9 @@ def _by_period(valuer: Valuer, run: Run) -> list[Estimate]:
     def slope(date: int, state: State, levels: FloatArray, moves: FloatArray) -> FloatArray:
         def cash(amount: float) -> FloatArray:
             return np.asarray(
-                evaluate(deal.cashflow, {**moved[amount].seen(date, state), "level": levels, "move": moves})
+                deal.cashflow.evaluate_unchecked(
+                    {**moved[amount].seen(date, state), "level": levels, "move": moves}
+                )
             )
 
         return np.asarray(central_slope(cash, step).value)

@@ -19,7 +19,7 @@ from solvers.control.solving import NOISE_SHARE, SUMMARY_PATHS, ControlRequest
 from solvers.control.training.fitting import fit
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
-from solvers.core.errors import InputError, located, quote
+from solvers.core.errors import InputError, located
 from solvers.core.spec import Confidence, JobReference, Spec
 from solvers.core.task import Task
 from solvers.formulas import FormulaText
@@ -154,13 +154,7 @@ def _given_rule(request: ControlBoundsRequest, model: Model) -> Rule:
     texts = dict(request.policy.formulas)
     if isinstance(request.problem, InvestmentProblem):
         texts["bond"] = "0"  # It is whatever the other actions leave.
-    for name in texts.keys() ^ model.system.actions.keys():
-        fault = "is not an action" if name in texts else "needs a formula"
-        raise InputError(f"{quote(name)} {fault}. Give one formula for each action.", "/policy/formulas")
-    formulas = {
-        name: model.system.parse(texts[name], action.shape, f"/policy/formulas/{name}")
-        for name, action in model.system.actions.items()
-    }
+    formulas = model.system.parse_rule(texts, "/policy/formulas")
 
     def rule(t: int, x: FloatArray) -> FloatArray:
         values = {"t": float(t), **model.states.split(x)}

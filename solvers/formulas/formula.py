@@ -87,15 +87,36 @@ class Formula:
 
     def evaluate_nodes(self, values: Mapping[str, Any], xp: ModuleType = np) -> dict[Node, Any]:
         """Return the value of every part. Each has only the batch axes of the names that it uses."""
-        parts: dict[Node, Any] = {}
+        arrays = {name: xp.asarray(values[name]) for name in self.names}
         with np.errstate(all="ignore"):
-            for node in self.nodes:
-                if node.operation == "name":
-                    array = xp.asarray(values[node.detail])
-                    parts[node] = array if array.dtype.kind == "f" else array * 1.0
-                else:
-                    parts[node] = compute(node, [parts[operand] for operand in node.operands], xp)
-        return parts
+            floats = {
+                name: array if array.dtype.kind == "f" else array * 1.0 for name, array in arrays.items()
+            }
+            return dict(zip(self.nodes, self._run(floats, xp), strict=True))
+
+    def evaluate_unchecked(self, values: Mapping[str, Any]) -> Any:
+        """Return the value on NumPy, with only the axes that it varies along: quicker on a small batch.
+
+        `values` must be floats. NumPy's warnings of undefined values are the caller's to silence.
+        """
+        return np.asarray(self._run(values, np)[-1])
+
+    def _run(self, values: Mapping[str, Any], xp: ModuleType) -> list[Any]:
+        constants, steps = self._program
+        found = constants.copy()
+        for place, node, operands in steps:
+            found[place] = (
+                compute(node, [found[each] for each in operands], xp) if operands else values[node.detail]
+            )
+        return found
+
+    @cached_property
+    def _program(self) -> tuple[list[Any], list[tuple[int, Node, list[int]]]]:
+        """The constants' values by node, and the other nodes in order, with their operands' places."""
+        places = {node: place for place, node in enumerate(self.nodes)}
+        constants = [compute(node, []) if node.is_constant else None for node in places]
+        steps = [(place, node, [places[each] for each in node.operands]) for node, place in places.items()]
+        return constants, [step for step in steps if not step[1].is_constant]
 
     def slacks(self) -> list[Self]:
         """Restate comparisons as formulas that must be at least 0. A strict one is taken as closed."""

@@ -1,8 +1,6 @@
 """A decision problem, stated in formulas."""
 
-import keyword
 import math
-import unicodedata
 from collections.abc import Mapping
 from typing import Literal, Self
 
@@ -13,6 +11,7 @@ from solvers.core.errors import InputError, located, quote
 from solvers.core.spec import Spec
 from solvers.formulas.distributions import Distribution, JointNoise
 from solvers.formulas.formula import Formula, FormulaText
+from solvers.formulas.names import claim_names
 from solvers.formulas.nodes import Shape
 from solvers.formulas.noise import Noise
 from solvers.formulas.quantities import Matrix, Parameters, Quantity, Size, Vector, common_shape, resolve
@@ -110,19 +109,8 @@ class Dynamics(Spec):
         )
 
     def _check_names(self) -> None:
-        taken = {"t": "the period"}
-        for group in ("parameters", "state", "actions", "noise"):
-            for name in getattr(self, group):
-                is_name = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
-                if not is_name or keyword.iskeyword(name) or len(name) > _LONGEST_NAME:
-                    raise InputError(
-                        f"{quote(name)} cannot be a name. Use up to {_LONGEST_NAME} letters, digits and '_', "
-                        "starting with a letter, and no Python keyword such as 'lambda' or 'in'.",
-                        f"/{group}",
-                    )
-                if name in taken:
-                    raise InputError(f"This already names {taken[name]}. Rename it.", f"/{group}/{name}")
-                taken[name] = f"an entry of `{group}`"
+        groups = {group: getattr(self, group) for group in ("parameters", "state", "actions", "noise")}
+        claim_names(groups, {"t": "the period"}, _LONGEST_NAME)
         for name in self.next:
             if name not in self.state:
                 raise InputError(f"{quote(name)} is not a state variable. Remove or rename it.", "/next")

@@ -1,11 +1,13 @@
 """A problem with its formulas parsed and its numbers worked out: what solvers work on."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from solvers.core.arrays import FloatArray
+from solvers.core.errors import InputError, quote
 from solvers.formulas.distributions import JointNoise
 from solvers.formulas.formula import Formula
 from solvers.formulas.nodes import Shape
@@ -46,8 +48,18 @@ class System:
     horizon: int | None
 
     def parse(self, text: str, shape: Shape | None = (), pointer: str = "") -> Formula:
-        """Read a further formula of the state and the period: a user's policy, say."""
+        """Read a further formula of the state and the period."""
         return Formula.parse(text, self.terminal_payoff.shapes, self.parameters, shape=shape, pointer=pointer)
+
+    def parse_rule(self, texts: Mapping[str, str], pointer: str) -> dict[str, Formula]:
+        """Read a user's policy, which has a formula for each action."""
+        for name in sorted(texts.keys() ^ self.actions.keys()):
+            fault = "is not an action" if name in texts else "needs a formula"
+            raise InputError(f"{quote(name)} {fault}. Give one formula for each action.", pointer)
+        return {
+            name: self.parse(texts[name], each.shape, f"{pointer}/{name}")
+            for name, each in self.actions.items()
+        }
 
     @property
     def limits(self) -> dict[str, tuple[FloatArray, FloatArray]]:

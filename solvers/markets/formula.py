@@ -1,8 +1,6 @@
 """A market in formulas: a state, its noise, and the step from one of a contract's dates to the next."""
 
-import keyword
-import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,8 +11,8 @@ from solvers.core.errors import InputError, located, quote
 from solvers.core.spec import Spec
 from solvers.formulas import Formula, FormulaText, Noise
 from solvers.formulas.distributions import Distribution, Finite, Gaussian, JointNoise
-from solvers.formulas.evaluation import evaluate
 from solvers.formulas.layout import Layout
+from solvers.formulas.names import claim_names
 from solvers.formulas.problem import MOST_PARAMETERS, MOST_VARIABLES
 from solvers.formulas.quantities import Matrix, Parameters, Quantity, Size, resolve, resolve_alike
 from solvers.formulas.system import Variable
@@ -71,24 +69,6 @@ class FormulaMarket(Modelled):
             return _FormulaProcess(self, times, variant)
 
 
-def claim_names(groups: Mapping[str, Iterable[str]], taken: Mapping[str, str]) -> None:
-    """Refuse a name that formulas could not hold, or that means something else already."""
-    taken = dict(taken)
-    for group, names in groups.items():
-        for name in names:
-            if not (name.isidentifier() and unicodedata.is_normalized("NFKC", name)) or keyword.iskeyword(
-                name
-            ):
-                raise InputError(
-                    f"{quote(name)} cannot be a name. Use letters, digits and '_', starting with a letter, "
-                    "and no Python keyword such as 'lambda' or 'in'.",
-                    f"/{group}",
-                )
-            if name in taken:
-                raise InputError(f"This already names {taken[name]}. Rename it.", f"/{group}/{name}")
-            taken[name] = f"an entry of `{group}`"
-
-
 def resolve_parameters(given: Mapping[str, Any]) -> dict[str, FloatArray]:
     return {name: resolve(value, {}, f"/parameters/{name}") for name, value in given.items()}
 
@@ -109,7 +89,7 @@ def resolve_variables(specs: Mapping[str, Any], parameters: Parameters, group: s
 def fill_rows(rows: FloatArray, layout: Layout, formulas: Mapping[str, Formula], values: Any) -> None:
     """Write each variable's next value to its rows of `[component, path]`."""
     for name, formula in formulas.items():
-        value = evaluate(formula, values)
+        value = formula.evaluate_unchecked(values)
         rows[layout.slices[name]] = value.reshape(-1, value.shape[-1]).T if formula.root.shape else value
 
 
@@ -182,7 +162,7 @@ class _FormulaProcess(Process):
         return self._layout.split(states.T) | {"t": earlier, "dt": self.spans[date]}
 
     def _discounts(self, values: Mapping[str, Any]) -> FloatArray:
-        return np.asarray(np.exp(-(evaluate(self._rate, values) + self._rate_shift) * values["dt"]))
+        return np.asarray(np.exp(-(self._rate.evaluate_unchecked(values) + self._rate_shift) * values["dt"]))
 
 
 def _mean(noise: Distribution) -> FloatArray:

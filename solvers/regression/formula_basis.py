@@ -23,7 +23,6 @@ from solvers.core.arrays import FloatArray
 from solvers.core.kernels import kernel
 from solvers.core.result import Record
 from solvers.formulas import Formula
-from solvers.formulas.evaluation import evaluate
 from solvers.formulas.nodes import COMPARISONS, Node, Shape, dependence, fold
 from solvers.formulas.syntax import LONGEST_TEXT
 from solvers.formulas.writing import write
@@ -100,7 +99,7 @@ class CoordinateMap:
 
     @np.errstate(all="ignore")
     def _parts(self, values: Mapping[str, Any]) -> dict[str, FloatArray]:
-        found = {text: evaluate(formula, values) for text, formula in self._formulas.items()}
+        found = {text: formula.evaluate_unchecked(values) for text, formula in self._formulas.items()}
         for text, formula in self._formulas.items():
             if found[text].ndim <= len(formula.shape):  # The same at every point, and so without their axis.
                 found[text] = formula.evaluate(values)

@@ -12,10 +12,10 @@ from solvers.contracts.terms.formula import FormulaContract
 from solvers.core.arrays import BoolArray, FloatArray
 from solvers.core.errors import InputError, located
 from solvers.formulas import Formula
-from solvers.formulas.evaluation import evaluate
 from solvers.formulas.layout import Layout
+from solvers.formulas.names import claim_names
 from solvers.markets.dates import DatedRequest
-from solvers.markets.formula import claim_names, fill_rows, resolve_parameters, resolve_variables
+from solvers.markets.formula import fill_rows, resolve_parameters, resolve_variables
 from solvers.markets.process import Modelled, Process, Variant
 
 ENDINGS = ("trigger", "holder", "issuer")
@@ -99,7 +99,7 @@ class Deal:
         dates = {"t": self._clock, "i": np.arange(float(len(self.times)))}
         # Conditions on the date alone are settled once, and spare their payoffs on other dates.
         self._calendars = {
-            name: np.broadcast_to(evaluate(condition, dates), self.times.shape)
+            name: np.broadcast_to(condition.evaluate_unchecked(dates), self.times.shape)
             for name, condition in self.conditions.items()
             if condition.names <= dates.keys()
         }
@@ -164,7 +164,9 @@ class Deal:
             if name in self.scope.tables:
                 return self.scope.tables[name][date]
             maturities = self.scope.maturities[name]
-            return self.process.bond(date, state.market, evaluate(maturities, seen), bool(maturities.shape))
+            return self.process.bond(
+                date, state.market, maturities.evaluate_unchecked(seen), bool(maturities.shape)
+            )
 
         seen = Seen(self.process.values(date, state.market), t=self._clock[date], i=np.float64(date))
         seen.work_out = work_out
@@ -222,7 +224,7 @@ class Deal:
     def _amount(
         self, formula: Formula, seen: Seen, checked: Checked, is_paid: Callable[[], Any] = lambda: True
     ) -> FloatArray:
-        amount: FloatArray = evaluate(self._tabulated.get(formula, formula), seen)
+        amount: FloatArray = self._tabulated.get(formula, formula).evaluate_unchecked(seen)
         if abs(amount.sum()) < _LARGEST:
             return amount
         is_sound = np.abs(amount) < _LARGEST

@@ -11,7 +11,6 @@ from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.core.kernels import kernel
 from solvers.formulas import Formula
-from solvers.formulas.evaluation import evaluate
 from solvers.markets.dates import DatedRequest
 
 # Each of these is multiplied by the paths, of which a fit takes at least 256.
@@ -55,7 +54,11 @@ class Levels:
         seen = {"level": self.values, "t": times[:, None], "i": np.arange(float(len(times)))[:, None]}
         here, ends = np.arange(count), {}
         for side, sign in (("min", -1), ("max", 1)):
-            steps = evaluate(limits[side], seen) / level.step if side in limits else np.array(sign * count)
+            steps = (
+                limits[side].evaluate_unchecked(seen) / level.step
+                if side in limits
+                else np.array(sign * count)
+            )
             steps = np.broadcast_to(steps, (len(times), count))
             for date, index in np.argwhere(np.isnan(steps))[:1]:
                 where = f"{calendar.spoken(times[date])}, at the level {self.values[index]:g}"

@@ -13,7 +13,6 @@ import numpy as np
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.formulas import Formula
-from solvers.formulas.evaluation import evaluate
 from solvers.formulas.nodes import Node, Shape, dependence, fold, walk
 from solvers.markets.dates import SAME_TIME
 
@@ -64,7 +63,9 @@ class Scope:
             if varies[node] or node.shape or not operands:
                 return replace(node, operands=tuple(operands))
             name = f"by date {len(self.tables)}"
-            self.tables[name] = np.broadcast_to(evaluate(formula.part(node), dates), dates["t"].shape)
+            self.tables[name] = np.broadcast_to(
+                formula.part(node).evaluate_unchecked(dates), dates["t"].shape
+            )
             return Node("name", (), (), name)
 
         return formula.part(fold(formula.root, visit)[formula.root])

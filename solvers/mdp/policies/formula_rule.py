@@ -49,13 +49,7 @@ class FormulaRule(Spec):
             )
         model, criterion = problem.model, problem.criterion
         system = spec.system(criterion.horizon if isinstance(criterion, FiniteHorizon) else None)
-        for name in sorted(self.formulas.keys() ^ system.actions.keys()):
-            fault = "is not an action" if name in self.formulas else "needs a formula"
-            raise InputError(f"{quote(name)} {fault}. Give one formula for each action.", "/formulas")
-        formulas = {
-            name: system.parse(self.formulas[name], action.shape, f"/formulas/{name}")
-            for name, action in system.actions.items()
-        }
+        formulas = system.parse_rule(self.formulas, "/formulas")
         varies = any("t" in formula.names for formula in formulas.values())
         period_count = (system.horizon or 1) if varies else 1
         check_size("result_values", period_count * model.state_count)
