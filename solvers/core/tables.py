@@ -97,6 +97,10 @@ class Table:
         """Return the table for a look at its cells that does not count as reading them."""
         return replace(self, source=Source(numbers_file_rows=self.source.numbers_file_rows))
 
+    def preview(self, count: int) -> Self:
+        """Return the first rows, for such a look."""
+        return self.unnoted().take(np.arange(min(len(self), count)))
+
     def selected(self, names: Mapping[str, str]) -> Self:
         """Return the table whose column `new` is this one's `names[new]`."""
         columns = {new: self.columns[old] for new, old in names.items()}

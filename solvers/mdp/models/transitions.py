@@ -157,7 +157,7 @@ def state_columns(table: Table, states: LabelArray) -> dict[str, int]:
 
 def holds_states(table: Table, states: LabelArray) -> bool:
     """Whether a column that is not read holds states, and so is likely the next state under another name."""
-    index, top = LabelIndex(states), table.unnoted().take(np.arange(min(len(table), _TOP_ROWS)))
+    index, top = LabelIndex(states), table.preview(_TOP_ROWS)
     return any(
         (index.find(top.cells(name)) >= 0).mean() > 0.5 for name in top.columns if name not in PAIR_COLUMNS
     )

@@ -1,7 +1,7 @@
 """Reads a sheet's columns whole, keeping the first fault of each row in place of raising it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,12 @@ class Faults:
         is_new = self.is_clear[rows]
         self.messages[rows[is_new]] = messages if isinstance(messages, str) else messages[is_new]
         self.is_clear[rows] = False
+
+    def add_by_value(self, rows: IntArray, values: FloatArray, message: Callable[[float], str]) -> None:
+        """Give each row the message for its value. Equal values share one, which saves memory."""
+        if len(rows):
+            distinct, codes = np.unique(values, return_inverse=True)
+            self.add(rows, np.array(list(map(message, distinct)), dtype=object)[codes])
 
     def adopt(self, others: "Faults", among: BoolArray | bool = True) -> None:
         rows = np.flatnonzero(~others.is_clear & among)
@@ -126,10 +132,7 @@ class ColumnReader:
 
     def refuse(self, is_bad: BoolArray, name: str, values: FloatArray, reason: str) -> None:
         rows = np.flatnonzero(is_bad & self.faults.is_clear)
-        if len(rows):
-            distinct, codes = np.unique(values[rows], return_inverse=True)
-            messages = [f"{quote(name)} is {value:g}, {reason}" for value in distinct]
-            self.faults.add(rows, np.array(messages, dtype=object)[codes])
+        self.faults.add_by_value(rows, values[rows], lambda value: f"{quote(name)} is {value:g}, {reason}")
 
     def raise_any_fault(self) -> None:
         for row in np.flatnonzero(~self.faults.is_clear):

@@ -16,7 +16,7 @@ from solvers.markets.curves import (
 )
 from solvers.markets.dates import SAME_TIME
 from solvers.options.chains.columns import CURVE_RATES, ColumnReader
-from solvers.options.chains.names import COLUMNS, renamed, spans
+from solvers.options.chains.names import COLUMNS, renamed, time_column
 from solvers.options.chains.request import ChainRequest
 from solvers.options.chains.times import Calendar
 
@@ -56,7 +56,7 @@ def _named(table: Table) -> Table:
 
 def _from_table(table: Table, request: ChainRequest) -> Curve:
     """Read maturities in any order. Any fault is raised, since it would spoil every row of the chain."""
-    when = "time" if "time" in table else next(iter(spans(table)), "time")
+    when = time_column(table)
     table.require(when, ("rate", "discount_factor"))
     name = "rate" if "rate" in table else "discount_factor"
     reader = ColumnReader(table)

@@ -42,9 +42,7 @@ def implied_volatilities(sheet: Sheet, rows: IntArray, marks: FloatArray) -> Flo
         (marks >= ceilings, ceilings, "is not below {:.8g}, which no volatility can make the option exceed."),
     ):
         refused = np.flatnonzero(is_refused & is_open)
-        distinct, codes = np.unique(bounds[refused], return_inverse=True)
-        messages = [f"{_NONE} {reason.format(bound)}" for bound in distinct]
-        sheet.faults.add(rows[refused], np.array(messages, dtype=object)[codes])
+        sheet.faults.add_by_value(rows[refused], bounds[refused], f"{_NONE} {reason}".format)
         is_open &= ~is_refused
     found = np.full(len(rows), np.nan)
     found[is_open] = _invert(sheet, rows[is_open], marks[is_open], floors[is_open])

@@ -89,6 +89,11 @@ def spans(table: Table) -> list[str]:
     return [name for name in table.columns if time_unit(name) and _SPAN_WORDS.issuperset(words_of(name))]
 
 
+def time_column(table: Table) -> str:
+    """Return the name of the column that dates a curve's or a schedule's rows."""
+    return "time" if "time" in table else next(iter(spans(table)), "time")
+
+
 def with_usual_names(table: Table, given: set[str]) -> Table:
     """Rename the columns of a table with a row for each option. `given` names what the request supplies."""
     table = _with_contract(table)

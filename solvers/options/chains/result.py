@@ -107,10 +107,9 @@ class ChainPrices(Result):
         summary = {"error_count": self.error_count} | self.model_dump(exclude={"rows"})
         id_types = set(map(type, self.rows.id)) if self.rows.id.dtype == object else {int}
         notes = {"has_text_ids": int not in id_types, "names": list(self.table())} | summary
-        parts = self._parts(to_json(summary), is_mixed={int, str} <= id_types)
-        return parts if len(self.rows) > _BLOCK else list(parts), to_json(
-            {} if {int, str} <= id_types else notes
-        )
+        is_mixed = {int, str} <= id_types
+        parts = self._parts(to_json(summary), is_mixed)
+        return parts if len(self.rows) > _BLOCK else list(parts), to_json({} if is_mixed else notes)
 
     def _parts(self, summary: bytes, is_mixed: bool) -> Iterator[bytes]:
         import polars as pl

@@ -10,7 +10,7 @@ from solvers.core.errors import InputError
 from solvers.core.tables import Table
 from solvers.markets.fields import LARGEST_PRICE
 from solvers.options.chains.columns import ColumnReader
-from solvers.options.chains.names import COLUMNS, renamed, spans
+from solvers.options.chains.names import COLUMNS, renamed, time_column
 from solvers.options.chains.request import ChainRequest
 from solvers.options.chains.times import Calendar
 
@@ -50,7 +50,7 @@ def read_schedules(table: Table, chain: ColumnReader, request: ChainRequest) -> 
     if not len(table):
         return Schedules.none(row_count)
     table = renamed(table, _COLUMNS)
-    when = "time" if "time" in table else next(iter(spans(table)), "time")
+    when = time_column(table)
     table.require(when, "amount", taken=["underlying"])
     reader = ColumnReader(table)
     times, amounts = Calendar(request).times(reader, when, "ex_dividend"), reader.numbers("amount")

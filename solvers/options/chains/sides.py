@@ -66,7 +66,7 @@ def _by_prefix(table: Table) -> tuple[list[str], dict[str, dict[str, str]]]:
         elif holds_symbols(table, name):
             own[sides[0]]["contract"] = name
         else:  # Under `Call` alone stands its price, or else a description.
-            is_price = np.isfinite(_top(table).read_numbers(name)[0]).any()
+            is_price = np.isfinite(table.preview(_TOP_ROWS).read_numbers(name)[0]).any()
             own[sides[0]].setdefault("price" if is_price else "description", name)
     return shared, own
 
@@ -85,16 +85,12 @@ def _surround_strike(table: Table, sides: list[Table]) -> bool:
 
 def _puts_come_first(sides: list[Table]) -> bool:
     """Calls are on the left, unless the quotes say otherwise: a call less a put falls with the strike."""
-    left, right = map(_top, sides)
+    left, right = (side.preview(_TOP_ROWS) for side in sides)
     for name in _QUOTES:
         if name in left and name in right and "strike" in left:
             parity = left.read_numbers(name)[0] - right.read_numbers(name)[0]
             return bool(np.nansum(np.sign(np.diff(parity) * np.diff(left.read_numbers("strike")[0]))) > 0)
     return False
-
-
-def _top(table: Table) -> Table:
-    return table.take(np.arange(min(len(table), _TOP_ROWS))).unnoted()
 
 
 def stacked(sides: list[Table]) -> Table:

@@ -40,7 +40,7 @@ def with_terms(table: Table) -> Table:
         return table
     terms = _terms(as_text(table.column("contract")).str.strip_chars().str.to_uppercase(), table)
     if "strike" in table and "strike" not in table.source.map:
-        top = table.take(np.arange(min(len(table), _TOP_ROWS))).unnoted().read_numbers("strike")[0]
+        top = table.preview(_TOP_ROWS).read_numbers("strike")[0]
         if np.allclose(top, 1000 * terms["strike"].head(_TOP_ROWS).to_numpy()):
             table = table.without("strike")
     if "strike_thousandths" in table:
