@@ -14,14 +14,13 @@ from solvers.core.errors import InputError
 from solvers.core.spec import Spec
 from solvers.formulas.nodes import Shape
 from solvers.markets.dates import SAME_TIME, DatedRequest
+from solvers.markets.moments import WIDEST_DEVIATION
 
 Input: TypeAlias = Literal["spot", "forward", "volatility", "rate"]
 
 # A Greek's step moves a price by this share of its standard deviation, or a volatility by half this share.
 BUMP = 0.05
 EVERY_ENTRY = -1
-# Past this standard deviation of its logarithm, a price's mean comes from paths too rare to sample.
-_WIDEST_DEVIATION = 3.5
 # The logarithm of the most that a rate may multiply or divide a value by.
 _LARGEST_INTEREST = 30.0
 
@@ -124,10 +123,10 @@ def step_discounts(interest: FloatArray) -> FloatArray:
 
 
 def check_deviation(deviation: float, pointer: str, variant: Variant) -> None:
-    if deviation > _WIDEST_DEVIATION and variant.moved is None:
+    if deviation > WIDEST_DEVIATION and variant.moved is None:
         raise InputError(
             f"By the last date the log price has a standard deviation of {deviation:.3g}. Past "
-            f"{_WIDEST_DEVIATION:g}, its mean comes from paths too rare to sample. Is 20% written as 0.2?",
+            f"{WIDEST_DEVIATION:g}, its mean comes from paths too rare to sample. Is 20% written as 0.2?",
             pointer,
         )
 

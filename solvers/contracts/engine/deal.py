@@ -108,6 +108,7 @@ class Deal:
         level = contract.level
         self.levels = Levels(level, limits, self._clock, self.calendar, own_names) if level else None
         self.level_count = len(self.levels.values) if self.levels else 1
+        self.initial_level = self.levels.initial if self.levels else 0
 
     def _move_limits(self, contract: FormulaContract) -> dict[str, Formula]:
         for side in ("holder", "issuer"):

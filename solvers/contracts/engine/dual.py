@@ -102,10 +102,8 @@ def _block(rule: Rule, count: int, stream: Stream, ids: PathIds) -> tuple[FloatA
             if draws is not None:
                 settled -= reached - draws.mean(values)
             futures[:, :, live] = settled * deal.process.discount(date, before.market)
-            scales[live] = np.maximum(
-                scales[live], np.abs(reached[deal.levels.initial if deal.levels else 0])
-            )
-    return futures[:, deal.levels.initial if deal.levels else 0], chances, scales
+            scales[live] = np.maximum(scales[live], np.abs(reached[deal.initial_level]))
+    return futures[:, deal.initial_level], chances, scales
 
 
 def _walk(deal: Deal, normals: list[Singles], is_plain: BoolArray) -> list[tuple[slice | PathIds, State]]:

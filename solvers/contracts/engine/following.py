@@ -46,7 +46,7 @@ def _follow(rule: Rule, stream: Stream, ids: PathIds, probe: Probe) -> History:
     kinds = bool, np.int8, np.float32, np.float32, np.float32, np.int32, np.float32
     history = History(*(np.zeros(size, kind) for kind in kinds))
     amounts = deal.levels.values if deal.levels else np.zeros(1)
-    state, levels = deal.start(len(ids)), np.full(len(ids), deal.levels.initial if deal.levels else 0)
+    state, levels = deal.start(len(ids)), np.full(len(ids), deal.initial_level)
     deflators, first = np.ones(len(ids)), 0
     with np.errstate(all="ignore"):
         for date in range(deal.last + 1):

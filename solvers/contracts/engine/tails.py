@@ -5,8 +5,6 @@ from usual states is left to the inner draws, which may never meet it. So the cr
 for where a path's payments are large, and those that are rarer than the draws reach widen the interval.
 """
 
-import math
-
 import numpy as np
 
 from solvers.contracts.engine.deal import Deal, State
@@ -15,6 +13,7 @@ from solvers.core.errors import InputError
 from solvers.core.paths import PathSource
 from solvers.core.random_normals import PathIds, Singles, Stream, path_ids
 from solvers.markets.base import Market
+from solvers.markets.moments import tail_powers
 from solvers.regression.formula_basis import parts_of
 from solvers.stopping import cross_entropy
 
@@ -26,8 +25,6 @@ _LEAST_KURTOSIS = 1000
 _LEAST_DRAWS = 8
 # The weighted paths that measure the tail, and a factor for the error of that.
 _PATHS, _CAUTION = 2**14, 2.0
-# A payment's power of the price is read between these multiples of the spot, and between their inverses.
-_FAR_PRICES = np.array([1e4, 1e6])
 
 
 class _Payable(PathSource):
@@ -55,12 +52,13 @@ class _Payable(PathSource):
 
 def tail_allowance(deal: Deal, draws: int, stream: Stream) -> float:
     """Return the most that could be paid, on average, where so many draws in all would not see it."""
-    process, source = deal.process, _Payable(deal)
+    process = deal.process
     state = [*process.shapes, *deal.contract.memory]
     is_long = len(deal.times) * process.factor_count > _MOST_SEARCHED
     # One shock is integrated out to ten standard deviations.
     if is_long or not deal.times[-1] or process.factor_count < 2 or not parts_of(deal.formulas, state).kinks:
         return 0.0
+    source = _Payable(deal)
     is_last = np.arange(len(source.times)) == len(deal.times)
     found = cross_entropy.search(
         source, lambda _, states: states[-1], is_last, process.tail_directions(), stream
@@ -80,11 +78,13 @@ def check_moments(deal: Deal) -> None:
     """Refuse payments that grow like a power of the price that has no variance."""
     if not isinstance(deal.market, Market) or not deal.market.traits.variances:
         return
-    for factors in (_FAR_PRICES, 1 / _FAR_PRICES):
-        state = deal.start(2)
-        state.market[0] *= factors
-        near, far = _payable(deal, deal.last, state)[0]
-        power = round(math.log(far / near) / math.log(factors[1] / factors[0]), 2) if far > near > 0 else 0
+
+    def paid_at(multiples: FloatArray) -> FloatArray:
+        state = deal.start(len(multiples))
+        state.market[0] *= multiples
+        return _payable(deal, deal.last, state)[0]
+
+    for power in tail_powers(paid_at):
         if deal.market.has_infinite_moment(float(deal.times[-1]), 2 * power):
             raise InputError(
                 f"Pays like the price to the power {power:g}, which has an infinite variance by the last "

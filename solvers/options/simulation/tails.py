@@ -1,6 +1,7 @@
 """Payoffs whose value lies where plain paths do not go: each is sampled there, or refused."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from solvers.core.estimates import Estimate
 from solvers.core.random_normals import Singles, Stream, path_ids
 from solvers.formulas import Formula
 from solvers.formulas.ranges import value_range
+from solvers.markets.moments import WIDEST_DEVIATION, tail_powers
 from solvers.options.deal import Deal
 from solvers.options.payoffs import exercise_values, payoff_formula
 from solvers.options.simulation.features.parts import named_values, payoff_text, shapes_of
@@ -23,10 +25,6 @@ from solvers.stopping.tilting import Tilt
 
 # Single precision holds prices that drift by up to this logarithm.
 _MOST_GROWTH = 25.0
-# Past this σ√T, a price's mean comes from paths too rare to sample, and no standard error would show it.
-_MOST_DEVIATION = 3.5
-# A payoff's power of the price is read between these multiples of the spot, and between their inverses.
-_FAR_PRICES = np.array([1e4, 1e6])
 # Above this kurtosis, a pilot's paths cannot tell their own variance. A digital's is 1 over its probability.
 _MOST_KURTOSIS = 1000
 # A put or call is searched unless so many of so many paths end in the money.
@@ -46,9 +44,9 @@ _TOO_RARE = (
 def tilt_for(deal: Deal, controlled: bool, seed: int) -> Tilt | None:
     """Return the change of drift under which to sample the deal, or None if plain paths will do."""
     _check_growth(deal)
-    scaled = ScaledDeal.of(deal, make_grid(deal, _SEARCHED_DATES), controlled)
     if not deal.is_modelled or deal.expiry == 0:
         return None
+    scaled = ScaledDeal.of(deal, make_grid(deal, _SEARCHED_DATES), controlled)
     # With the European value netted only the premium is sampled, and without a yield that is bounded.
     if not (scaled.nets_european and (deal.is_european or scaled.geometric_law[1] <= 0)):
         _check_moments(deal, scaled)
@@ -117,7 +115,7 @@ def _check_growth(deal: Deal) -> None:
 def _check_moments(deal: Deal, scaled: ScaledDeal) -> None:
     payoff = deal.payoff
     if deal.asset_count == 1 and not scaled.nets_forward:
-        for power in _powers(deal):
+        for power in tail_powers(partial(_paid_at, deal)):
             if deal.market.has_infinite_moment(deal.expiry, 2 * power):
                 raise InputError(
                     f"Grows like the price to the power {power:.2g}, which has an infinite variance by "
@@ -128,25 +126,18 @@ def _check_moments(deal: Deal, scaled: ScaledDeal) -> None:
                 )
     is_unbounded = isinstance(payoff, Call | FormulaPayoff) or min(payoff.weights or [0]) < 0
     deviation = scaled.volatilities.max() * math.sqrt(deal.expiry)
-    if is_unbounded and deviation > _MOST_DEVIATION:
+    if is_unbounded and deviation > WIDEST_DEVIATION:
         raise InputError(
-            f"The log price has a standard deviation of {deviation:.3g} at expiry. Beyond {_MOST_DEVIATION}, "
-            "an unbounded payoff owes its value to paths too rare to simulate. Check that the volatility "
-            "is a fraction, or use a method that does not sample.",
+            f"The log price has a standard deviation of {deviation:.3g} at expiry. Beyond "
+            f"{WIDEST_DEVIATION}, an unbounded payoff owes its value to paths too rare to simulate. Check "
+            "that the volatility is a fraction, or use a method that does not sample.",
             "/market",
         )
 
 
-def _powers(deal: Deal) -> list[float]:
-    """Return the powers of the price that the payoff grows like, as the price rises and as it falls."""
-    powers = []
-    for side in (1, -1):
-        prices = deal.spots[0] * _FAR_PRICES**side
-        if isinstance(deal.payoff, FormulaPayoff):
-            paid = payoff_formula(deal.payoff.formula, 1).evaluate({"s": prices, "t": deal.expiry})
-        else:
-            paid = exercise_values(deal.payoff, prices[:, None], deal.expiry)
-        if paid[1] > paid[0] > 0:
-            power = math.log(min(paid[1] / paid[0], _LARGEST_PAYOFF)) / math.log(prices[1] / prices[0])
-            powers.append(round(power, 2))
-    return powers
+def _paid_at(deal: Deal, multiples: FloatArray) -> FloatArray:
+    """Return the payoff at expiry at these multiples of the spot, where a formula may overflow."""
+    prices = deal.spots[0] * multiples
+    if isinstance(deal.payoff, FormulaPayoff):
+        return np.asarray(payoff_formula(deal.payoff.formula, 1).evaluate({"s": prices, "t": deal.expiry}))
+    return exercise_values(deal.payoff, prices[:, None], deal.expiry)
