@@ -12,7 +12,7 @@ from solvers.mdp.models.specs import Model, build_model, transition_count
 from solvers.mdp.models.uncertainty_sets import Uncertainty
 from solvers.mdp.problem import Problem
 
-# A quick request is answered without a worker's delay, but holds up a thread of the service meanwhile.
+# A quick request need not wait behind long jobs, but holds up the other quick ones meanwhile.
 _QUICK_TRANSITIONS = 500_000
 
 

@@ -33,7 +33,7 @@ from solvers.mdp.problem import Problem
 from solvers.mdp.request import ProblemRequest
 from solvers.mdp.results.robustness import Robustness
 
-_QUICK_TRANSITIONS = 10_000  # A larger model is worth a worker's delay.
+_QUICK_TRANSITIONS = 10_000  # A larger model would hold up the lane for quick jobs.
 # Loading kernels and libraries may be most of a shorter run, so that is worth timing again.
 _LONG_SECONDS = 3.0
 # The fields of a model that open or close a way.

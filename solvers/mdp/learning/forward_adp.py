@@ -37,7 +37,7 @@ _ROUNDS, _MOST_FITS = 25, 150
 # The default run trades time for accuracy. It visits each state so many times for each step of the horizon,
 # within a budget of outcomes read. The rest of a step costs about as much as reading `_STEP_OUTCOMES`.
 _VISITS, _FEWEST_STEPS, _MOST_OUTCOMES, _STEP_OUTCOMES = 200, 100_000, 2e9, 40
-_QUICK_TRANSITIONS = 5_000  # A larger run is worth a worker's delay.
+_QUICK_TRANSITIONS = 5_000  # A larger run would hold up the lane for quick jobs.
 
 
 class ForwardAdp(Spec):
@@ -127,7 +127,7 @@ class _Layout:
 
     problem: Problem
     bellman: Bellman
-    is_lost: BoolArray  # Under `total`, the states that would pay for ever. The walk never may_enter them.
+    is_lost: BoolArray  # Under `total`, the states that would pay for ever. The walk never risks them.
 
     @classmethod
     def of(cls, problem: Problem) -> "_Layout":

@@ -40,7 +40,7 @@ _LEAST_TOTAL_HORIZON = 30
 # Each point of the curve costs a policy evaluation, so past this many transitions there is none.
 _CURVE_POINTS, _MOST_GRADED_TRANSITIONS = 20, 200_000
 _RELATIVE_TOLERANCE = 0.01  # What sampling reaches in a default run. It decides only `converged`.
-_QUICK_STEPS = 30_000_000  # A longer run is worth a worker's delay.
+_QUICK_STEPS = 30_000_000  # A longer run would hold up the lane for quick jobs.
 
 
 class LearnRequest(Request):

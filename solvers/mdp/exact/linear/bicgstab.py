@@ -16,7 +16,7 @@ from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.orders import Ordered
 
 # This share of the dropped fill goes to the diagonal, which suits the smooth errors of a chain on a lattice.
-# More may_enter divergence, and so does any on a transposed chain, whose rows need not sum to 1.
+# More risks divergence, and so does any on a transposed chain, whose rows need not sum to 1.
 _LUMPING = 0.6
 
 
