@@ -23,7 +23,9 @@ ROOM = {"type": "grid", "rows": 4, "columns": 4, "exits": [[0, 0]], "slip": 0.1}
 
 
 def blas_threads():
-    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+    """Leave out a BLAS that was built without threads, as SCS's is: it has one whatever is asked."""
+    libraries = [each for each in threadpool_info() if each["user_api"] == "blas"]
+    return {each["num_threads"] for each in libraries if each.get("threading_layer") != "disabled"}
 
 
 @pytest.fixture
