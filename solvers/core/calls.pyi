@@ -18,6 +18,7 @@ class Calls(Generic[Answer]):
         uncertainty: mdp.IntervalUncertainty
         | mdp.BudgetUncertainty
         | mdp.L1Uncertainty
+        | mdp.SamplingUncertainty
         | Mapping[str, Any]
         | None = ...,
         scenarios: mdp.Scenarios | Mapping[str, Any] | None = ...,
@@ -28,6 +29,7 @@ class Calls(Generic[Answer]):
         | mdp.LinearProgram
         | mdp.BackwardInduction
         | Mapping[str, Any] = ...,
+        start: int | str | dict[str, float | list[float]] | Any | None = ...,
         parent: mdp.Solution | None = ...,
     ) -> mdp.Solution: ...
     @overload
@@ -41,10 +43,11 @@ class Calls(Generic[Answer]):
         uncertainty: mdp.IntervalUncertainty
         | mdp.BudgetUncertainty
         | mdp.L1Uncertainty
+        | mdp.SamplingUncertainty
         | Mapping[str, Any]
         | None = ...,
         scenarios: mdp.Scenarios | Mapping[str, Any] | None = ...,
-        start: int | str | dict[str, float | list[float]] | None = ...,
+        start: int | str | dict[str, float | list[float]] | Any | None = ...,
         parent: mdp.Evaluation | None = ...,
     ) -> mdp.Evaluation: ...
     @overload
@@ -72,6 +75,7 @@ class Calls(Generic[Answer]):
         uncertainty: mdp.IntervalUncertainty
         | mdp.BudgetUncertainty
         | mdp.L1Uncertainty
+        | mdp.SamplingUncertainty
         | Mapping[str, Any]
         | None = ...,
         scenarios: mdp.Scenarios | Mapping[str, Any] | None = ...,

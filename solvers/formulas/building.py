@@ -11,6 +11,8 @@ from solvers.formulas.nodes import Node, Shape, describe
 from solvers.formulas.operations import compute
 
 LONGEST_VECTOR = 1_000
+# A constant is held once, not for each path or state, so it may be a life table or ten years of hours.
+LONGEST_CONSTANT = 100_000
 # Numbers that one evaluation of a formula may compute.
 MOST_WORK = 10_000_000
 # A product of matrices does about this many multiplications in the time of one elementwise operation.
@@ -37,11 +39,12 @@ class Builder:
     ) -> Node:
         key = (operation, *operands, shape, repr(detail))
         if key not in self._nodes:
-            if max(shape, default=0) > LONGEST_VECTOR:
-                raise fault_at(position, f"a vector may have at most {LONGEST_VECTOR:,} entries.")
+            is_constant = bool(operands) and all(operand.is_constant for operand in operands)
+            if max(shape, default=0) > (longest := LONGEST_CONSTANT if is_constant else LONGEST_VECTOR):
+                raise fault_at(position, f"this vector may have at most {longest:,} entries.")
             self._charge(max(math.prod(each) for each in [shape, *(o.shape for o in operands)]), position)
             node = Node(operation, tuple(operands), shape, detail, position)
-            if operands and all(operand.is_constant for operand in operands):
+            if is_constant:
                 with np.errstate(all="ignore"):
                     value = compute(node, [compute(operand, []) for operand in operands])
                 node = self.constant(np.broadcast_to(value, shape), position)

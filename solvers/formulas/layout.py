@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from solvers.core.arrays import FloatArray
+from solvers.formulas.entries import entry_names
 from solvers.formulas.system import Variable
 
 
@@ -21,9 +22,7 @@ class Layout:
         self.low: FloatArray = self.join({name: variable.low for name, variable in variables.items()})
         self.high: FloatArray = self.join({name: variable.high for name, variable in variables.items()})
         self.entry_names = [
-            f"{name}[{index}]" if variable.shape else name
-            for name, variable in variables.items()
-            for index in range(variable.size)
+            entry for name, each in variables.items() for entry in entry_names(name, each.shape)
         ]
 
     def split(self, flat: Any) -> dict[str, Any]:

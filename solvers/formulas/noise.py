@@ -4,22 +4,17 @@ from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import AliasChoices, Field
-from scipy.special import gammaln, pdtr, pdtrc, xlogy
 
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
 from solvers.core.spec import Spec
+from solvers.formulas.counts import LARGEST_COUNT, discrete, poisson, require
 from solvers.formulas.distributions import Finite, Gaussian, Outcomes, Uniform
 from solvers.formulas.formula import FormulaText
-from solvers.formulas.nodes import describe
+from solvers.formulas.nodes import Shape, describe
 from solvers.formulas.quantities import Entries, Matrix, Parameters, Quantity, Size, resolve, resolve_alike
 
-# The largest sum of the means of a Poisson variable's entries.
-_LARGEST_POISSON_MEAN = 1e6
-# A Poisson tail with less probability than this is below rounding, and joins the outcome next to it.
-_NEGLIGIBLE_TAIL = 1e-17
 _LARGEST_LOG_STD = 10.0
-_PROBABILITY_TOLERANCE = 1e-6
 _CORRELATION_TOLERANCE = 1e-9
 
 Correlation = Annotated[
@@ -39,7 +34,7 @@ class NormalNoise(Spec):
         correlation = resolve(self.correlation, parameters, "/correlation")
         size = self.size or (len(correlation) if correlation.ndim else None)
         mean, std = resolve_alike(size, parameters, mean=self.mean, std=self.std)
-        _require(std >= 0, "Should be at least 0.", "/std")
+        require(std >= 0, "Should be at least 0.", "/std")
         return Gaussian(mean.shape, mean, std, _factor(correlation, mean.size))
 
 
@@ -54,8 +49,8 @@ class LognormalNoise(Spec):
         correlation = resolve(self.correlation, parameters, "/correlation")
         size = self.size or (len(correlation) if correlation.ndim else None)
         mean, std = resolve_alike(size, parameters, mean=self.mean, log_std=self.log_std)
-        _require(mean > 0, "Should be greater than 0.", "/mean")
-        _require(
+        require(mean > 0, "Should be greater than 0.", "/mean")
+        require(
             (std >= 0) & (std <= _LARGEST_LOG_STD), f"Should be from 0 to {_LARGEST_LOG_STD:g}.", "/log_std"
         )
         center = np.log(mean) - std**2 / 2
@@ -78,7 +73,7 @@ class UniformNoise(Spec):
 
     def resolve(self, parameters: Parameters) -> Uniform:
         low, high = resolve_alike(self.size, parameters, min=self.min, max=self.max)
-        _require(low <= high, "Should be at least `min`.", "/max")
+        require(low <= high, "Should be at least `min`.", "/max")
         return Uniform(low.shape, low, high)
 
 
@@ -90,17 +85,20 @@ class PoissonNoise(Spec):
         default=None, description="The greatest count: it takes the probability of all larger ones."
     )
 
+    @property
+    def cap(self) -> Quantity:
+        return 2 * LARGEST_COUNT if self.max is None else self.max
+
     def resolve(self, parameters: Parameters) -> Finite:
-        cap = 2 * _LARGEST_POISSON_MEAN if self.max is None else self.max
-        means, caps = resolve_alike(self.size, parameters, mean=self.mean, max=cap)
-        _require(
-            (means >= 0) & (means <= _LARGEST_POISSON_MEAN / means.size),
-            f"Should be from 0 to {_LARGEST_POISSON_MEAN / means.size:,.0f}. For more, use normal noise.",
+        means, caps = resolve_alike(self.size, parameters, mean=self.mean, max=self.cap)
+        require(
+            (means >= 0) & (means <= LARGEST_COUNT / means.size),
+            f"Should be from 0 to {LARGEST_COUNT / means.size:,.0f}. For more, use normal noise.",
             "/mean",
         )
-        _require((caps >= 0) & (caps % 1 == 0), "Should be a whole number, at least 0.", "/max")
         entries = list(zip(means.flat, caps.flat, strict=True))
-        outcomes = {entry: _poisson(*entry) for entry in set(entries)}
+        tables = {entry: poisson(*np.array(entry)[:, None]) for entry in set(entries)}
+        outcomes = {entry: _possible(counts.T, chances[0]) for entry, (counts, chances) in tables.items()}
         return Finite(means.shape, [outcomes[entry] for entry in entries])
 
 
@@ -115,22 +113,23 @@ class DiscreteNoise(Spec):
         default=None, description="The probability of each outcome. Left out, they are equal."
     )
 
+    def shape_of(self, values: Shape, probabilities: Shape) -> Shape:
+        """Return the variable's shape, from those of its fields."""
+        count = values[0] if values else 1
+        if self.probabilities is not None and (probabilities or (1,)) != (count,):
+            raise InputError(f"Should have one entry for each of the {count} values.", "/probabilities")
+        if len(values) == 2 and self.size not in (None, values[1]):
+            raise InputError(f"Should be {values[1]}, the length of a row of `values`.", "/size")
+        return values[1:] or ((self.size,) if self.size else ())
+
     def resolve(self, parameters: Parameters) -> Finite:
         values = np.atleast_1d(resolve(self.values, parameters, "/values"))
-        chances = np.full(len(values), 1 / len(values))
-        if self.probabilities is not None:
-            chances = np.atleast_1d(resolve(self.probabilities, parameters, "/probabilities"))
-        if chances.shape != (len(values),):
-            raise InputError(f"Should have one entry for each of the {len(values)} values.", "/probabilities")
-        _require((chances >= 0) & (chances <= 1), "Should each be from 0 to 1.", "/probabilities")
-        if abs(chances.sum() - 1) > _PROBABILITY_TOLERANCE:
-            raise InputError(f"Should sum to 1, but sum to {chances.sum():.9g}.", "/probabilities")
+        given = 1 / len(values) if self.probabilities is None else self.probabilities
+        chances = resolve(given, parameters, "/probabilities")
+        shape = self.shape_of(values.shape, chances.shape)
+        chances = discrete(np.broadcast_to(chances, (1, len(values))))[0]
         outcomes = _possible(values.reshape(len(values), -1), chances)
-        if values.ndim == 1:
-            return Finite((self.size,) if self.size else (), [outcomes] * (self.size or 1))
-        if self.size not in (None, values.shape[1]):
-            raise InputError(f"Should be {values.shape[1]}, the length of a row of `values`.", "/size")
-        return Finite(values.shape[1:], [outcomes])
+        return Finite(shape, [outcomes] * (1 if values.ndim == 2 else self.size or 1))
 
 
 Noise = Annotated[
@@ -138,23 +137,8 @@ Noise = Annotated[
 ]
 
 
-def _require(holds: object, detail: str, pointer: str) -> None:
-    if not np.all(np.asarray(holds)):
-        raise InputError(detail, pointer)
-
-
 def _possible(values: FloatArray, chances: FloatArray) -> Outcomes:
-    return Outcomes(values[chances > 0], chances[chances > 0] / chances.sum())
-
-
-def _poisson(mean: float, cap: float) -> Outcomes:
-    reach = 10 * np.sqrt(mean) + 40
-    counts = np.arange(max(np.floor(mean - reach), 0), np.ceil(mean + reach))
-    counts = counts[(pdtr(counts, mean) > _NEGLIGIBLE_TAIL) & (counts < cap)]
-    counts = counts[pdtrc(counts, mean) > _NEGLIGIBLE_TAIL]
-    chances = np.exp(xlogy(counts, mean) - mean - gammaln(counts + 1))
-    last, tail = (counts[-1] + 1, pdtrc(counts[-1], mean)) if len(counts) else (min(cap, np.floor(mean)), 1.0)
-    return _possible(np.append(counts, last)[:, None], np.append(chances, tail))
+    return Outcomes(values[chances > 0], chances[chances > 0])
 
 
 def _factor(correlation: FloatArray, size: int) -> FloatArray | None:
@@ -162,15 +146,15 @@ def _factor(correlation: FloatArray, size: int) -> FloatArray | None:
     pointer = "/correlation"
     if correlation.shape not in ((), (size, size)):
         raise InputError(f"Should be a number or {describe((size, size))}.", pointer)
-    _require(np.abs(correlation) <= 1 + _CORRELATION_TOLERANCE, "Should be from -1 to 1.", pointer)
+    require(np.abs(correlation) <= 1 + _CORRELATION_TOLERANCE, "Should be from -1 to 1.", pointer)
     if not correlation.ndim:
         if correlation == 0 or size == 1:
             return None
         correlation = np.where(np.eye(size, dtype=bool), 1.0, correlation)
-    _require(np.abs(correlation - correlation.T) <= _CORRELATION_TOLERANCE, "Should be symmetric.", pointer)
-    _require(np.abs(np.diag(correlation) - 1) <= _CORRELATION_TOLERANCE, "Its diagonal should be 1.", pointer)
+    require(np.abs(correlation - correlation.T) <= _CORRELATION_TOLERANCE, "Should be symmetric.", pointer)
+    require(np.abs(np.diag(correlation) - 1) <= _CORRELATION_TOLERANCE, "Its diagonal should be 1.", pointer)
     variances, axes = np.linalg.eigh(correlation)
-    _require(
+    require(
         variances >= -_CORRELATION_TOLERANCE * size,
         f"These correlations cannot hold at once: their matrix has the eigenvalue {variances[0]:.3g}.",
         pointer,

@@ -23,7 +23,12 @@ from solvers.mdp.models.formula import FormulaModel
 from solvers.mdp.models.grid import GridModel
 from solvers.mdp.models.scenarios import Scenarios
 from solvers.mdp.models.table import TableModel
-from solvers.mdp.models.uncertainty_sets import BudgetUncertainty, IntervalUncertainty, L1Uncertainty
+from solvers.mdp.models.uncertainty_sets import (
+    BudgetUncertainty,
+    IntervalUncertainty,
+    L1Uncertainty,
+    SamplingUncertainty,
+)
 from solvers.mdp.policies.bounds import MdpBounds, bounds
 from solvers.mdp.policies.evaluation import Evaluation, evaluate
 from solvers.mdp.policies.formula_rule import FormulaRule
@@ -58,6 +63,7 @@ __all__ = [
     "ModifiedPolicyIteration",
     "PolicyIteration",
     "PolynomialValueBasis",
+    "SamplingUncertainty",
     "Scenarios",
     "Solution",
     "SupportVectorClustering",

@@ -3,15 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.core.limits import check_size
-from solvers.mdp.backup.bellman import Bellman, Step, greedy
-from solvers.mdp.exact.algorithms.backward_induction import backward_induction, follow_plan
+from solvers.mdp.backup.bellman import Bellman, Step, check_finite, greedy
+from solvers.mdp.exact.algorithms.backward_induction import backward_induction
 from solvers.mdp.exact.algorithms.linear_program import solve_program
 from solvers.mdp.exact.criteria import total
 from solvers.mdp.exact.criteria.average import solve_average
@@ -23,7 +23,7 @@ from solvers.mdp.exact.methods import Auto, Method
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.augmentation import Augmented, Unaugmented
 from solvers.mdp.models.criteria import Average, Criterion, Discounted, FiniteHorizon, Total, discount_of
-from solvers.mdp.models.finite import EPSILON, FiniteMdp
+from solvers.mdp.models.finite import EPSILON, Amounts, FiniteMdp
 from solvers.mdp.models.scenarios import ScenarioRewards
 from solvers.mdp.models.uncertainty_sets import Uncertainty
 
@@ -35,7 +35,15 @@ class Randomised:
     shares: FloatArray  # By pair, the probability that its state takes it.
 
 
-Policy: TypeAlias = IntArray | Randomised
+Stationary: TypeAlias = IntArray | Randomised
+
+
+@dataclass(frozen=True, eq=False)
+class RandomisedPlan:
+    by_time: list[Stationary]  # Each in the pairs of the problem `at` its time.
+
+
+Policy: TypeAlias = Stationary | RandomisedPlan
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +54,34 @@ class Problem:
     criterion: Criterion
     uncertainty: Uncertainty | None = None
     scenarios: ScenarioRewards | None = None
+    step_rate: float = 1.0  # In continuous time, how many steps' pay makes that of a unit of time.
+
+    def at(self, time: int) -> "Problem":
+        """Return the problem that holds in one period."""
+        return self
+
+    def pairs_in(self, time: int, pairs: IntArray) -> IntArray:
+        """Number some pairs as the problem `at` this time does."""
+        return pairs
+
+    def pairs_from(self, time: int, pairs: IntArray) -> IntArray:
+        return pairs
+
+    def is_idle(self, time: int) -> BoolArray:
+        """Return the states that have no action at this time, though they are not terminal."""
+        return np.zeros(self.model.state_count, dtype=bool)
+
+    def policy_at(self, time: int, policy: Policy) -> Stationary:
+        if isinstance(policy, RandomisedPlan):
+            return policy.by_time[time]
+        if isinstance(policy, Randomised) or not self.varies_in_time(policy):
+            return policy
+        return self.pairs_in(time, policy[time])
+
+    def paying(self, amounts: Amounts) -> Self:
+        """Return the problem that adds these up in place of its rewards, under the stated probabilities."""
+        scenarios = self.scenarios and self.scenarios.all_paying(amounts.means)
+        return replace(self, model=self.model.with_rewards(*amounts), uncertainty=None, scenarios=scenarios)
 
     @cached_property
     def augmented(self) -> Unaugmented:
@@ -67,9 +103,9 @@ class Problem:
     ) -> Optimum:
         augmented = self.augmented
         found = self._solve(augmented, tolerance, method, start)
-        if augmented.steps == 1:
-            return found
         assert found.runners_up is not None and found.margins is not None
+        if augmented.steps == 1:
+            return found if self.step_rate == 1 else replace(found, margins=found.margins * self.step_rate)
         return replace(
             self._lowered(augmented, found),
             pairs=augmented.lower_pairs(self._own_steps(found.pairs)),
@@ -77,19 +113,23 @@ class Problem:
             margins=augmented.lower(self._own_steps(found.margins)),
         )
 
-    def evaluate(self, policy: Policy, tolerance: float = 1e-6) -> Optimum:
-        """Value a policy. Its pairs may leave out the axis of time, or those of time and scenario."""
+    def evaluate(self, policy: Policy, tolerance: float = 1e-6, *, may_rest: bool = False) -> Optimum:
+        """Value a policy. Its pairs may leave out the axis of time, or those of time and scenario.
+
+        Under `total`, unless it `may_rest`, a free loop is worth NaN where the policy could end instead.
+        """
         pairs = self.completed(policy)
         if isinstance(self.criterion, FiniteHorizon) and self.varies_in_time(pairs):
-            augmented = self.augmented
-            plan = np.repeat([augmented.lift_pairs(row) for row in pairs], augmented.steps, axis=0)
-            found = follow_plan(self.bellman, plan, self._lift(self.criterion.final_values(self.model)))
-        else:
-            augmented = self.following(policy)
-            found = self._solve(augmented, tolerance, _AUTO, None)
-        if isinstance(self.criterion, Total):
+            return self._follow_plan(policy, pairs, self.criterion)
+        augmented = self.following(policy)
+        found = self._solve(augmented, tolerance, _AUTO, None)
+        if isinstance(self.criterion, Total) and not may_rest:
             found = replace(found, values=np.where(self._may_wait(augmented), np.nan, found.values))
         return replace(self._lowered(augmented, found), pairs=pairs, runners_up=None, margins=None)
+
+    def surely_ends(self, policy: Policy) -> BoolArray:
+        augmented = self.following(policy)
+        return ~augmented.lower_marks(~proper_policy(augmented.model)[0])
 
     def long_run(self, policy: Policy, start: FloatArray) -> LongRun | None:
         """Return the share of time that a policy spends in each state, or None if it cannot be proven."""
@@ -100,13 +140,18 @@ class Problem:
 
     def following(self, policy: Policy) -> Unaugmented:
         """Return the model that has only the policy's pairs: those of time 0, if they vary."""
-        if isinstance(policy, Randomised):
-            return Augmented.of(self.model, self.scenarios, policy.shares)
-        pairs = self.completed(policy[0] if self.varies_in_time(policy) else policy)
-        return self.augmented.following(self.augmented.lift_pairs(pairs))
+        stage, own = self.at(0), self.policy_at(0, policy)
+        if isinstance(own, Randomised):
+            return Augmented.of(stage.model, stage.scenarios, own.shares)
+        return stage.augmented.following(stage.augmented.lift_pairs(stage.completed(own)))
 
     def completed(self, policy: Policy) -> IntArray:
         """Return the policy's (likeliest) pairs, with a state's first where it has none."""
+        if isinstance(policy, RandomisedPlan):
+            plan = [
+                self.pairs_from(time, self.at(time).completed(own)) for time, own in enumerate(policy.by_time)
+            ]
+            return np.array(plan) if self.scenarios is None else np.array(plan)[:, None]
         pairs = greedy(self.model, policy.shares)[1] if isinstance(policy, Randomised) else policy
         is_open = (pairs < 0) & ~self.model.is_terminal
         return np.where(is_open, self.model.first_pair[:-1], pairs).astype(np.int32)
@@ -121,14 +166,14 @@ class Problem:
 
     def shown_values(self, values: Any) -> Any:
         """Return values or gains as a result shows them: in the user's sign, and as a mean over scenarios."""
-        return self.model.in_user_sign(self.scenario_mean(values))
+        return self.model.in_user_sign(self.model.shown(self.scenario_mean(values)))
 
     def shown_policy(self, pairs: IntArray) -> LabelArray:
         """Return the actions that most scenarios choose; the first scenario's on a tie."""
         if self.scenarios is not None:
             votes = [(pairs == pairs[..., [index], :]).sum(axis=-2) for index in range(pairs.shape[-2])]
             pairs = np.take_along_axis(pairs, np.argmax(votes, axis=0)[..., None, :], axis=-2)[..., 0, :]
-        return self.model.action_labels(pairs)
+        return self.model.action_labels(self.model.shown(pairs))
 
     def backup(self, values: FloatArray) -> tuple[FloatArray, IntArray]:
         """Return TV and a greedy policy, for values with no axis of time. Every other value beats NaN."""
@@ -155,6 +200,7 @@ class Problem:
             # The greedy policy may fall short of the best by one more rounding.
             rounding = 2 * augmented.steps * step.rounding
             gain, bound = gain_bounds(replace(step, low=low, high=high, rounding=rounding))
+            gain, bound = gain * self.step_rate, bound * self.step_rate
         backed_up, pairs = self._lower_step(step)
         bound += self._augmentation_error(augmented, values)
         return Optimum(values, pairs, bound, gain=gain), backed_up
@@ -196,14 +242,50 @@ class Problem:
             check_size("result_values", (criterion.horizon + 1) * augmented.node_count, "/criterion/horizon")
             final = augmented.lift(criterion.final_values(self.model), 1.0)
             steps = criterion.horizon * augmented.steps
-            found = backward_induction(self.bellman_of(augmented), steps, final, tolerance)
+            bellman = self.bellman_of(augmented)
+            found = backward_induction(lambda _: bellman, steps, final, tolerance)
             return replace(found, iterations=criterion.horizon)
         if start is not None:
             start = augmented.lift(np.nan_to_num(start), discount_of(criterion) ** (1 / augmented.steps))
         if isinstance(criterion, Discounted):
             return solve_discounted(self.bellman_of(augmented), method, tolerance, start)
-        solver = total.solve_total if isinstance(criterion, Total) else solve_average
-        return solver(augmented.model, method, tolerance, start)
+        if isinstance(criterion, Total):
+            return total.solve_total(augmented.model, method, tolerance, start)
+        found = solve_average(augmented.model, method, tolerance / self.step_rate, start)
+        assert found.gain is not None
+        return replace(
+            found, gain=found.gain * self.step_rate, error_bound=found.error_bound * self.step_rate
+        )
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _follow_plan(self, policy: Policy, pairs: IntArray, criterion: FiniteHorizon) -> Optimum:
+        """V(t) = T_π V(t + 1), with the policy and the model of each time."""
+        copies = () if self.scenarios is None else (len(self.scenarios.names),)
+        values, error, bound = np.empty((criterion.horizon + 1, *copies, self.model.state_count)), 0.0, 0.0
+        values[-1] = criterion.final_values(self.model)
+        for time in reversed(range(criterion.horizon)):
+            stage = self.at(time)
+            values[time], term_count = stage._policy_backup(self.policy_at(time, policy), values[time + 1])
+            size, bellman = float(np.abs(values[time : time + 2]).max()), stage.bellman
+            check_finite(size)
+            rounding = (bellman.precision + EPSILON * term_count) * size + bellman.reward_error
+            error = criterion.discount * error + stage.augmented.steps * rounding
+            bound = max(bound, error)
+        return Optimum(values, pairs, bound, criterion.horizon, "backward_induction")
+
+    def _policy_backup(self, policy: Stationary, values: FloatArray) -> tuple[FloatArray, int]:
+        """Return T_π V, and the most pairs that a state mixes."""
+        if isinstance(policy, Randomised):
+            taken = np.flatnonzero(policy.shares)
+            states, worth = (
+                self.model.pair_states[taken],
+                self.pair_values(values)[..., taken] * policy.shares[taken],
+            )
+            sums = [np.bincount(states, row, self.model.state_count) for row in np.atleast_2d(worth)]
+            return np.reshape(sums, values.shape), int(np.bincount(states).max(initial=1))
+        pairs = self.augmented.lift_pairs(self.completed(policy))
+        worth = np.where(pairs < 0, 0.0, self.bellman.pair_values(self._lift(values), pairs))
+        return self.augmented.lower(worth), 1
 
     def _may_wait(self, following: Unaugmented) -> BoolArray:
         """Return where a policy may come to loop for ever through a state that could be sure of ending."""

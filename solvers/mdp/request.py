@@ -7,10 +7,14 @@ from pydantic import Field, model_validator
 from solvers.core.errors import InputError
 from solvers.core.spec import Request
 from solvers.mdp.models.criteria import Average, Criterion, FiniteHorizon, Total
-from solvers.mdp.models.scenarios import Scenarios
-from solvers.mdp.models.specs import Model, build_model, transition_count
-from solvers.mdp.models.uncertainty_sets import Uncertainty
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.rates import uniformised
+from solvers.mdp.models.sampling import with_confidence_intervals
+from solvers.mdp.models.scenarios import ScenarioRewards, Scenarios
+from solvers.mdp.models.specs import Model, build_model, refuse_rates, transition_count
+from solvers.mdp.models.uncertainty_sets import SamplingUncertainty, Uncertainty
 from solvers.mdp.problem import Problem
+from solvers.mdp.timed import TimedProblem
 
 # A quick request need not wait behind long jobs, but holds up the other quick ones meanwhile.
 _QUICK_TRANSITIONS = 500_000
@@ -42,11 +46,32 @@ class ProblemRequest(Request):
         return self
 
     def problem(self) -> Problem:
-        model = build_model(self.model, self.criterion)
+        model = build_model(self.model, self.criterion, by_outcome=self.uncertainty is not None)
+        for name in ("uncertainty", "scenarios"):
+            if getattr(self, name) is not None:
+                refuse_rates(model, f"`{name}`", f"/{name}")
+        if isinstance(self.uncertainty, SamplingUncertainty):
+            model = with_confidence_intervals(model, self.uncertainty.confidence)
         scenarios = None if self.scenarios is None else self.scenarios.rewards_in(model)
-        return Problem(model, self.criterion, self.uncertainty, scenarios)
+        return problem_of(model, self.criterion, self.uncertainty, scenarios)
 
     def is_quick(self) -> bool:
         steps = self.criterion.horizon / 100 if isinstance(self.criterion, FiniteHorizon) else 0
         extras = (10 if self.uncertainty else 1) * (10 if self.scenarios else 1)
         return (transition_count(self.model) + 2000) * max(steps, 1) * extras <= _QUICK_TRANSITIONS
+
+
+def problem_of(
+    model: FiniteMdp,
+    criterion: Criterion,
+    uncertainty: Uncertainty | None = None,
+    scenarios: ScenarioRewards | None = None,
+) -> Problem:
+    if model.event_rates is not None:
+        model, criterion, step_rate = uniformised(model, criterion)
+        return Problem(model, criterion, step_rate=step_rate)
+    if model.times is None or not isinstance(criterion, FiniteHorizon):
+        return Problem(model, criterion, uncertainty, scenarios)
+    problem = TimedProblem(model, criterion, uncertainty, scenarios)
+    problem.check_arrivals()
+    return problem

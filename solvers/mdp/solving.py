@@ -8,21 +8,22 @@ from pydantic import Field, model_validator
 
 from solvers.core import progress
 from solvers.core.arrays import FloatArray
-from solvers.core.errors import InputError, located
+from solvers.core.errors import located
 from solvers.core.task import Task
 from solvers.mdp.exact.auto.gauss_seidel import SHALLOW
 from solvers.mdp.exact.graphs import Predecessors
 from solvers.mdp.exact.long_run.distribution import expected_visits
 from solvers.mdp.exact.methods import Auto, LinearProgram, Method, check_fit
 from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.measures import measure
 from solvers.mdp.models.criteria import Average, Discounted, Total
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.models.lookup import read_state_numbers
 from solvers.mdp.models.specs import transition_count
+from solvers.mdp.models.start import StartField, read_start, read_weights
 from solvers.mdp.problem import Problem
 from solvers.mdp.request import ProblemRequest
 from solvers.mdp.results.robustness import Robustness
-from solvers.mdp.results.solution import Solution
+from solvers.mdp.results.solution import Solution, shown_measures
 
 # Other methods than `auto` can be far slower, so only so many transitions are quick for them.
 _QUICK_FOR_ANY_METHOD = 2000
@@ -30,6 +31,7 @@ _QUICK_FOR_ANY_METHOD = 2000
 
 class MdpSolveRequest(ProblemRequest):
     method: Method = Field(default=Auto(), description="How to solve. Every method proves its error bound.")
+    start: StartField = None
 
     @model_validator(mode="after")
     def _check_method(self) -> Self:
@@ -45,6 +47,7 @@ class MdpSolveRequest(ProblemRequest):
 def solve(request: MdpSolveRequest, parent: Solution | None) -> Solution:
     """Find the optimal values and policy of a Markov decision process, with a proven error bound."""
     problem, method, tolerance = request.problem(), request.method, request.tolerance
+    origin = read_start(problem.model, request.start, problem.is_idle(0))
     weights = _state_weights(problem.model, method) if isinstance(method, LinearProgram) else None
     start = parent.start_for(problem) if parent else None
     if isinstance(method, Auto):
@@ -54,7 +57,16 @@ def solve(request: MdpSolveRequest, parent: Solution | None) -> Solution:
     with progress.portion(0.6, 1):
         robustness = problem.uncertainty and Robustness.of(problem, optimum.pairs, optimum, tolerance)
     occupancy = None if weights is None else _occupancy(problem, optimum, weights)
-    return Solution.of(problem, optimum, tolerance, robustness=robustness, occupancy=occupancy)
+    measures = shown_measures(measure(problem, optimum.pairs, origin, tolerance))
+    return Solution.of(
+        problem,
+        optimum,
+        tolerance,
+        origin,
+        robustness=robustness,
+        occupancy=problem.model.shown(occupancy),
+        measures=measures,
+    )
 
 
 def helpful_start(problem: Problem, start: FloatArray | None, tolerance: float) -> FloatArray | None:
@@ -75,12 +87,9 @@ def helpful_start(problem: Problem, start: FloatArray | None, tolerance: float) 
 
 def _state_weights(model: FiniteMdp, method: LinearProgram) -> FloatArray:
     if method.state_weights is None:
-        return np.full(model.state_count, 1 / model.state_count)
+        return read_start(model, None, model.is_end)
     with located("/method/state_weights"):
-        weights = read_state_numbers(model, method.state_weights, "weight")
-        if weights.min() < 0 or not 1e-100 <= weights.max() <= 1e100:
-            raise InputError("No weight can be negative, and the largest should be between 1e-100 and 1e100.")
-    return weights
+        return read_weights(model, method.state_weights)
 
 
 def _occupancy(problem: Problem, optimum: Optimum, weights: FloatArray) -> FloatArray | None:
@@ -94,5 +103,5 @@ def _occupancy(problem: Problem, optimum: Optimum, weights: FloatArray) -> Float
     if problem.uncertainty is not None:
         values = augmented.lift(optimum.values, bellman.discount)
         _, rows = problem.bellman_of(augmented).reply(values, np.arange(chain.pair_count))
-        chain = replace(chain, probabilities=rows.probabilities)
-    return augmented.by_state(expected_visits(chain, weights, bellman.discount))
+        chain = replace(chain, rows=rows)
+    return augmented.by_state(expected_visits(chain, weights, bellman.discount)) / problem.step_rate

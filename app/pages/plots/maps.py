@@ -1,6 +1,5 @@
 """Maps of models whose states lie in a plane: the city, or a formula with two state variables."""
 
-import re
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,13 +8,13 @@ from matplotlib import colormaps
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.patches import Patch
 
-from app.pages.plots.chart import COLORS, INK, Chart, count_on, label
+from app.pages.plots.chart import COLORS, INK, Chart, count_on, label, spaced
 from app.pages.plots.scales import Scale
 from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.mdp.models.grid import MOVES, cell_positions
+from solvers.mdp.models.variables import Variables
 
-_MOST_PIXELS, _MOST_ARROWS, _MOST_NUMBERED, _MOST_EXITS = 256, 32, 20, 500
-_TWO_VARIABLES = re.compile(r"([^=,]+)=-?\d+,([^=,]+)=-?\d+")
+_MOST_PIXELS, _MOST_ARROWS, _MOST_NUMBERED, _MOST_EXITS, _MOST_TICKS = 256, 32, 20, 500, 7
 _NO_STATE, _RED = "#c9ced6", "#d11a2a"
 _ARROW: dict[str, Any] = {"pivot": "middle", "headwidth": 4.5, "headlength": 4, "headaxislength": 3.6}
 _EXIT: dict[str, Any] = {"ls": "", "marker": "*", "ms": 11, "color": _RED, "mec": "white", "clip_on": False}
@@ -33,15 +32,24 @@ class Plane:
     corner: IntArray
     strides: IntArray
     exits: IntArray | None  # Only a city has them.
+    points: tuple[FloatArray | None, ...] = (
+        None,
+        None,
+    )  # Those of a real grid, which are drawn evenly apart.
 
     @classmethod
     def of(cls, states: LabelArray, model: Any) -> Self | None:
+        points: list[FloatArray | None] = [None, None]
         if model["type"] == "grid":
             names, places = ("row", "column"), cell_positions(states)
             corner, size = np.zeros(2, dtype=np.int64), np.array([model["rows"], model["columns"]])
-        elif model["type"] == "formula" and (two := _TWO_VARIABLES.fullmatch(str(states[0]))):
-            text = ",".join(states).replace(f",{two[1]}=", ",").replace(f",{two[2]}=", ",").partition("=")[2]
-            names, places = (label(two[1]), label(two[2])), cell_positions(np.array([text], dtype=object))
+        elif model["type"] == "formula" and (two := Variables.of(states)) and len(two.entries) == 2:
+            names, numbers = (label(two.entries[0]), label(two.entries[1])), two.values(states)
+            places = numbers.astype(np.int64)
+            for axis, column in enumerate(numbers.T):
+                distinct, ranks = np.unique(column, return_inverse=True)
+                if (distinct % 1).any() or np.ptp(distinct) > 2 * len(distinct):
+                    points[axis], places[:, axis] = distinct, ranks
             corner, size = places.min(axis=0), np.ptp(places, axis=0) + 1
         else:
             return None
@@ -51,7 +59,7 @@ class Plane:
         cells = np.full(-(-size // strides), -1)
         cells[tuple(slots[kept].T)] = kept
         exits = np.reshape(model["exits"][:_MOST_EXITS], (-1, 2)) if model["type"] == "grid" else None
-        return cls(names, cells, corner, strides, exits)
+        return cls(names, cells, corner, strides, exits, tuple(points))
 
     def amounts(self, title: str, unit: str, by_state: FloatArray, is_count: bool = False) -> Chart:
         """Shade each cell by a number. Counts go on a logarithmic scale, where 0 is grey."""
@@ -106,8 +114,11 @@ class Plane:
         height = 3.2 if self.exits is None else np.clip(3.3 * rows / columns + 0.6, 2, 3.9)
         chart = Chart(title, caption, x=self.names[1], y=self.names[0], height=height)
         chart.axes.grid(False)
-        count_on(chart.axes.xaxis)
-        count_on(chart.axes.yaxis)
+        for axis, points in zip((chart.axes.yaxis, chart.axes.xaxis), self.points, strict=True):
+            count_on(axis)
+            if points is not None:
+                shown = spaced(len(points), _MOST_TICKS)
+                axis.set_ticks(shown, [f"{point:.3g}" for point in points[shown]])
         return chart
 
     def _shaded(self, title: str, by_state: np.ndarray, **style: Any) -> tuple[Chart, Any]:

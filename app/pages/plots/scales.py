@@ -10,11 +10,12 @@ import numpy as np
 from app.pages.plots.chart import count_on, label
 from solvers.core.arrays import FloatArray, IntArray, LabelArray
 from solvers.core.labels import encode
+from solvers.mdp.models.variables import NUMBER
 
 _MOST_NAMED = 24
 # Past this many labels a plot shows ranges of states, and reading each label would be slow.
 _MOST_READ = 50_000
-_NUMBERED = re.compile(r"([^=,]+)=(-?\d{1,15})")
+_NUMBERED = re.compile(f"([^=,]+)=({NUMBER})")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ class Scale:
             self.name if self.is_numeric or self.is_named else f"{self.name}, in the order listed"
         )
         if not self.is_named:
-            return count_on(axis)
+            return None if (self.positions % 1).any() else count_on(axis)
         names = [label(text) for text in self.labels]
         is_crowded = axis.axis_name == "x" and len(names) * max(map(len, names), default=0) > 55
         axis.set_ticks(self.positions, names, **({"rotation": 45, "ha": "right"} if is_crowded else {}))

@@ -23,7 +23,7 @@ def solution(result: Solution, request: Any) -> Summary:
 
 
 def evaluation(result: Evaluation, request: Any) -> Summary:
-    measure = f"{result.objective}{' per step' if result.gain is not None else ''}"
+    measure = f"{result.objective}{f' {per_step(result)}' if result.gain is not None else ''}"
     if result.loss is None:
         answer = "The policy never ends from some states that could: its loss is infinite."
     elif len(result.differing_states):
@@ -107,9 +107,15 @@ def at_start(by_state: np.ndarray) -> np.ndarray:
     return by_state[0] if by_state.ndim == 2 else by_state
 
 
+def per_step(result: Solution) -> str:
+    return "per unit of time" if any("rate" in table.columns for table in result.tables) else "per step"
+
+
 def _worth(result: Solution, request: Any, opening: str) -> str:
     if result.gain is not None:
-        return f"{opening} long-run {result.objective} per step is {_spread(np.ravel(result.gain))}."
+        return (
+            f"{opening} long-run {result.objective} {per_step(result)} is {_spread(np.ravel(result.gain))}."
+        )
     values = at_start(result.values)
     acting = values[(at_start(result.policy) != None) & ~np.isnan(values)]  # noqa: E711
     if not len(acting):
@@ -166,6 +172,10 @@ def _setting(result: Solution, request: Any) -> list[str]:
         remarks.append(
             f"The policy that trusts the stated probabilities differs in {counted(int(changed), 'state')}."
         )
+    if (uncertainty := request.get("uncertainty") or {}).get("type") == "sampling":
+        side = "worse" if uncertainty["stance"] == "worst" else "better"
+        confidence = percent(uncertainty["confidence"])
+        remarks.append(f"With {confidence} confidence over the counts, the policy does no {side} than this.")
     if result.scenarios:
         remarks.append(f"Values are means over {counted(len(result.scenarios), 'scenario')}.")
     return remarks

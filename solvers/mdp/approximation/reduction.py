@@ -13,7 +13,8 @@ from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.mdp.approximation.partition import Partition
 from solvers.mdp.exact.graphs import Predecessors, end_components, may_enter, may_reach, proper_policy
 from solvers.mdp.models.criteria import FiniteHorizon, Total
-from solvers.mdp.models.finite import members
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.rows import Rows, members
 from solvers.mdp.problem import Problem
 
 
@@ -65,23 +66,25 @@ class Reducer:
         if isinstance(criterion, FiniteHorizon):
             final_values = criterion.final_values(model)[states]
             criterion = criterion.replace(terminal_values=None)
-        rows = replace(
-            rows,
+        rows = rows.leading_to(
+            successors,
             states=model.states[states],
-            successors=successors,
-            is_sorted=False,
+            has_end=False,
             attribute_source=None,
             horizon_values=final_values,
         )
         # Nature keeps each outcome apart: a budget spent on sums of deviations would be a larger one.
         if problem.uncertainty is None:
             matrix = rows.matrix() @ sparse.eye_array(len(states), format="csr")
-            summed = {
-                "first_outcome": matrix.indptr,
-                "successors": matrix.indices,
-                "probabilities": matrix.data,
-            }
-            rows = replace(rows, **summed, outcome_rewards=None, deviations=None)
+            merged = FiniteMdp(
+                rows.states,
+                rows.actions,
+                rows.first_pair,
+                rows.pair_actions,
+                Rows.of_matrix(matrix),
+                rows.rewards,
+            )
+            rows = replace(merged, sign=rows.sign, horizon_values=final_values)
         return Problem(rows, criterion, problem.uncertainty, scenarios and scenarios.of_pairs(pairs))
 
 

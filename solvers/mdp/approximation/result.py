@@ -63,7 +63,9 @@ class Approximation(Solution):
         A state that is new, or has gained or lost an action, stands alone.
         """
         positions = self.state_index.find(model.states)
-        is_changed = (positions < 0) | (self.action_counts[positions] != np.diff(model.first_pair))
+        is_changed = (
+            (positions < 0) | model.is_end | (self.action_counts[positions] != np.diff(model.first_pair))
+        )
         if is_changed.mean() >= 0.5:
             return None
         return Partition.of(self.clusters[positions]).isolating(is_changed)

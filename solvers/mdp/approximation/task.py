@@ -27,7 +27,7 @@ from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.learning.forward_adp import ForwardAdp, forward_adp
 from solvers.mdp.models.criteria import Average, FiniteHorizon
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.models.specs import transition_count
+from solvers.mdp.models.specs import refuse_times, transition_count
 from solvers.mdp.policies.grading import grade
 from solvers.mdp.problem import Problem
 from solvers.mdp.request import ProblemRequest
@@ -92,6 +92,7 @@ def approximate(request: MdpApproximateRequest, parent: Approximation | None) ->
     """
     problem, key = request.problem(), _clustering_key(request)
     model, method, carried = problem.model, request.method, None
+    refuse_times(model, "approximate")
     if isinstance(request.criterion, FiniteHorizon):
         check_size("result_values", (request.criterion.horizon + 1) * model.state_count, "/criterion/horizon")
     # Only refinement ends at the same values from any clusters, as the request posted afresh must.
@@ -115,17 +116,19 @@ def approximate(request: MdpApproximateRequest, parent: Approximation | None) ->
         fields |= _grades(problem, reduced.optimum, request.tolerance)
         fields["time_ratio"] = (clustering_seconds + solving_seconds) / exact_seconds
         fields["time_ratio_without_clustering"] = solving_seconds / exact_seconds
+    # The end state stands alone, and so is the last cluster.
+    cluster_count, clusters = reduced.partition.count - model.has_end, model.shown(reduced.partition.clusters)
     return Approximation.of(
         problem,
         replace(reduced.optimum, method=request.method.type),
         request.tolerance,
-        refinement=reduced.cluster_counts,
-        cluster_count=reduced.partition.count,
-        clusters=reduced.partition.clusters,
-        representatives=model.states[reduced.representatives],
-        reduction_rate=1 - reduced.partition.count / model.state_count,
+        refinement=reduced.cluster_counts and [count - model.has_end for count in reduced.cluster_counts],
+        cluster_count=cluster_count,
+        clusters=clusters,
+        representatives=model.states[model.shown(reduced.representatives)],
+        reduction_rate=1 - cluster_count / len(clusters),
         repaired=carried is not None,
-        action_counts=np.diff(model.first_pair),
+        action_counts=model.shown(np.diff(model.first_pair)),
         clustering_key=key,
         **fields,
     )

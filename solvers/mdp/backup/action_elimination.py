@@ -12,7 +12,7 @@ from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline, kernel
 from solvers.mdp.backup.kernels import Backup, Ranking, Terms, keep_best, pair_value, ranked
 from solvers.mdp.backup.nature import Nature
-from solvers.mdp.backup.rows import AHEAD, prefetch_row
+from solvers.mdp.models.rows import AHEAD, prefetch_row
 
 # States by which prefetching leads: as `AHEAD` does for rows, at two rows for each state.
 _STATES_AHEAD = AHEAD // 2

@@ -5,7 +5,7 @@ T(V + c) = TV + γc holds for every model.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,8 +16,9 @@ from solvers.core.intrinsics import extremes
 from solvers.mdp.backup.action_elimination import back_up_eliminating
 from solvers.mdp.backup.kernels import Backup, Terms, back_up_all, maximise, shape, value_pairs
 from solvers.mdp.backup.nature import Nature
-from solvers.mdp.backup.rows import LONG_ROW, Rows, gather, in_blocks
+from solvers.mdp.backup.pool import Pool
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
+from solvers.mdp.models.rows import LONG_ROW, Rows, gather, in_blocks
 from solvers.mdp.models.uncertainty_sets import Uncertainty
 
 # Covers underflow, which relative bounds do not.
@@ -28,7 +29,7 @@ _CACHED_OUTCOMES, _SCATTERED_ROW, _SCANNED_ACTIONS = 1_000_000, 4.5, 64
 # While more than this share of states change their action, a third or so of the rows may win, at random.
 # Reading them all is then faster than choosing, unless rows are long.
 _SETTLING = 0.02
-_NO_ROWS = Rows(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0), False)
+_NO_ROWS = Rows.of([], [], [])
 
 
 def check_finite(size: float) -> None:
@@ -66,24 +67,18 @@ class Bellman:
         discount: float,
         uncertainty: Uncertainty | None = None,
         uncertain_states: int | None = None,
-        reward_error: float = 0.0,
     ) -> None:
-        """Only the first `uncertain_states` states (by default, all) are open to the uncertainty.
-
-        `reward_error` is what rounding may already have done to the rewards.
-        """
-        self.model, self.discount, self.rows = model, float(discount), Rows.of(model)
+        """Only the first `uncertain_states` states (by default, all) are open to the uncertainty."""
+        self.model, self.discount, self.rows = model, float(discount), model.rows
         uncertain_count = int(model.first_pair[uncertain_states or -1])
         self.nature = None if uncertainty is None else Nature.of(model, uncertainty, uncertain_count)
-        # Half a unit in the last place for each term of a row: in its mean, and twice in its sum's defect.
-        self.precision = EPSILON * (1.5 * model.longest_row + 2) * (1 if self.nature is None else 4)
-        self.reward_error = reward_error + _TINY
-        if model.outcome_rewards is not None:
-            self.reward_error += self.precision * float(np.abs(model.outcome_rewards).max(initial=0))
+        slack = 1 if self.nature is None else 4
+        self.precision, self.reward_error = slack * model.precision, slack * model.payoff().error + _TINY
         is_reward_known = self.nature is None or model.outcome_rewards is None
         # Where nature moves the reward too, it is inside the expectation.
         rewards = model.rewards if is_reward_known else np.zeros(model.pair_count)
-        outcome_count = len(model.successors)
+        self._pool = Pool.of(model)
+        outcome_count = model.pair_count if self._pool else model.outcome_count
         self._always_eliminates = outcome_count >= LONG_ROW * model.pair_count or self.nature is not None
         is_scattered = outcome_count >= max(_CACHED_OUTCOMES, _SCATTERED_ROW * model.pair_count)
         self._prefetches = is_scattered and model.pair_count <= _SCANNED_ACTIONS * model.state_count
@@ -102,7 +97,7 @@ class Bellman:
 
         With `ranks`, also find each state's best other pair and how far it falls short.
         """
-        model, terms, values = self.model, self.terms, np.ascontiguousarray(values, dtype=np.float64)
+        model, values = self.model, np.ascontiguousarray(values, dtype=np.float64)
         rise, size = extremes(values, self._last_values)[1], max(map(abs, extremes(values)))
         self._last_values[:] = values
         rounding = self.precision * size + self.reward_error
@@ -113,7 +108,8 @@ class Bellman:
         ranked_count = len(values) if ranks else 0
         ranking = np.empty(ranked_count, np.int32), np.empty(ranked_count)
         tie = math.inf if holds else rounding
-        backup = Backup(values, self._drift, tie, np.empty(len(values)), pairs, *ranking)
+        terms, read = self._pooled(values)
+        backup = Backup(read, self._drift, tie, np.empty(len(values)), pairs, *ranking)
         is_settling = self._change_count <= _SETTLING * len(values)
         eliminates = self._always_eliminates or (is_settling and self._prefetches)
 
@@ -122,7 +118,8 @@ class Bellman:
                 return back_up_eliminating(terms, self.own_nature(), self._prefetches, backup, first, last)
             return back_up_all(terms, backup, first, last)
 
-        self._change_count = sum(in_blocks(run, len(values), self.work(model.pair_count)))
+        work = model.pair_count if self._pool else self.work(model.pair_count)
+        self._change_count = sum(in_blocks(run, len(values), work))
         low, high = extremes(backup.backed_up, values)
         rounding += 3 * EPSILON * (size + max(high, -low))
         check_finite(rounding + high - low)
@@ -150,19 +147,28 @@ class Bellman:
         """
         model = self.model
         rewards, sizes = np.empty(model.pair_count), np.empty(model.pair_count)
-        in_blocks(partial(shape, self.terms, values, rewards, sizes), len(values), len(model.successors))
+        in_blocks(partial(shape, self.terms, values, rewards, sizes), len(values), model.outcome_count)
         errors = self.precision * sizes + 3 * EPSILON * (np.abs(model.rewards) + np.abs(rewards))
-        return replace(model, rewards=rewards, outcome_rewards=None), errors + self.reward_error
+        return model.with_rewards(rewards), errors + self.reward_error
 
     def _reply(self, values: FloatArray, pairs: IntArray, replies: Rows) -> FloatArray:
         values, pairs = np.ascontiguousarray(values, np.float64), np.ascontiguousarray(pairs, np.int32)
         worth = np.empty(len(pairs))
+        terms, values = (
+            self._pooled(values) if 2 * len(pairs) > self.model.pair_count else (self.terms, values)
+        )
 
         def run(first: int, last: int) -> None:
-            value_pairs(self.terms, self.own_nature(), values, pairs, worth, replies, first, last)
+            value_pairs(terms, self.own_nature(), values, pairs, worth, replies, first, last)
 
         in_blocks(run, len(pairs), self.work(len(pairs)))
         return worth
+
+    def _pooled(self, values: FloatArray) -> tuple[Terms, FloatArray]:
+        """Return the terms and values that take each shared mean only once."""
+        if self._pool is None:
+            return self.terms, values
+        return self.terms._replace(rows=self._pool.look_ups), self._pool.after(values)
 
     def own_nature(self) -> Nature | None:
         """Return nature with scratch space for one thread."""
@@ -170,7 +176,7 @@ class Bellman:
 
     def work(self, pair_count: int) -> int:
         """Return what so many pairs cost to value, in outcomes."""
-        outcome_count = len(self.rows.successors) * pair_count // max(self.model.pair_count, 1)
+        outcome_count = self.model.outcome_count * pair_count // max(self.model.pair_count, 1)
         return outcome_count * (4 if self.nature else 1)
 
 

@@ -7,7 +7,15 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import signed, unsigned
 from solvers.core.kernels import inline, kernel
 from solvers.mdp.backup.nature import Nature, add_shifts, robust_mean
-from solvers.mdp.backup.rows import AHEAD, Rows, mean_value, outcomes_of, prefetch_row, scattered_mean
+from solvers.mdp.models.rows import (
+    AHEAD,
+    Rows,
+    mean_value,
+    outcomes_of,
+    prefetch_row,
+    scattered_mean,
+    successor_of,
+)
 
 
 class Terms(NamedTuple):
@@ -137,7 +145,7 @@ def shape(
         for pair in range(first_pair[state], first_pair[state + 1]):
             mean, size = 0.0, 0.0
             for outcome in outcomes_of(rows, pair):
-                change = values[unsigned(rows.successors[outcome])] - values[state]
+                change = values[unsigned(successor_of(rows, pair, outcome))] - values[state]
                 term = rows.probabilities[outcome] * change
                 mean += term
                 size += abs(term)

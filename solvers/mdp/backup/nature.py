@@ -17,8 +17,8 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline, kernel
-from solvers.mdp.backup.rows import LONG_ROW, Rows
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
+from solvers.mdp.models.rows import LONG_ROW, Rows
 from solvers.mdp.models.uncertainty_sets import BudgetUncertainty, L1Uncertainty, Uncertainty
 
 # Enough cuts to reach rounding: each divides the product of the gap and the tangents' angle by 4.
@@ -34,6 +34,7 @@ class Nature(NamedTuple):
     direction: float  # 1 in the best case, and -1 in the worst.
     uncertain_count: int  # Later pairs are known exactly.
     deviations: FloatArray
+    rises: FloatArray  # The same upward, unless intervals are lopsided.
     outcome_rewards: FloatArray  # Empty when they do not differ within a pair.
     order: IntArray
     work: FloatArray
@@ -42,14 +43,16 @@ class Nature(NamedTuple):
     @classmethod
     def of(cls, model: FiniteMdp, uncertainty: Uncertainty, uncertain_count: int) -> Self:
         size = uncertainty.budget if isinstance(uncertainty, BudgetUncertainty) else math.inf
+        deviations = np.empty(0) if isinstance(uncertainty, L1Uncertainty) else _deviations(model)
         return cls(
             is_l1=isinstance(uncertainty, L1Uncertainty),
             size=float(min(uncertainty.radius, 2) if isinstance(uncertainty, L1Uncertainty) else size),
             direction=1.0 if uncertainty.stance == "best" else -1.0,
             uncertain_count=uncertain_count,
-            deviations=np.empty(0) if isinstance(uncertainty, L1Uncertainty) else _deviations(model),
+            deviations=deviations,
+            rises=deviations if model.rises is None else model.rises,
             outcome_rewards=np.empty(0) if model.outcome_rewards is None else model.outcome_rewards,
-            order=np.arange(len(model.successors), dtype=np.int32),
+            order=np.arange(model.outcome_count, dtype=np.int32),
             work=np.empty((5, model.longest_row + LONG_ROW)),
             ranks=np.empty(model.longest_row + LONG_ROW, dtype=np.int32),
         )
@@ -61,7 +64,8 @@ class Nature(NamedTuple):
 def _deviations(model: FiniteMdp) -> FloatArray:
     if model.deviations is None:
         raise InputError(
-            "This needs a `deviation` column in the transitions. Add one, or use `l1`.", "/uncertainty"
+            "This needs a `deviation`: a column of a table, or a field of a grid. Add one, or use `l1`.",
+            "/uncertainty",
         )
     for outcome in np.flatnonzero(model.deviations > model.probabilities * (1 + 1e-9))[:1]:
         raise InputError(
@@ -112,11 +116,12 @@ def _sort_by_counting(nature: Nature, order: IntArray) -> None:
 
 
 @inline
-def _shift_intervals(deviations: FloatArray, order: IntArray, shifts: FloatArray, spare: float) -> None:
+def _shift_intervals(nature: Nature, order: IntArray, shifts: FloatArray, spare: float) -> None:
     """Lower every probability fully, and hand what that frees to the highest scores first."""
     for position in range(len(order)):
-        deviation = deviations[unsigned(order[position])]
-        raised = min(2 * deviation, spare)
+        outcome = unsigned(order[position])
+        deviation = nature.deviations[outcome]
+        raised = min(deviation + nature.rises[outcome], spare)
         spare -= raised
         shifts[position] = raised - deviation
 
@@ -227,7 +232,7 @@ def robust_mean(rows: Rows, nature: Nature, pair: int, values: FloatArray, disco
     elif is_budgeted:
         _shift_budget(nature, order)
     else:
-        _shift_intervals(nature.deviations, order, shifts, spare)
+        _shift_intervals(nature, order, shifts, spare)
     gain = 0.0
     for position in range(len(order)):
         gain += shifts[position] * scores[position]

@@ -14,8 +14,8 @@ from scipy.sparse import csgraph
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
-from solvers.mdp.backup.rows import Rows, mean_value, outcomes_of
 from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.rows import Rows, check_rows, mean_value, outcomes_of, successor_of
 
 
 class Predecessors(NamedTuple):
@@ -28,10 +28,11 @@ class Predecessors(NamedTuple):
 
     @classmethod
     def of(cls, model: FiniteMdp) -> "Predecessors":
+        check_rows(model.outcome_count)
         first = np.zeros(model.state_count + 2, dtype=np.int32)
-        pairs, moves = np.empty(len(model.successors), dtype=np.int32), np.zeros(model.pair_count, dtype=bool)
+        pairs, moves = np.empty(model.outcome_count, dtype=np.int32), np.zeros(model.pair_count, dtype=bool)
         predecessors = cls(first, pairs, model.pair_states, moves)
-        _transpose(Rows.of(model), predecessors)
+        _transpose(model.rows, predecessors)
         return predecessors
 
     def search(self, is_goal: BoolArray, is_allowed: BoolArray | None = None) -> tuple[IntArray, IntArray]:
@@ -59,7 +60,7 @@ def proper_policy(
         if (depths >= 0).all() or not _withdraw(predecessors, is_safe, is_goal):
             break
     pairs = np.full(model.state_count, -1, dtype=np.int32)
-    _approach(model.first_pair, Rows.of(model), is_safe, depths.astype(np.float64), pairs)
+    _approach(model.first_pair, model.rows, is_safe, depths.astype(np.float64), pairs)
     return depths >= 0, pairs
 
 
@@ -81,9 +82,10 @@ def end_components(model: FiniteMdp, is_allowed: BoolArray | None = None) -> tup
 
     Return each state's set, or -1, and the pairs that stay within theirs. A chain's are its closed classes.
     """
+    check_rows(model.outcome_count)
     stays = np.ones(model.pair_count, dtype=bool) if is_allowed is None else is_allowed.copy()
-    predecessors, rows, size = None, Rows.of(model), model.state_count
-    first, targets = np.zeros(size + 1, np.int32), np.empty(len(model.successors), np.int32)
+    predecessors, rows, size = None, model.rows, model.state_count
+    first, targets = np.zeros(size + 1, np.int32), np.empty(model.outcome_count, np.int32)
     while True:
         _link(model.first_pair, rows, stays, np.full(size, -1, np.int32), first, targets)
         graph = sparse.csr_array((np.ones(first[-1]), targets[: first[-1]], first), shape=(size, size))
@@ -102,7 +104,7 @@ def may_reach(model: FiniteMdp, is_goal: BoolArray) -> BoolArray:
 
 def may_enter(model: FiniteMdp, is_bad: BoolArray) -> BoolArray:
     """Return, by pair, whether it can lead to a bad state."""
-    return np.asarray(model.matrix() @ is_bad.astype(np.float64) > 0)
+    return model.means(is_bad) > 0
 
 
 def safe_pairs(model: FiniteMdp, is_bad: BoolArray) -> BoolArray:
@@ -120,7 +122,7 @@ def _link(
         for pair in range(unsigned(first_pair[state]), unsigned(first_pair[state + 1])):
             if stays[pair]:
                 for outcome in outcomes_of(rows, pair):
-                    target = unsigned(rows.successors[outcome])
+                    target = unsigned(successor_of(rows, pair, outcome))
                     if rows.probabilities[outcome] > 0 and seen[target] != state:
                         seen[target], targets[count] = state, target
                         count += 1
@@ -134,7 +136,7 @@ def _drop_leaving(pair_states: IntArray, rows: Rows, components: IntArray, is_al
     for pair in range(len(is_allowed)):
         own, leaves = components[unsigned(pair_states[pair])], False
         for outcome in outcomes_of(rows, pair):
-            is_outside = components[unsigned(rows.successors[outcome])] != own
+            is_outside = components[unsigned(successor_of(rows, pair, outcome))] != own
             leaves |= is_outside & (rows.probabilities[outcome] > 0)
         has_changed |= leaves & is_allowed[pair]
         is_allowed[pair] &= not leaves
@@ -147,7 +149,7 @@ def _transpose(rows: Rows, predecessors: Predecessors) -> None:
     for is_filling in (False, True):
         for pair in range(len(predecessors.moves)):
             for outcome in outcomes_of(rows, pair):
-                successor = rows.successors[outcome]
+                successor = successor_of(rows, pair, outcome)
                 if rows.probabilities[outcome] > 0 and successor != predecessors.pair_states[pair]:
                     if is_filling:
                         predecessors.pairs[unsigned(predecessors.first[unsigned(successor + 1)])] = pair
@@ -213,7 +215,7 @@ def _approach(
         for pair in range(first_pair[state], first_pair[state + 1]):
             can_approach = False
             for outcome in outcomes_of(rows, pair):
-                is_nearer = depths[unsigned(rows.successors[outcome])] < depths[state]
+                is_nearer = depths[unsigned(successor_of(rows, pair, outcome))] < depths[state]
                 can_approach |= is_nearer & (rows.probabilities[outcome] > 0)
             if can_approach and is_safe[pair]:
                 depth = mean_value(rows, pair, depths)

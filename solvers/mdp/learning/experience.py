@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from solvers.core.arrays import LabelArray, as_labels
-from solvers.core.errors import InputError, quote
+from solvers.core.arrays import as_labels
+from solvers.core.errors import InputError
 from solvers.core.labels import LabelIndex
 from solvers.core.limits import check_size
 from solvers.core.tables import Table
+from solvers.mdp.models.columns import read_done, read_next_states
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.models.outcomes import Outcomes, read_rewards, reward_sign
+from solvers.mdp.models.outcomes import Outcomes, completed, read_rewards, read_shares, reward_sign
 from solvers.mdp.models.transitions import with_usual_names
-from solvers.mdp.models.unread import read_endings, refuse_varying, to_ignore
+from solvers.mdp.models.unread import to_ignore
 
 
 def checked_log(log: Table) -> Table:
@@ -18,6 +19,11 @@ def checked_log(log: Table) -> Table:
     if not len(log):
         raise InputError("The table has no rows. Give one for each step that was taken.")
     log = with_usual_names(log)
+    if "rate" in log and not log.has_any("probability", "count"):
+        raise InputError(
+            "The log has `rate`, but `learn` takes equal steps. Solve it as a model's table. "
+            f"If that column plays no part, {to_ignore(log, 'rate')}."
+        )
     log.require("state", "action", "next_state", ("reward", "cost"))
     reward_sign(log)
     check_size("transitions", len(log))
@@ -25,29 +31,23 @@ def checked_log(log: Table) -> Table:
 
 
 def replay_model(log: Table) -> FiniteMdp:
-    """Make each row an equally likely outcome of its pair. A state that is never left is terminal."""
+    """Make each row an outcome of its pair, as likely as its `count`. A state never left is terminal."""
     log = checked_log(log)
-    refuse_varying(log, "count", "varies, but each row is one step. Repeat each row that many times.")
+    counts = read_shares(log, "count") if "count" in log else np.ones(len(log))
+    if not counts.all():
+        if not counts.any():
+            raise InputError("Every `count` is 0, so the log holds no step.")
+        log, counts = log.take(counts > 0), counts[counts > 0]
     (states, sources), (actions, moves) = log.labels("state"), log.labels("action")
-    arrivals, destinations = log.labels("next_state")
+    arrivals, destinations = read_next_states(log, is_done := read_done(log))
     found = LabelIndex(states).find(arrivals)
     is_new = found < 0
     found[is_new] = len(states) + np.arange(is_new.sum())
     states = as_labels([*states.tolist(), *arrivals[is_new].tolist()])
-    outcomes = Outcomes(sources, moves, found[destinations], np.ones(len(log)), read_rewards(log))
-    _check_endings(log, states, outcomes)
+    outcomes = Outcomes(
+        sources, moves, np.append(found, len(states))[destinations], counts, read_rewards(log)
+    )
     # With like rows side by side, evenly spread draws make a stratified sample.
     outcomes = outcomes.take(np.lexsort([outcomes.rewards, outcomes.successors]))
-    return outcomes.assemble(states, actions, reward_sign(log), normalize=True)
-
-
-def _check_endings(log: Table, states: LabelArray, steps: Outcomes) -> None:
-    if (endings := read_endings(log)) is None:
-        return
-    name, is_done = endings
-    for row in np.flatnonzero(is_done & np.isin(steps.successors, steps.live_states()))[:1]:
-        raise InputError(
-            f"In {log.row_name(row)}, {quote(log.header(name))} ends the episode, but the log goes on from "
-            f"the next state {quote(states[steps.successors[row]])}. Give such rows a next state of their "
-            f"own, such as 'end'. If that column plays no part, {to_ignore(log, name)}."
-        )
+    model = completed(outcomes.grouped(states, actions, reward_sign(log))[0], normalize=True)
+    return model.with_end() if is_done.any() else model

@@ -217,7 +217,7 @@ def _initial_values(problem: Problem, method: ForwardAdp, start: FloatArray | No
 def _step_counts(bellman: Bellman, periods: int, horizon: float) -> tuple[int, int]:
     """Return the steps in which a table converges, and the most that a default run takes."""
     model = bellman.model
-    step_cost = (_STEP_OUTCOMES + len(model.successors) / model.state_count) * (4 if bellman.nature else 1)
+    step_cost = (_STEP_OUTCOMES + model.outcome_count / model.state_count) * (4 if bellman.nature else 1)
     wanted = max(_FEWEST_STEPS, _VISITS * horizon * periods * model.state_count)
     return math.ceil(wanted), math.ceil(_MOST_OUTCOMES / step_cost)
 

@@ -24,8 +24,7 @@ from solvers.mdp.learning.step_sizes import SHORT_HORIZON, StepSize, decay_of
 from solvers.mdp.learning.total_criterion import prefer_proper, quickest_end, steps_to_earn
 from solvers.mdp.models.criteria import Criterion, FiniteHorizon, Total
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
-from solvers.mdp.models.outcomes import Outcomes
-from solvers.mdp.models.specs import Model, build_model, transition_count
+from solvers.mdp.models.specs import Model, build_model, refuse_rates, refuse_times, transition_count
 from solvers.mdp.policies.grading import grade
 from solvers.mdp.problem import Problem
 
@@ -48,7 +47,7 @@ class LearnRequest(Request):
     experience: TableField | None = Field(
         default=None,
         description="In place of a model, a log: a table with `state`, `action`, `reward` or `cost`, and "
-        "`next_state`.",
+        "`next_state`. A row may have `done`, and a `count` of how many steps it stands for.",
     )
     criterion: Criterion = Field(description="How rewards or costs add up. Any type but `average`.")
     steps: Steps = None
@@ -117,20 +116,20 @@ def learn(request: LearnRequest, parent: Learned | None) -> Learned:
     is_untried = _untried(model, table, is_log)
     return Learned(
         objective=model.objective,
-        states=model.states,
+        states=model.shown(model.states),
         actions=model.actions,
-        q=model.in_user_sign(_as_reported(q, criterion)),
-        values=model.in_user_sign(values),
-        policy=model.action_labels(pairs),
+        q=model.in_user_sign(_as_reported(q[:, ~model.is_end], criterion)),
+        values=problem.shown_values(values),
+        policy=problem.shown_policy(pairs),
         steps=curve.steps[-1],
         states_visited=curve.states_visited[-1],
-        visits=table.visits.sum(axis=0),
+        visits=model.shown(table.visits.sum(axis=0)),
         untried_count=is_untried.sum(),
         untried=[
             UntriedPair(state=model.states.item(state), action=model.actions.item(action))
             for state, action in np.argwhere(is_untried)[:MOST_UNTRIED]
         ],
-        assumed_terminal=model.states[model.is_terminal & is_log],
+        assumed_terminal=model.states[model.is_terminal & ~model.is_end & is_log],
         learning_curve=curve,
         **_grades(request, problem, values, pairs),
     )
@@ -139,7 +138,10 @@ def learn(request: LearnRequest, parent: Learned | None) -> Learned:
 def _simulated_model(request: LearnRequest) -> FiniteMdp:
     if request.experience is None:
         assert request.model is not None
-        return build_model(request.model, request.criterion)
+        model = build_model(request.model, request.criterion)
+        refuse_rates(model, "`learn`", "/model")
+        refuse_times(model, "learn")
+        return model
     with located("/experience"):
         return replay_model(loaded(request.experience))
 
@@ -160,7 +162,7 @@ def _train(request: LearnRequest, problem: Problem, is_finite: BoolArray) -> tup
         initial = model.sign * request.initial_q
     final = criterion.final_values(model) if isinstance(criterion, FiniteHorizon) else None
     table = QTable.starting_at(initial, model, simulator.periods, final)
-    rewards = Outcomes.of(model).rewards
+    rewards = model.paid
     episodes.refuse_overflow(steps, rewards, table.values)
     rule, decay = request.exploration.rule(rewards), decay_of(request.step_size, horizon)
     is_directed = starts is not None and isinstance(request.exploration, AutoExploration)
@@ -191,7 +193,9 @@ def _train(request: LearnRequest, problem: Problem, is_finite: BoolArray) -> tup
             if (key := pairs.tobytes()) not in worth_of:
                 worth_of[key] = at_start(problem.evaluate(pairs).values)
             worth = worth_of[key]
-        points.append((done, table.was_reached.sum(), earned / length, at_start(table.values), worth))
+        points.append(
+            (done, model.shown(table.was_reached).sum(), earned / length, at_start(table.values), worth)
+        )
     counts, amounts = np.split(np.array(points).T, [2])
     mean_rewards, values, policy_values = model.in_user_sign(amounts)
     return table, LearningCurve(
@@ -237,7 +241,7 @@ def _grades(request: LearnRequest, problem: Problem, values: FloatArray, pairs: 
         return {"converged": converged}
     return {
         "converged": converged,
-        "policy_values": problem.model.in_user_sign(graded.own.values),
+        "policy_values": problem.shown_values(graded.own.values),
         "error_bound": bound,
         "loss": graded.loss,
         "accuracy": graded.accuracy,

@@ -21,7 +21,7 @@ _TIES = (0.0, 1e-9, 1e-6, 1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
 
 def quickest_end(model: FiniteMdp) -> float:
     """Return the mean steps of the quickest way to end, from the state that is furthest from one."""
-    counting = Problem(model.with_reward(-1.0), Total())
+    counting = Problem(model.with_rewards(-1.0), Total())
     with progress.portion(0, 0):
         return -float(np.nan_to_num(counting.solve(tolerance=1.0).values).min())
 

@@ -16,7 +16,7 @@ from scipy import sparse
 from solvers.core.arrays import BoolArray, FloatArray, user_numbers
 from solvers.core.errors import InputError, located
 from solvers.core.limits import check_size
-from solvers.mdp.models.base import ModelSpec
+from solvers.mdp.models.base import Form, ModelSpec
 from solvers.mdp.models.finite import FiniteMdp
 
 # What marks an unavailable action in the library, beside NaN.
@@ -115,7 +115,7 @@ class ArraysModel(ModelSpec):
     def transition_count(self) -> float:
         return self.probabilities.size
 
-    def unedited(self) -> FiniteMdp:
+    def unedited(self, form: Form) -> FiniteMdp:
         name, amounts = self._amounts()
         numbers, rows = self._row_numbers(), _rows(self.probabilities)
         is_offered = (abs(rows) > 0).sum(axis=1)[numbers] > 0

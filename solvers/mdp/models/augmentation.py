@@ -14,7 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
-from solvers.mdp.models.finite import FiniteMdp, offsets
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.rows import Rows, offsets
 from solvers.mdp.models.scenarios import ScenarioRewards
 
 
@@ -104,19 +105,23 @@ class Augmented(Unaugmented):
                 stays = targets == model.pair_states[sources][owners]
                 targets = targets + stays * size * (1 + owners // max(len(pairs), 1))
                 draws = sparse.vstack([draws, means], format="csr")
-        draw_count, padding = draws.shape[0], np.zeros(draws.nnz)
-        augmented = FiniteMdp(
-            states=np.append(model.states[states], np.resize(model.states, draw_count)),
+        draw_count = draws.shape[0]
+        drawing = FiniteMdp(
+            states=np.resize(model.states, draw_count),
             actions=model.actions,
-            first_pair=np.append(nodes.first_pair, len(sources) + 1 + np.arange(draw_count)),
-            pair_actions=np.append(nodes.pair_actions, np.zeros(draw_count)),
-            first_outcome=np.append(nodes.first_outcome, len(targets) + draws.indptr[1:]),
-            successors=np.append(len(states) + targets, draws.indices),
-            probabilities=np.append(nodes.probabilities, draws.data),
-            rewards=np.append(rewards, np.zeros(draw_count)),
-            sign=model.sign,
-            outcome_rewards=None if paid is None else np.append(paid, padding),
-            deviations=None if nodes.deviations is None else np.append(nodes.deviations, padding),
+            first_pair=np.arange(draw_count + 1),
+            pair_actions=np.zeros(draw_count),
+            rows=Rows.of_matrix(draws),
+            rewards=np.zeros(draw_count),
+        )
+        nodes = nodes.leading_to(len(states) + targets, rewards=rewards, outcome_rewards=paid)
+        augmented = replace(
+            nodes.followed_by(drawing),
+            states=np.append(model.states[states], drawing.states),
+            first_pair=np.append(nodes.first_pair, len(sources) + drawing.first_pair[1:]),
+            has_end=False,
+            attribute_source=None,
+            horizon_values=None,
         )
         return cls(augmented, (size,) if scenarios is None else (count, size), states, means, draws, sources)
 

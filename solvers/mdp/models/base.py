@@ -1,6 +1,7 @@
 """What every model spec shares: the small edits that make a what-if."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -9,12 +10,23 @@ from solvers.core.arrays import BoolArray
 from solvers.core.errors import InputError, located, quote
 from solvers.core.labels import Label, LabelIndex, plain_label
 from solvers.core.spec import DatasetReference, Spec
-from solvers.core.tables import TableField, loaded
+from solvers.core.tables import Table, TableField, loaded
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.overrides import overridden
 
 # Up to this many transitions, a fault is worth finding at once, though the request waits for it.
 _QUICKLY_BUILT = 20_000
+MOST_MEASURES = 100
+
+
+class Form(NamedTuple):
+    """What a model is built for."""
+
+    horizon: int | None = None
+    by_outcome: bool = True  # Whether each outcome must keep its own reward, so that none can be merged.
+
+
+ANY_FORM = Form()
 
 
 class BlockedAction(Spec):
@@ -37,7 +49,7 @@ class ModelSpec(Spec):
         "state changes only the pair's reward or cost.",
     )
 
-    def unedited(self) -> FiniteMdp:
+    def unedited(self, form: Form) -> FiniteMdp:
         raise NotImplementedError
 
     def transition_count(self) -> float:
@@ -47,17 +59,18 @@ class ModelSpec(Spec):
     def is_quickly_built(self) -> bool:
         """Whether to build the model while it is validated, so that its faults need no job."""
         is_stored = any(isinstance(field, DatasetReference) for _, field in self)
-        return not is_stored and self.transition_count() <= _QUICKLY_BUILT
+        needs_horizon = any(isinstance(field, Table) and "time" in field for _, field in self)
+        return not (is_stored or needs_horizon) and self.transition_count() <= _QUICKLY_BUILT
 
     def rescales(self) -> bool:
         """Whether probabilities may have any sum."""
         return False
 
-    def build(self) -> FiniteMdp:
-        model = self.unedited()
+    def build(self, form: Form = ANY_FORM) -> FiniteMdp:
+        model = self.unedited(form)
         if self.overrides is not None:
             with located("/overrides"):
-                model = overridden(model, loaded(self.overrides), self.rescales())
+                model = overridden(model, loaded(self.overrides), self.rescales(), form.horizon)
         if not self.blocked_states and not self.blocked_actions:
             return model
         is_blocked = np.zeros(model.state_count, dtype=bool)
@@ -83,7 +96,8 @@ def _without_actions(model: FiniteMdp, blocked: list[BlockedAction], is_leaving:
     for position in np.flatnonzero((pairs < 0) & ~is_gone)[:1]:
         state, action = quote(blocked[position].state), quote(blocked[position].action)
         raise InputError(f"The model has no state {state} with an action {action}.", f"/{position}")
-    edited = model.with_pairs(np.delete(np.arange(model.pair_count), pairs[pairs >= 0]))
+    keys = model.pair_keys()
+    edited = model.with_pairs(np.flatnonzero(~np.isin(keys, keys[pairs[pairs >= 0]])))
     for state in np.flatnonzero(edited.is_terminal & ~model.is_terminal & ~is_leaving)[:1]:
         raise InputError(
             f"The state {quote(model.states[state])} is left with no action. Free one, or block the state."
@@ -96,20 +110,18 @@ def without_states(model: FiniteMdp, is_blocked: BoolArray) -> FiniteMdp:
     """Remove states. A move into one of them stays put."""
     if not is_blocked.any():
         return model
-    if is_blocked.all():
+    if model.shown(is_blocked).all():
         raise InputError("Every state is blocked. Free at least one.")
     kept = np.flatnonzero(~is_blocked)
     edited = model.with_pairs(np.flatnonzero(~is_blocked[model.pair_states]))
     owners = edited.pair_states[edited.outcome_pairs]
     successors = np.where(is_blocked[edited.successors], owners, edited.successors)
     source = model.attribute_source
-    return replace(
-        edited,
+    return edited.leading_to(
+        (np.cumsum(~is_blocked) - 1)[successors],
         states=model.states[kept],
         first_pair=np.append(edited.first_pair[kept], edited.pair_count),
-        successors=(np.cumsum(~is_blocked) - 1)[successors],
         attribute_source=None if source is None else lambda: source()[kept],
         horizon_values=None if model.horizon_values is None else model.horizon_values[kept],
         blocked_states=np.concatenate([model.blocked_states, model.states[is_blocked].astype(object)]),
-        is_sorted=False,
     )

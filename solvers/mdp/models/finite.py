@@ -1,9 +1,9 @@
 """The one form of a finite model: a sparse row of outcomes for each pair of a state and an action."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,61 +13,63 @@ from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError, quote
 from solvers.core.labels import LabelIndex, encode
 from solvers.core.limits import check_size
+from solvers.mdp.models.rows import Rows, for_kernels, means, members, offsets
 
 EPSILON = float(np.finfo(np.float64).eps)
 SUM_TOLERANCE = 1e-6  # Admits probabilities that were rounded to print. More would admit typing errors.
-_ARRAY_TYPES = {
-    **dict.fromkeys(["first_pair", "pair_actions", "first_outcome", "successors"], np.int32),
-    **dict.fromkeys(["probabilities", "rewards", "outcome_rewards", "deviations"], np.float64),
-}
+# The arrays that a model may have by pair and by outcome, and what each holds where it does not apply.
+_BY_PAIR = {"times": -1, "event_rates": 0.0, "reward_rates": 0.0}
+_BY_OUTCOME = {"outcome_rewards": 0.0, "deviations": 0.0, "rises": 0.0, "counts": np.nan}
+_ARRAY_TYPES = dict.fromkeys(["first_pair", "pair_actions", "times"], np.int32) | dict.fromkeys(
+    ["rewards", "outcome_rewards", "deviations", "rises"], np.float64
+)
 
 
-def offsets(counts: ArrayLike) -> IntArray:
-    """Return where consecutive groups of these sizes start, and where the last one ends."""
-    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
+class Amounts(NamedTuple):
+    """A payoff or a measure."""
 
-
-def members(first: IntArray, groups: IntArray) -> tuple[IntArray, IntArray]:
-    """Return the offsets of some groups laid end to end, and the index of each of their members."""
-    counts = first[groups + 1] - first[groups]
-    starts = offsets(counts)
-    return starts, np.repeat(first[groups] - starts[:-1], counts) + np.arange(starts[-1], dtype=np.int32)
+    means: FloatArray  # By pair.
+    error: float = 0.0  # What rounding may have done to any of them.
 
 
 @dataclass(frozen=True, eq=False)
 class FiniteMdp:
-    """State s owns the pairs `first_pair[s]:first_pair[s + 1]`, and pair p the outcomes
-    `first_outcome[p]:first_outcome[p + 1]`. A state with no pair is terminal, and worth 0.
+    """State s owns the pairs `first_pair[s]:first_pair[s + 1]`. One with no pair is terminal, and worth 0.
 
     Rewards are always maximised: costs are negated, and `sign` (1 or -1) restores the user's units.
-    Two outcomes of a pair may share a successor, and a probability may be 0.
+    Two outcomes of a pair may share a successor, and a probability may be 0. A model whose pairs share
+    their `rows` has no other array by outcome.
     """
 
     states: LabelArray
     actions: LabelArray
     first_pair: IntArray
     pair_actions: IntArray  # By pair, an index into `actions`.
-    first_outcome: IntArray
-    successors: IntArray
-    probabilities: FloatArray
+    rows: Rows
     rewards: FloatArray  # By pair, the mean over its outcomes.
     sign: float = 1.0
+    reward_error: float = 0.0  # What rounding may have done to those means, unless `outcome_rewards` says.
+    roundings: int = 0  # How many more of them each probability has had, in merging or uniformising.
+    measures: Mapping[str, Amounts] = field(default_factory=dict)
     outcome_rewards: FloatArray | None = None  # None unless the outcomes of some pair differ in reward.
     deviations: FloatArray | None = None  # By outcome, how far its probability may be off.
+    rises: FloatArray | None = None  # Likewise upward, where that differs.
+    counts: FloatArray | None = None  # By outcome, how often it was seen: NaN if its probability was stated.
+    times: IntArray | None = None  # By pair, the one period in which it holds, or -1: see `Periods`.
+    # In continuous time, by pair: events and reward per unit of time. Only `rewards` are by event.
+    event_rates: FloatArray | None = None
+    reward_rates: FloatArray | None = None
+    has_end: bool = False  # Whether the last state is the one that `done` leads to, which no user sees.
     attribute_source: Callable[[], FloatArray] | None = None
     horizon_values: FloatArray | None = None  # By state, the model's own reward at the end of a horizon.
     # Labels of the states that were removed, which tables written for the whole model may still name.
     blocked_states: LabelArray = field(default_factory=lambda: np.empty(0, dtype=object))
     blocked_pairs: frozenset[tuple[str, str]] = frozenset()  # Likewise, as text.
-    # Whether successors rise strictly within each pair, so that a gapless run needs no index look-ups.
-    is_sorted: bool = False
 
     def __post_init__(self) -> None:
-        # Each other type or layout would compile every kernel again.
         for name, dtype in _ARRAY_TYPES.items():
             if (array := getattr(self, name)) is not None:
-                array = np.ascontiguousarray(array, dtype)
-                object.__setattr__(self, name, array if array.flags.writeable else array.copy())
+                object.__setattr__(self, name, for_kernels(array, dtype))
 
     @classmethod
     def from_pairs(
@@ -113,14 +115,11 @@ class FiniteMdp:
             actions=labels,
             first_pair=offsets(np.bincount(owners, minlength=state_count)),
             pair_actions=codes,
-            first_outcome=matrix.indptr,
-            successors=matrix.indices,
-            probabilities=matrix.data,
+            rows=Rows.of_matrix(matrix, bool(matrix.has_canonical_format)),
             rewards=sign * amounts,
             sign=sign,
             deviations=None if deviations is None else _numbers(deviations, "/deviations", matrix.nnz),
             attribute_source=None if features is None else features.copy,
-            is_sorted=bool(matrix.has_canonical_format),
         )
         keys = owners * len(labels) + codes
         if len(ends) or is_barred.any() or (keys[1:] <= keys[:-1]).any():
@@ -150,35 +149,85 @@ class FiniteMdp:
     def is_terminal(self) -> BoolArray:
         return np.asarray(self.first_pair[1:] == self.first_pair[:-1])
 
+    @property
+    def is_end(self) -> BoolArray:
+        return np.asarray(np.arange(self.state_count) >= self.state_count - self.has_end)
+
     @cached_property
     def pair_states(self) -> IntArray:
         return np.repeat(np.arange(self.state_count, dtype=np.int32), np.diff(self.first_pair))
+
+    @cached_property
+    def outcome_count(self) -> int:
+        return self.rows.outcome_count()
+
+    @cached_property
+    def own_rows(self) -> Rows:
+        """A row for each pair. Shared rows take far more memory so, and kernels read `rows` instead."""
+        return self.rows.expanded()
+
+    @property
+    def first_outcome(self) -> IntArray:
+        return self.own_rows.first_outcome
+
+    @property
+    def successors(self) -> IntArray:
+        return self.own_rows.successors
+
+    @property
+    def probabilities(self) -> FloatArray:
+        return self.own_rows.probabilities
 
     @property
     def outcome_pairs(self) -> IntArray:
         return np.repeat(np.arange(self.pair_count, dtype=np.int32), np.diff(self.first_outcome))
 
+    @property
+    def paid(self) -> FloatArray:
+        """Each outcome's own reward."""
+        return self.rewards[self.outcome_pairs] if self.outcome_rewards is None else self.outcome_rewards
+
     @cached_property
     def longest_row(self) -> int:
-        return int((self.first_outcome[1:] - self.first_outcome[:-1]).max(initial=1))
+        return int((self.rows.first_outcome[1:] - self.rows.first_outcome[:-1]).max(initial=1))
+
+    @property
+    def precision(self) -> float:
+        """The relative error of a pair's mean.
+
+        Each term of a row adds half a unit in the last place: to the mean, and twice to the sum's defect.
+        """
+        return EPSILON * (1.5 * (self.longest_row + self.roundings) + 2)
 
     @cached_property
     def state_index(self) -> LabelIndex:
-        return LabelIndex(self.states)
+        return LabelIndex(self.shown(self.states))
 
     @cached_property
     def attributes(self) -> FloatArray | None:
         """A row of numbers for each state, by which states can be compared."""
         return None if self.attribute_source is None else self.attribute_source()
 
+    def shown(self, by_state: Any) -> Any:
+        """Leave the end state out of an array. A number, or None, stays as it is."""
+        return by_state[..., :-1] if self.has_end and np.ndim(by_state) else by_state
+
+    def padded(self, by_shown_state: FloatArray) -> FloatArray:
+        """Give the end state a 0."""
+        return np.append(by_shown_state, 0.0) if self.has_end else by_shown_state
+
     def matrix(self) -> sparse.csr_array:
         """Return a copy of the probabilities: a row for each pair, and a column for each state."""
-        parts = self.probabilities, self.successors, self.first_outcome
-        return sparse.csr_array(parts, shape=(self.pair_count, self.state_count), copy=True)
+        return self.rows.matrix(self.state_count).copy()
+
+    def means(self, values: ArrayLike) -> FloatArray:
+        """Return each pair's mean of some values by state."""
+        return means(self.rows, for_kernels(values, np.float64), np.empty(self.pair_count))
 
     def pair_name(self, pair: int) -> str:
         state, action = self.states[self.pair_states[pair]], self.actions[self.pair_actions[pair]]
-        return f"state {quote(state)}, action {quote(action)}"
+        when = "" if self.times is None or self.times[pair] < 0 else f" at time {self.times[pair]}"
+        return f"state {quote(state)}, action {quote(action)}{when}"
 
     def action_labels(self, pairs: IntArray) -> LabelArray:
         """Return the action of each pair, or None for -1."""
@@ -189,11 +238,24 @@ class FiniteMdp:
         labels[~is_none] = self.actions.astype(object)[self.pair_actions[pairs[~is_none]]]
         return labels
 
-    def find_pairs(self, states: IntArray, actions: IntArray) -> IntArray:
-        """Return the pair of each state and action, both given by index, or -1 where there is none."""
-        keys = self.pair_states.astype(np.int64) * len(self.actions) + self.pair_actions
-        wanted = np.where(actions < 0, -1, states.astype(np.int64) * len(self.actions) + actions)
-        return LabelIndex(keys).find(wanted)
+    def pair_keys(self, states: IntArray | None = None, actions: IntArray | None = None) -> IntArray:
+        """Give each state and action one number: by default those of the pairs. An action of -1 gets -1."""
+        if states is None or actions is None:
+            return self.pair_states.astype(np.int64) * len(self.actions) + self.pair_actions
+        return np.where(actions < 0, -1, states.astype(np.int64) * len(self.actions) + actions)
+
+    def find_pairs(self, states: IntArray, actions: IntArray, times: IntArray | None = None) -> IntArray:
+        """Return the pair of each state and action, both given by index, or -1 where there is none.
+
+        Where pairs have times, it is the one that holds at each of `times`, or else one of any time.
+        """
+        keys, wanted = self.pair_keys(), self.pair_keys(states, actions)
+        if self.times is None or times is None:
+            return LabelIndex(keys).find(wanted)
+        span = int(max(self.times.max(initial=0), times.max(initial=0))) + 2
+        index = LabelIndex(keys * span + self.times + 1)
+        own = index.find(wanted * span + times + 1)
+        return np.where(own < 0, index.find(wanted * span), own)
 
     def with_pairs(self, pairs: IntArray, first_pair: IntArray | None = None) -> Self:
         """Keep these pairs, given in rising order unless `first_pair` groups them.
@@ -204,25 +266,91 @@ class FiniteMdp:
             if len(pairs) == self.pair_count:
                 return self
             first_pair = offsets(np.bincount(self.pair_states[pairs], minlength=self.state_count))
-        first_outcome, outcomes = members(self.first_outcome, pairs)
+        taken = {name: array[pairs] for name, array in self._arrays(_BY_PAIR).items()}
+        if by_outcome := self._arrays(_BY_OUTCOME):
+            outcomes = members(self.first_outcome, pairs)[1]
+            taken |= {name: array[outcomes] for name, array in by_outcome.items()}
         return replace(
             self,
             first_pair=first_pair,
             pair_actions=self.pair_actions[pairs],
-            first_outcome=first_outcome,
-            successors=self.successors[outcomes],
-            probabilities=self.probabilities[outcomes],
+            rows=self.rows.of_pairs(pairs),
             rewards=self.rewards[pairs],
-            outcome_rewards=None if self.outcome_rewards is None else self.outcome_rewards[outcomes],
-            deviations=None if self.deviations is None else self.deviations[outcomes],
+            measures={name: Amounts(means[pairs], error) for name, (means, error) in self.measures.items()},
+            **taken,
         )
+
+    def followed_by(self, other: "FiniteMdp") -> Self:
+        """Add another model's pairs after these. They are in no state, until `with_pairs` groups them all."""
+        parts: list[FiniteMdp] = [self, other]
+        if self.outcome_rewards is not None or other.outcome_rewards is not None:
+            parts = [replace(part, outcome_rewards=part.paid) for part in parts]
+        joined: dict[str, Any] = {}
+        for fills, size in ((_BY_PAIR, "pair_count"), (_BY_OUTCOME, "outcome_count")):
+            arrays = [part._arrays(fills) for part in parts]
+            for name in arrays[0].keys() | arrays[1].keys():
+                joined[name] = np.concatenate(
+                    [
+                        own.get(name, np.full(getattr(part, size), fills[name]))
+                        for part, own in zip(parts, arrays, strict=True)
+                    ]
+                )
+        rows = self.own_rows if joined.keys() & _BY_OUTCOME.keys() else self.rows
+        measures = {}
+        for name, own in self.measures.items():
+            added = other.measures.get(name, Amounts(np.zeros(other.pair_count)))
+            measures[name] = Amounts(np.append(own.means, added.means), max(own.error, added.error))
+        return replace(
+            self,
+            pair_actions=np.append(self.pair_actions, other.pair_actions),
+            rows=rows.followed_by(other.own_rows),
+            rewards=np.append(self.rewards, other.rewards),
+            measures=measures,
+            **joined,
+        )
+
+    def with_more_pairs(self, added: "FiniteMdp", is_kept: BoolArray | bool = True) -> Self:
+        """Add the pairs of a model of the same states, in order of action, which breaks ties."""
+        both = replace(self, actions=added.actions).followed_by(added)
+        owners = np.append(self.pair_states, added.pair_states)
+        kept = np.flatnonzero(
+            np.append(np.broadcast_to(is_kept, self.pair_count), np.ones(added.pair_count, bool))
+        )
+        order = kept[np.argsort(both.pair_keys(owners, both.pair_actions)[kept], kind="stable")]
+        return both.with_pairs(order, offsets(np.bincount(owners[kept], minlength=self.state_count)))
+
+    def with_end(self) -> Self:
+        """Add the state that `done` leads to. Its label is a copy, by which nothing finds it."""
+        if self.has_end:
+            return self
+        source, final = self.attribute_source, self.horizon_values
+        return replace(
+            self,
+            states=np.append(self.states, self.states[-1:]),
+            first_pair=np.append(self.first_pair, self.pair_count),
+            has_end=True,
+            attribute_source=None if source is None else lambda: np.pad(source(), [(0, 1), (0, 0)], "mean"),
+            horizon_values=None if final is None else np.append(final, 0.0),
+        )
+
+    def _arrays(self, names: Mapping[str, object]) -> dict[str, Any]:
+        return {name: array for name in names if (array := getattr(self, name)) is not None}
+
+    def leading_to(self, successors: IntArray, **changes: Any) -> Self:
+        """Give each outcome another successor."""
+        return replace(self, rows=Rows.of(self.first_outcome, successors, self.probabilities), **changes)
 
     def following(self, pairs: IntArray) -> Self:
         """Return the Markov chain of a policy, which has a pair or -1 for each state."""
         return self.with_pairs(pairs[pairs >= 0])
 
-    def with_reward(self, reward: float) -> Self:
-        return replace(self, rewards=np.full(self.pair_count, reward), outcome_rewards=None)
+    def with_rewards(self, rewards: FloatArray | float, error: float = 0.0) -> Self:
+        rewards = rewards if isinstance(rewards, np.ndarray) else np.full(self.pair_count, rewards)
+        return replace(self, rewards=rewards, reward_error=error, outcome_rewards=None)
+
+    def payoff(self) -> Amounts:
+        paid = 0.0 if self.outcome_rewards is None else float(np.abs(self.outcome_rewards).max(initial=0))
+        return Amounts(self.rewards, self.reward_error + self.precision * paid)
 
     def in_user_sign(self, values: Any) -> Any:
         # Subtracting from 0, where negating would not, keeps -0.0 out of results.
@@ -277,7 +405,7 @@ class FiniteMdp:
             # A deviation is in units of probability already. Mending a rounding must not leave it too large.
             is_rounded = deviations <= probabilities * (1 + 2 * SUM_TOLERANCE)
             deviations = np.where(is_rounded, np.minimum(deviations, probabilities), deviations)
-        return replace(self, probabilities=probabilities, deviations=deviations)
+        return replace(self, rows=self.rows._replace(probabilities=probabilities), deviations=deviations)
 
 
 def _indices(given: ArrayLike, count: int, limit: int, pointer: str) -> IntArray:

@@ -10,8 +10,9 @@ from pydantic import Field, model_validator
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError, located
 from solvers.core.limits import check_size
-from solvers.mdp.models.base import ModelSpec, without_states
-from solvers.mdp.models.finite import FiniteMdp, offsets
+from solvers.mdp.models.base import ANY_FORM, Form, ModelSpec, without_states
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.rows import Rows, offsets
 
 Cell = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=2, max_length=2)]
 
@@ -33,6 +34,12 @@ class GridModel(ModelSpec):
         le=1,
         description="Probability that a uniformly random move replaces the chosen one.",
     )
+    deviation: float | None = Field(
+        default=None,
+        ge=0,
+        description="For `interval` and `budget` uncertainty: how far the probability of each of the four "
+        "moves may be off. At most the least of them, `slip` / 4.",
+    )
 
     @model_validator(mode="after")
     def _check_cells(self) -> Self:
@@ -40,6 +47,12 @@ class GridModel(ModelSpec):
         check_size("transitions", self.transition_count(), "/rows")
         if self.rows * self.columns > _MOST_CELLS:
             raise InputError(f"A grid can have at most {_MOST_CELLS:,} cells.", "/rows")
+        if (self.deviation or 0) > (least := self.slip / len(MOVES)) * (1 + 1e-9):
+            raise InputError(
+                f"This is above {least:g}, the probability of each slip, which cannot fall below 0. "
+                "Lower it, or raise `slip`.",
+                "/deviation",
+            )
         exits = set(map(tuple, self.exits))
         for name, cells in (("exits", self.exits), ("blocked", self.blocked)):
             for position, (row, column) in enumerate(cells):
@@ -57,11 +70,11 @@ class GridModel(ModelSpec):
     def transition_count(self) -> float:
         return self.rows * self.columns * len(MOVES) * (len(MOVES) if self.slip else 1)
 
-    def build(self) -> FiniteMdp:
-        model = super().build()
+    def build(self, form: Form = ANY_FORM) -> FiniteMdp:
+        model = super().build(form)
         return replace(model, attribute_source=partial(_attributes, model))
 
-    def unedited(self) -> FiniteMdp:
+    def unedited(self, form: Form) -> FiniteMdp:
         is_exit, is_wall = self._marked(self.exits), self._marked(self.blocked)
         row, column = np.divmod(np.flatnonzero(~is_exit).astype(np.int32), self.columns)
         down, right = np.array(list(MOVES.values()), dtype=np.int32).T
@@ -76,11 +89,16 @@ class GridModel(ModelSpec):
             actions=np.array(list(MOVES), dtype=object),
             first_pair=offsets(np.where(is_exit, 0, count)),
             pair_actions=np.tile(np.arange(count, dtype=np.int32), len(targets)),
-            first_outcome=np.arange(targets.size + 1, dtype=np.int32) * shares.shape[1],
-            successors=np.tile(targets, shares.shape[1]).ravel(),
-            probabilities=np.tile(shares.ravel(), len(targets)),
+            rows=Rows.of(
+                np.arange(targets.size + 1, dtype=np.int32) * shares.shape[1],
+                np.tile(targets, shares.shape[1]).ravel(),
+                np.tile(shares.ravel(), len(targets)),
+            ),
             rewards=np.full(targets.size, -1.0),
             sign=-1.0,
+            deviations=None
+            if self.deviation is None
+            else np.full(targets.size * shares.shape[1], self.deviation),
         )
         with located("/blocked"):
             return without_states(model, is_wall)
@@ -101,7 +119,7 @@ def _attributes(model: FiniteMdp) -> FloatArray:
     from scipy.spatial import KDTree
 
     cells = cell_positions(model.states)
-    exits = cells[model.is_terminal]
+    exits = cells[model.is_terminal & ~model.is_end]
     if not len(exits):
         return np.zeros((len(cells), 3))
     _, nearest = KDTree(exits).query(cells, k=[1, min(2, len(exits))])

@@ -50,7 +50,7 @@ def read_pairs(model: FiniteMdp, table: Table, states: IntArray) -> IntArray:
 
 
 def no_such_pair(model: FiniteMdp, table: Table, row: int, state: int) -> InputError:
-    offered = model.action_labels(np.arange(*model.first_pair[state : state + 2])[:8])
+    offered = encode(model.action_labels(np.arange(*model.first_pair[state : state + 2]))).labels[:8]
     return InputError(
         f"In {table.row_name(row)}, the state {quote(model.states[state])} has no action "
         f"{quote(table.cells('action')[row])}. It has: {', '.join(map(quote, offered)) or 'none'}."
@@ -84,7 +84,7 @@ def read_state_numbers(model: FiniteMdp, given: StateNumbers, column: str) -> Fl
     """Return a number for each state: 0 for one that is left out."""
     if isinstance(given, np.ndarray):
         _check_count(model, len(given), "numbers")
-        return given.copy()
+        return model.padded(given.copy())
     table, rows = _rows_by_state(model, given, column)
     return np.append(table.numbers(column), 0.0)[rows]
 
@@ -93,15 +93,15 @@ def read_state_groups(model: FiniteMdp, given: StateLabels, column: str) -> IntA
     """Return a key for each state, equal where labels are. A state that is left out has one of its own."""
     if isinstance(given, list):
         _check_count(model, len(given), "labels")
-        return encode(given).codes
+        return np.pad(encode(given).codes, (0, model.has_end), constant_values=-1)
     table, rows = _rows_by_state(model, given, column)
     return np.where(rows < 0, -1 - np.arange(len(rows)), np.append(table.labels(column).codes, 0)[rows])
 
 
 def _check_count(model: FiniteMdp, count: int, entries: str) -> None:
-    if count != model.state_count:
+    if count != (wanted := len(model.shown(model.states))):
         raise InputError(
-            f"Should be {model.state_count} {entries}, one for each state that is not blocked, "
+            f"Should be {wanted} {entries}, one for each state that is not blocked, "
             f"not {count}. An object by label can leave states out."
         )
 

@@ -10,7 +10,8 @@ from solvers.core.errors import InputError, quote
 from solvers.core.labels import encode
 from solvers.core.tables import Table
 from solvers.core.threads import blocks, parallel_map
-from solvers.mdp.models.finite import FiniteMdp, offsets
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.rows import Rows, offsets
 
 _BLOCK = 2**17  # Rows for one thread: fewer balance the threads better, and cost more to hand out.
 
@@ -21,61 +22,56 @@ class Outcomes(NamedTuple):
     states: IntArray
     actions: IntArray
     successors: IntArray
-    probabilities: FloatArray
+    weights: FloatArray  # Probabilities, counts or rates.
     rewards: FloatArray
     deviations: FloatArray | None = None
-
-    @classmethod
-    def of(cls, model: FiniteMdp) -> "Outcomes":
-        pairs = model.outcome_pairs
-        rewards = model.rewards[pairs] if model.outcome_rewards is None else model.outcome_rewards
-        owners, actions = model.pair_states[pairs], model.pair_actions[pairs]
-        return cls(owners, actions, model.successors, model.probabilities, rewards, model.deviations)
+    times: IntArray | None = None  # With -1 for any.
 
     def take(self, rows: np.ndarray) -> "Outcomes":
         return Outcomes._make(None if column is None else column[rows] for column in self)
 
-    def live_states(self) -> IntArray:
-        """Return the states that can be left, or in which anything is paid."""
-        goes_on = ((self.successors != self.states) | (self.rewards != 0)) & (self.probabilities > 0)
-        return np.unique(self.states[goes_on])
+    def keys(self, action_count: int) -> tuple[IntArray, int]:
+        """Number each outcome's state, action and time together. Also return the number of times."""
+        keys = self.states.astype(np.int64) * action_count + self.actions
+        if self.times is None:
+            return keys, 1
+        time_count = int(self.times.max(initial=0)) + 2
+        return keys * time_count + self.times + 1, time_count
 
-    def followed_by(self, other: "Outcomes") -> "Outcomes":
-        """Where only one of the two has deviations, those of the other are 0."""
-        joined = Outcomes._make([*map(np.append, self[:-1], other[:-1]), None])
-        if self.deviations is None and other.deviations is None:
-            return joined
-        parts = [
-            np.zeros(len(each.states)) if each.deviations is None else each.deviations
-            for each in (self, other)
-        ]
-        return joined._replace(deviations=np.concatenate(parts))
+    def grouped(
+        self, states: LabelArray, actions: LabelArray, sign: float
+    ) -> tuple[FiniteMdp, IntArray | None]:
+        """Return a model that is yet to be `completed`, and the order of its outcomes unless that stands.
 
-    def assemble(
-        self, states: LabelArray, actions: LabelArray, sign: float, normalize: bool = False
-    ) -> FiniteMdp:
-        """Group the outcomes into pairs, and check them. A state with no outcome is terminal."""
-        keys = self.states.astype(np.int64) * len(actions) + self.actions
-        first_outcome, order, pair_keys = _group(keys, len(actions))
+        Its probabilities are the weights as given. A state with no outcome is terminal.
+        """
+        keys, time_count = self.keys(len(actions))
+        first_outcome, order, pair_keys = _group(keys, len(actions) * time_count)
         del keys
-        columns = self.successors, self.probabilities, self.rewards, self.deviations
-        successors, probabilities, rewards, deviations = (_arranged(column, order) for column in columns)
-        del order
+        columns = self.successors, self.weights, self.rewards, self.deviations
+        successors, weights, rewards, deviations = (_arranged(column, order) for column in columns)
+        pair_keys, times = (pair_keys, None) if self.times is None else np.divmod(pair_keys, time_count)
         model = FiniteMdp(
             states=states,
             actions=actions,
             first_pair=np.searchsorted(pair_keys // len(actions), np.arange(len(states) + 1)),
             pair_actions=pair_keys % len(actions),
-            first_outcome=first_outcome,
-            successors=successors,
-            probabilities=probabilities,
+            rows=Rows.of(first_outcome, successors, weights),
             rewards=rewards[first_outcome[:-1]],
             sign=sign,
+            outcome_rewards=rewards,
             deviations=deviations,
-        ).checked(normalize)
-        rises = model.successors[1:] > model.successors[:-1]
-        rises[first_outcome[1:-1] - 1] = True
-        return replace(model.paying(rewards), is_sorted=bool(rises.all()))
+            times=None if times is None else times - 1,
+        )
+        return model, order
+
+
+def completed(grouped: FiniteMdp, normalize: bool) -> FiniteMdp:
+    """Check the probabilities, and take the mean rewards."""
+    model = grouped.checked(normalize)
+    rises = model.successors[1:] > model.successors[:-1]
+    rises[model.first_outcome[1:-1] - 1] = True
+    return replace(model.paying(model.paid), rows=model.rows._replace(is_sorted=bool(rises.all())))
 
 
 def _group(keys: IntArray, action_count: int) -> tuple[IntArray, IntArray | None, IntArray]:
@@ -114,22 +110,31 @@ def _arranged(column: Any, order: IntArray | None) -> Any:
     return arranged
 
 
-def reward_sign(table: Table) -> float:
-    """Return 1 for a table of rewards, and -1 for one of costs."""
-    table.require(("reward", "cost"))
-    if "reward" in table and "cost" in table:
+def payoff_columns(table: Table) -> tuple[str, ...]:
+    """Return the columns that can say what is paid. In continuous time it may be paid by the unit of time."""
+    is_continuous = "rate" in table and "next_state" in table and not table.has_any("probability", "count")
+    return ("reward", "cost", "reward_rate", "cost_rate") if is_continuous else ("reward", "cost")
+
+
+def reward_sign(
+    table: Table, names: tuple[str, ...] = ("reward", "cost"), sign: float | None = None
+) -> float:
+    """Return 1 for a table of rewards, and -1 for one of costs. With `sign`, it must be of that kind."""
+    table.require(names)
+    signs = {1.0 if name.startswith("reward") else -1.0 for name in names if name in table}
+    if len(signs) > 1:
         raise InputError(
             "The table needs exactly one of the columns 'reward' (to maximise) and 'cost' (to minimise), but "
             "has both. Net them in one column, or leave one out."
         )
-    return 1.0 if "reward" in table else -1.0
+    if sign not in (None, *signs):
+        raise InputError(f"The table needs the column '{'reward' if sign == 1 else 'cost'}', like the model.")
+    return signs.pop()
 
 
 def read_rewards(table: Table, sign: float | None = None) -> FloatArray:
-    """Return the rewards, or the negated costs. With `sign`, the table must be of that kind."""
-    if sign not in (None, reward_sign(table)):
-        raise InputError(f"The table needs the column '{'reward' if sign == 1 else 'cost'}', like the model.")
-    return table.numbers("reward") if "reward" in table else -table.numbers("cost")
+    """Return the rewards, or the negated costs."""
+    return table.numbers("reward") if reward_sign(table, sign=sign) > 0 else -table.numbers("cost")
 
 
 def read_shares(table: Table, name: str, blank: float | None = None) -> FloatArray:

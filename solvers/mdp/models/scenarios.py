@@ -30,6 +30,9 @@ class ScenarioRewards:
     def of_pairs(self, pairs: IntArray) -> "ScenarioRewards":
         return replace(self, rewards=self.rewards[:, pairs], is_listed=self.is_listed[:, pairs])
 
+    def all_paying(self, rewards: FloatArray) -> "ScenarioRewards":
+        return replace(self, rewards=np.broadcast_to(rewards, self.rewards.shape))
+
 
 class Scenarios(Spec):
     """Equally likely sets of rewards or costs. The decision maker sees which one holds before acting."""
@@ -52,8 +55,9 @@ class Scenarios(Spec):
             refuse_varying(
                 table, "probability", "varies, but scenarios are equally likely. Repeat the likelier ones."
             )
+            refuse_varying(table, "time", "varies, but a scenario's amounts hold in every period.")
             names, scenarios = table.labels("scenario")
-            check_size("transitions", len(names) * len(model.successors))
+            check_size("transitions", len(names) * model.outcome_count)
             amounts, states = read_rewards(table, model.sign), read_states(model, table)
             pairs, (actions, codes) = read_pairs(model, table, states), table.labels("action")
             for row in np.flatnonzero((pairs < 0) & (states >= 0) & ~model.is_terminal[states]):
@@ -70,4 +74,8 @@ class Scenarios(Spec):
         rewards.flat[slots] = amounts[pairs >= 0]
         is_listed = np.zeros(rewards.shape, dtype=bool)
         is_listed.flat[slots] = True
+        if model.times is not None:  # A state and action have several pairs, of which one was found.
+            found = model.find_pairs(model.pair_states, model.pair_actions)
+            is_listed = is_listed[:, found]
+            rewards = np.where(is_listed, rewards[:, found], model.rewards)
         return ScenarioRewards(names, rewards, is_listed, self.redraw)

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
-from solvers.core.errors import located
+from solvers.core.errors import InputError, located
 from solvers.mdp.models.arrays import ArraysModel
-from solvers.mdp.models.base import ModelSpec
-from solvers.mdp.models.criteria import Criterion
+from solvers.mdp.models.base import Form, ModelSpec
+from solvers.mdp.models.criteria import Criterion, FiniteHorizon
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.formula import FormulaModel
 from solvers.mdp.models.grid import GridModel
@@ -24,14 +24,37 @@ Model = Annotated[
 ]
 
 
-def build_model(model: ModelSpec | FiniteMdp, criterion: Criterion) -> FiniteMdp:
+def build_model(model: ModelSpec | FiniteMdp, criterion: Criterion, by_outcome: bool = True) -> FiniteMdp:
+    """Unless `by_outcome`, outcomes may be merged, and then keep only their mean reward."""
     if isinstance(model, FiniteMdp):
         return model
+    horizon = criterion.horizon if isinstance(criterion, FiniteHorizon) else None
     with located("/model"):
         if isinstance(model, FormulaModel):
             model.check_criterion(criterion)
-        return model.build()
+        built = model.build(Form(horizon, by_outcome))
+    if horizon is not None:
+        refuse_rates(built, "the criterion finite_horizon", "/criterion/type")
+    return built
+
+
+def refuse_rates(model: FiniteMdp, what: str, pointer: str) -> None:
+    if model.event_rates is not None:
+        raise InputError(
+            f"A table with `rate` is in continuous time, which does not fit {what}. State it in steps, with "
+            "`probability`.",
+            pointer,
+        )
+
+
+def refuse_times(model: FiniteMdp, task: str) -> None:
+    if model.times is not None:
+        raise InputError(
+            f"`{task}` needs a model that is the same in every period, with no `time` or `t`. Use `solve`, "
+            "or make the period part of the state.",
+            "/model",
+        )
 
 
 def transition_count(model: ModelSpec | FiniteMdp) -> float:
-    return len(model.successors) if isinstance(model, FiniteMdp) else model.transition_count()
+    return model.outcome_count if isinstance(model, FiniteMdp) else model.transition_count()

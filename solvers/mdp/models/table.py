@@ -9,18 +9,21 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from solvers.core.arrays import FloatArray, IntArray, LabelArray, as_labels
 from solvers.core.errors import InputError, located, quote
+from solvers.core.headers import column_name
 from solvers.core.labels import Label, LabelIndex, encode
 from solvers.core.limits import check_size
 from solvers.core.tables import Table, TableField, loaded
-from solvers.mdp.models.base import ModelSpec
+from solvers.mdp.models.base import ANY_FORM, MOST_MEASURES, Form, ModelSpec
+from solvers.mdp.models.columns import read_times
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import read_states
-from solvers.mdp.models.outcomes import read_rewards, reward_sign
+from solvers.mdp.models.outcomes import Outcomes, completed, payoff_columns, reward_sign
 from solvers.mdp.models.transitions import (
     Transitions,
     is_by_outcome,
     own_state_columns,
     require_columns,
+    state_columns,
     with_usual_names,
 )
 
@@ -32,7 +35,8 @@ class TableModel(ModelSpec):
     transitions: TableField = Field(
         description="Columns `state`, `action`, `next_state`, `probability`, and `reward` (maximised) or "
         "`cost` (minimised) per step. An optional `deviation` says how far each probability may be off. In "
-        "place of `next_state` and `probability`, each next state may have a column of its own."
+        "place of `next_state` and `probability`, each next state may have a column of its own. `count` or "
+        "`rate` may stand for `probability`, `time` limits a row to one period, and `done` ends the process."
     )
     terminal_states: list[Label] = Field(
         default=[], description="States where the process ends. They are worth 0 and take no action."
@@ -42,6 +46,11 @@ class TableModel(ModelSpec):
     )
     attributes: TableField | None = Field(
         default=None, description="A `state` column and numeric columns, by which states are compared."
+    )
+    measures: list[str] = Field(
+        default=[],
+        max_length=MOST_MEASURES,
+        description="Further columns to add up under a policy, as the reward or cost is. A blank is 0.",
     )
     _built: FiniteMdp | None = PrivateAttr(default=None)
 
@@ -63,28 +72,35 @@ class TableModel(ModelSpec):
     def rescales(self) -> bool:
         return self.normalize
 
-    def build(self) -> FiniteMdp:
-        return self._built or super().build()
+    def build(self, form: Form = ANY_FORM) -> FiniteMdp:
+        return self._built or super().build(form)
 
-    def unedited(self) -> FiniteMdp:
+    def unedited(self, form: Form) -> FiniteMdp:
         with located("/transitions"):
-            model = self._read(self._checked(loaded(self.transitions)))
+            model = self._read(self._checked(loaded(self.transitions)), form.horizon)
         if self.attributes is None:
             return model
         with located("/attributes"):
             return replace(model, attribute_source=_read_attributes(model, loaded(self.attributes)).copy)
 
-    def _read(self, table: Table) -> FiniteMdp:
+    def _read(self, table: Table, horizon: int | None) -> FiniteMdp:
         check_size("transitions", len(table))
         states, owners = table.labels("state")
         acting_count = len(states)
         if self.terminal_states:
             states, owners, acting_count = _terminal_last(states, owners, encode(self.terminal_states).labels)
+        columns = state_columns(table, states)
+        if (times := read_times(table, horizon, columns)) is not None:
+            if not (is_early := times != horizon).any():
+                raise InputError(
+                    f"Every 'time' is at or past the horizon of {horizon}. Count periods from 0."
+                )
+            table, owners, times = table.take(is_early), owners[is_early], times[is_early]
         actions, action_codes = table.labels("action")
-        listed = Transitions.read(table, states, owners < acting_count)
+        listed = Transitions.read(table, columns, states, owners < acting_count)
         next_labels, next_codes = listed.next_states
         outcomes = listed.outcomes(
-            owners, action_codes, LabelIndex(states).find(next_labels), read_rewards(table)
+            owners, action_codes, times, LabelIndex(states).find(next_labels), len(states)
         )
         is_acting = outcomes.states < acting_count
         for row in np.flatnonzero((outcomes.successors < 0) & is_acting)[:1]:
@@ -92,21 +108,19 @@ class TableModel(ModelSpec):
                 f"In {table.row_name(row)}, the next state {quote(next_labels[next_codes[row]])} has no "
                 "action. Add its rows, or list it in `terminal_states`."
             )
-        if self.normalize:
-            listed.refuse_pooling(outcomes, is_acting)
-        try:
-            acting = outcomes if is_acting.all() else outcomes.take(is_acting)
-            model = acting.assemble(states, actions, reward_sign(table), self.normalize)
-        except InputError:
-            listed.refuse_pooling(outcomes, is_acting)
-            raise
-        listed.check_endings(model, outcomes, is_acting)
-        return model
+        model = listed.model(outcomes, is_acting, (states, actions), self.measures, self.normalize)
+        if horizon and len(late := np.flatnonzero(model.is_terminal[:acting_count])):
+            # These states' rows all come too late. A pair that never holds keeps them from being terminal.
+            ones = np.ones(len(late))
+            idle = Outcomes(late, 0 * late, late, ones, 0 * ones, times=np.full(len(late), horizon))
+            model = model.with_more_pairs(completed(idle.grouped(states, actions, model.sign)[0], False))
+        return model.with_end() if listed.has_end else model
 
     def _checked(self, table: Table) -> Table:
         table = with_usual_names(table)
         require_columns(table, own_state_columns(table, self.terminal_states))
-        reward_sign(table)
+        reward_sign(table, payoff_columns(table))
+        table.require(*map(column_name, self.measures))
         return table
 
 

@@ -1,9 +1,8 @@
 """Reads a table of transitions: a row for each outcome, or one for each pair with a column for each state."""
 
-import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -14,24 +13,28 @@ from solvers.core.headers import column_name
 from solvers.core.labels import Coded, Label, LabelIndex, encode, plain_label
 from solvers.core.limits import check_size
 from solvers.core.tables import Table
-from solvers.mdp.models.finite import SUM_TOLERANCE, FiniteMdp
-from solvers.mdp.models.outcomes import Outcomes, read_shares
-from solvers.mdp.models.unread import read_endings, refuse_pooling, refuse_varying, to_ignore
+from solvers.mdp.models.columns import read_done, read_next_states
+from solvers.mdp.models.finite import SUM_TOLERANCE, Amounts, FiniteMdp
+from solvers.mdp.models.outcomes import (
+    Outcomes,
+    completed,
+    payoff_columns,
+    read_rewards,
+    read_shares,
+    reward_sign,
+)
+from solvers.mdp.models.unread import refuse_pooling
 
 PAIR_COLUMNS = ("state", "action", "reward", "cost")
-OUTCOME_COLUMNS = ("next_state", "probability", "deviation")
+# The first that a table has is read.
+WEIGHTS = ("probability", "count", "rate")
+OUTCOME_COLUMNS = ("next_state", *WEIGHTS, "deviation")
 # What CRAAM calls these columns.
 _OTHER_NAMES = {"idstatefrom": "state", "idaction": "action", "idstateto": "next_state"}
 # A next state's column may be headed `to worn` or `P(worn)`.
 _LEADING_WORD = re.compile(r"(?:to|next|next_state|p|pr|prob|probability)(?:_?\((.+)\)|_(.+))")
-_IN_PLACE_OF_PROBABILITY = {
-    "count": "To use each count's share of its pair, give that column the name 'probability' and set "
-    "`normalize`.",
-    "rate": "Rates are not probabilities. Divide each by a number at least as large as any pair's total "
-    "rate, and let the rest stay put: a step then lasts 1 over that number.",
-}
-# How far an error message looks for its remedy: further helps more tables, and makes it slower and longer.
-_MOST_ENDS, _LEADING_COLUMNS, _TOP_ROWS = 40, 2, 100
+# How far an error message looks for its remedy: further helps more tables, and makes it slower.
+_LEADING_COLUMNS, _TOP_ROWS = 2, 100
 
 
 def with_usual_names(table: Table) -> Table:
@@ -46,17 +49,12 @@ def require_columns(table: Table, state_columns: Sequence[str] = ()) -> None:
     """Refuse a table, with its usual names, for all the columns that it lacks."""
     if not len(table):
         raise InputError("The table has no rows. Give one for each outcome of a state and an action.")
-    if "next_state" in table and "probability" not in table:
-        for name in filter(table.__contains__, _IN_PLACE_OF_PROBABILITY):
-            raise InputError(
-                f"The table has {quote(table.header(name))} but needs the column 'probability'. "
-                + _IN_PLACE_OF_PROBABILITY[name]
-            )
     if state_columns:
         table.require("state", "action", ("reward", "cost"), taken=state_columns)
     else:
         remedy = " (or a column of probabilities for each next state)" if _may_be_wide(table) else ""
-        table.require("state", "action", "next_state", "probability", ("reward", "cost"), remedy=remedy)
+        weight = next(filter(table.__contains__, WEIGHTS), "probability")
+        table.require("state", "action", "next_state", weight, payoff_columns(table), remedy=remedy)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,28 +62,27 @@ class Transitions:
     """The outcomes that a table lists."""
 
     table: Table
-    next_states: Coded
-    probabilities: FloatArray
+    next_states: Coded  # The code is -1 where the process is done.
+    weight: str  # The column that `weights` come from.
+    weights: FloatArray
     deviations: FloatArray | None = None
     # With a column for each next state: their names, and each outcome's row.
     state_columns: list[str] = field(default_factory=list)
     wide_rows: IntArray | None = None
 
     @classmethod
-    def read(cls, table: Table, states: LabelArray, is_used: BoolArray) -> Self:
-        """`states` are those that can head a column. A row that is not used may have any probabilities."""
-        columns = {} if is_by_outcome(table) else state_columns(table, states)
-        if "time" not in columns:
-            refuse_varying(
-                table,
-                "time",
-                "varies, but a model is the same in every period, and its steps are equally long. "
-                "Make the period part of the state.",
-            )
+    def read(cls, table: Table, columns: dict[str, int], states: LabelArray, is_used: BoolArray) -> Self:
+        """`columns` are those that the `states` head. A row that is not used may have any probabilities."""
+        is_done = read_done(table, columns)
         if not columns:
-            deviations = read_shares(table, "deviation", 0.0) if "deviation" in table else None
-            return cls(table, table.labels("next_state"), read_shares(table, "probability"), deviations)
+            weight = next(filter(table.__contains__, WEIGHTS))
+            has_deviations = "deviation" in table and weight != "rate"
+            deviations = read_shares(table, "deviation", 0.0) if has_deviations else None
+            return cls(
+                table, read_next_states(table, is_done), weight, read_shares(table, weight), deviations
+            )
         shares = np.column_stack([read_shares(table, name, 0.0) for name in columns])
+        shares[is_done] = np.arange(len(columns)) == 0
         sums = shares.sum(axis=1)
         for row in np.flatnonzero(is_used & (np.abs(sums - 1) > SUM_TOLERANCE))[:1]:
             _refuse_unknown_states(table, list(columns), int(row), float(sums[row]))
@@ -93,49 +90,110 @@ class Transitions:
         is_listed[:, 0] |= sums == 0  # So that the pair is refused for its sum, and does not vanish.
         check_size("transitions", is_listed.sum())
         rows, codes = np.nonzero(is_listed)
-        next_states = Coded(states[list(columns.values())], codes)
-        return cls(table, next_states, shares[is_listed], None, list(columns), rows)
+        next_states = Coded(states[list(columns.values())], np.where(is_done[rows], -1, codes))
+        return cls(table, next_states, "probability", shares[is_listed], None, list(columns), rows)
 
     @property
     def rows(self) -> IntArray:
         return np.arange(len(self.table)) if self.wide_rows is None else self.wide_rows
 
-    def outcomes(self, owners: IntArray, actions: IntArray, found: IntArray, rewards: FloatArray) -> Outcomes:
-        """`found` is the state of each label of `next_states`. The others go by the table's row."""
-        rows = slice(None) if self.wide_rows is None else self.wide_rows
-        successors = found.astype(np.int32)[self.next_states.codes]
+    @property
+    def has_end(self) -> bool:
+        return bool(self.next_states.codes.min() < 0)
+
+    @property
+    def sign(self) -> float:
+        return reward_sign(self.table, payoff_columns(self.table))
+
+    def outcomes(
+        self, owners: IntArray, actions: IntArray, times: IntArray | None, found: IntArray, end: int
+    ) -> Outcomes:
+        """`found` is the state of each label of `next_states`. The other arrays go by the table's row."""
+        table, rows = self.table, slice(None) if self.wide_rows is None else self.wide_rows
+        if self.weight != "rate":
+            rewards = read_rewards(table)
+        else:
+            name = "reward" if self.sign > 0 else "cost"
+            rewards = self.sign * table.numbers(name, 0.0) if name in table else np.zeros(len(table))
+        successors = np.append(found, end).astype(np.int32)[self.next_states.codes]
+        when = None if times is None else times[rows]
         return Outcomes(
-            owners[rows], actions[rows], successors, self.probabilities, rewards[rows], self.deviations
+            owners[rows], actions[rows], successors, self.weights, rewards[rows], self.deviations, when
         )
 
-    def refuse_pooling(self, outcomes: Outcomes, is_used: BoolArray) -> None:
-        keys = outcomes.states.astype(np.int64) * (int(outcomes.actions.max()) + 1) + outcomes.actions
-        read = {*PAIR_COLUMNS, *OUTCOME_COLUMNS, *self.state_columns}
-        refuse_pooling(self.table, read, self.rows[is_used], keys[is_used], self.probabilities[is_used])
+    def model(
+        self,
+        outcomes: Outcomes,
+        is_used: BoolArray,
+        labels: tuple[LabelArray, LabelArray],
+        measures: Collection[str],
+        normalize: bool,
+    ) -> FiniteMdp:
+        """Assemble the outcomes that are used, for these states and actions."""
+        model, order = (outcomes if is_used.all() else outcomes.take(is_used)).grouped(*labels, self.sign)
+        if self.weight == "probability" and normalize:
+            self._refuse_pooling(outcomes, is_used)
+        try:
+            model = completed(self._with_totals(model), normalize or self.weight != "probability")
+        except InputError:
+            if self.weight == "probability":
+                self._refuse_pooling(outcomes, is_used)
+            raise
+        if not measures and self.weight != "rate":
+            return model
+        rows = self.rows[is_used][slice(None) if order is None else order]
+        model = replace(model, measures={name: self._measure(model, name, rows) for name in measures})
+        name = f"{model.objective}_rate"
+        if self.weight == "rate" and name in self.table:
+            return replace(model, reward_rates=model.sign * self._once_by_pair(model, name, rows))
+        return model
 
-    def check_endings(self, model: FiniteMdp, outcomes: Outcomes, is_used: BoolArray) -> None:
-        """A row that is flagged `done` must lead where nothing more is paid: no other end is modelled."""
-        if (endings := read_endings(self.table, self.state_columns)) is None:
-            return
-        name, is_done, successors = endings[0], endings[1][self.rows], outcomes.successors
-        is_live = np.isin(successors, Outcomes.of(model).live_states()) & is_used & (self.probabilities > 0)
-        if not (is_lost := is_done & is_live).any():
-            return
-        ends, first = np.unique(successors[is_lost]), int(is_lost.argmax())
-        remedy = "Send those rows to a next state of their own, and list it in `terminal_states`"
-        is_passing = ~is_done & is_used & ~np.isin(outcomes.states, ends)
-        if len(ends) <= _MOST_ENDS and not np.isin(successors[is_passing], ends).any():
-            remedy = f"Add {json.dumps(model.states[ends].tolist(), ensure_ascii=False)} to `terminal_states`"
-        raise InputError(
-            f"In {self.table.row_name(int(self.rows[first]))}, {quote(self.table.header(name))} ends the "
-            f"process, but the next state {quote(model.states[successors[first]])} goes on. {remedy}. "
-            f"If that column plays no part, {to_ignore(self.table, name)}."
-        )
+    def _with_totals(self, model: FiniteMdp) -> FiniteMdp:
+        """Keep what rescaling counts or rates to probabilities would lose."""
+        if self.weight == "probability" or not model.pair_count:
+            return model
+        starts = model.first_outcome[:-1]
+        with np.errstate(over="ignore"):
+            totals = np.add.reduceat(model.probabilities, starts)
+        if self.weight == "count":
+            for pair in np.flatnonzero(totals == 0)[:1]:
+                raise InputError(
+                    f"The counts of {model.pair_name(pair)} sum to 0, so nothing says where it leads. "
+                    "Give it some, or remove its rows."
+                )
+            return replace(model, counts=model.probabilities)
+        weights = np.where(totals[model.outcome_pairs] == 0, 1.0, model.probabilities)  # No event comes.
+        return replace(model, rows=model.rows._replace(probabilities=weights), event_rates=totals)
+
+    def _measure(self, model: FiniteMdp, given: str, rows: IntArray) -> Amounts:
+        name, rates = column_name(given), 1.0 if model.event_rates is None else model.event_rates
+        if self.weight == "rate" and name.endswith("_rate"):
+            return Amounts(self._once_by_pair(model, name, rows))
+        if not model.pair_count:
+            return Amounts(np.empty(0))
+        means, error = model.paying(self.table.numbers(name, 0.0)[rows]).payoff()
+        return Amounts(rates * means, float(np.max(rates)) * error)
+
+    def _once_by_pair(self, model: FiniteMdp, name: str, rows: IntArray) -> FloatArray:
+        cells, starts = self.table.numbers(name, np.nan)[rows], model.first_outcome[:-1]
+        least, most = np.fmin.reduceat(cells, starts), np.fmax.reduceat(cells, starts)
+        for pair in np.flatnonzero(least < most)[:1]:
+            raise InputError(
+                f"{quote(self.table.header(name))} is both {least[pair]:g} and {most[pair]:g} for "
+                f"{model.pair_name(pair)}. It counts once for the pair, so make its rows agree, or leave "
+                "all but one blank."
+            )
+        return np.nan_to_num(most)
+
+    def _refuse_pooling(self, outcomes: Outcomes, is_used: BoolArray) -> None:
+        keys, _ = outcomes.keys(int(outcomes.actions.max()) + 1)
+        read = {*PAIR_COLUMNS, *OUTCOME_COLUMNS, *self.state_columns, "time", "done", "terminated"}
+        refuse_pooling(self.table, read, self.rows[is_used], keys[is_used], self.weights[is_used])
 
 
 def state_columns(table: Table, states: LabelArray) -> dict[str, int]:
     """Return the columns that are headed by a state, and the index of that state."""
-    names = [name for name in table.columns if name not in PAIR_COLUMNS]
+    names = [] if is_by_outcome(table) else [name for name in table.columns if name not in PAIR_COLUMNS]
     by_spelling: dict[str, list[int]] = {}
     for state, label in enumerate(states.tolist() if names else []):
         by_spelling.setdefault(_spelling(label), []).append(state)
@@ -185,7 +243,7 @@ def own_state_columns(table: Table, terminal_states: list[Label]) -> list[str]:
 
 def _refuse_unknown_states(table: Table, known: list[str], row: int, total: float) -> None:
     """Any other column of numbers may be a next state that has no rows, whose probability would be lost."""
-    others = [name for name in table.columns if name not in PAIR_COLUMNS and name not in known]
+    others = [name for name in table.columns if name not in (*PAIR_COLUMNS, *known, "time", "done")]
     numbers = {table.header(name): table.unnoted().read_numbers(name) for name in others}
     suspects = [header for header, (cells, faults) in numbers.items() if not faults and (cells > 0).any()]
     if suspects:

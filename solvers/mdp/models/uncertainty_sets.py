@@ -40,4 +40,15 @@ class L1Uncertainty(_UncertaintySet):
     )
 
 
-Uncertainty = Annotated[IntervalUncertainty | BudgetUncertainty | L1Uncertainty, Field(discriminator="type")]
+class SamplingUncertainty(_UncertaintySet):
+    """The probabilities were estimated from a table's `count`, and may be any that those counts allow."""
+
+    type: Literal["sampling"] = "sampling"
+    confidence: float = Field(
+        default=0.95, gt=0, lt=1, description="The probability, over the data, that the truth is in the set."
+    )
+
+
+Uncertainty = Annotated[
+    IntervalUncertainty | BudgetUncertainty | L1Uncertainty | SamplingUncertainty, Field(discriminator="type")
+]

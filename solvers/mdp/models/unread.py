@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError, quote
 from solvers.core.labels import encode
 from solvers.core.tables import Table
@@ -15,9 +15,6 @@ from solvers.mdp.models.finite import SUM_TOLERANCE
 _ROUNDED_SUM = 0.02
 # So many wrong sums, and so many columns, are looked into. More would make a refusal slow.
 _MOST_SUMS, _MOST_COLUMNS = 200, 20
-_FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromkeys(
-    ["false", "f", "no", "n", "0", "0.0", "", "none", "nan"], False
-)
 
 
 def to_ignore(table: Table, name: str) -> str:
@@ -31,17 +28,6 @@ def refuse_varying(table: Table, name: str, fault: str) -> None:
         raise InputError(
             f"The column {quote(table.header(name))} {fault} If it plays no part, {to_ignore(table, name)}."
         )
-
-
-def read_endings(table: Table, read: Collection[str] = ()) -> tuple[str, BoolArray] | None:
-    """Return the column that flags the rows which end an episode, as Gymnasium's does, and those flags."""
-    for name in ("done", "terminated"):
-        if name in table and name not in read:
-            texts, codes = encode([str(cell).strip().lower() for cell in table.unnoted().cells(name)])
-            if all(text in _FLAGS for text in texts):
-                table.column(name)
-                return name, np.array([_FLAGS[text] for text in texts])[codes]
-    return None
 
 
 def refuse_pooling(

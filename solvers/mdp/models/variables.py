@@ -13,7 +13,13 @@ from solvers.core.errors import InputError, quote
 from solvers.core.headers import column_name
 from solvers.core.tables import Table
 
-_ENTRY = re.compile(r"([^\W\d]\w*(?:\[\d+\])?)=-?\d{1,15}")
+NUMBER = r"-?[0-9]{1,15}(?:\.[0-9]+)?(?:e[-+][0-9]+)?"
+LARGEST_WHOLE = 1e12
+_ENTRY = re.compile(rf"([^\W\d]\w*(?:\[\d+\])?)={NUMBER}")
+
+
+def number_label(number: float) -> str:
+    return str(int(number)) if abs(number) <= LARGEST_WHOLE and number % 1 == 0 else f"{number:.12g}"
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class Variables:
         """Return a row of entries for each label, or of NaN where it has other variables or none."""
         import polars as pl
 
-        pattern = ",".join(pl.escape_regex(entry) + r"=(-?[0-9]{1,15})" for entry in self.entries)
+        pattern = ",".join(pl.escape_regex(entry) + f"=({NUMBER})" for entry in self.entries)
         texts = pl.Series(list(map(str, labels.tolist())), dtype=pl.String)
         return texts.str.extract_groups(f"^{pattern}$").struct.unnest().cast(pl.Float64).to_numpy()
 
@@ -39,11 +45,9 @@ class Variables:
         """Spell an object of the variables, or a flat list of their entries."""
         sizes = {name: len(list(own)) for name, own in groupby(entry.split("[")[0] for entry in self.entries)}
         if not isinstance(given, Mapping):
-            numbers = _whole_numbers(given, len(self.entries), "")
+            numbers = _spelled(given, len(self.entries), "")
         elif set(given) == set(sizes):
-            numbers = [
-                n for name, size in sizes.items() for n in _whole_numbers(given[name], size, f"/{name}")
-            ]
+            numbers = [n for name, size in sizes.items() for n in _spelled(given[name], size, f"/{name}")]
         else:
             raise InputError(f"Should have the members {', '.join(map(quote, sizes))}.")
         return ",".join(f"{entry}={number}" for entry, number in zip(self.entries, numbers, strict=True))
@@ -76,21 +80,19 @@ def as_label(given: Any, labels: LabelArray) -> int | str:
     if isinstance(given, Mapping | list | tuple | np.ndarray):
         if variables := Variables.of(labels):
             return variables.label(given)
-    elif _is_whole(given):
+    elif _is_number(given) and given % 1 == 0:
         return int(given)
     raise InputError("Should be a label: text or a whole number. Only a formula model has variables.")
 
 
-def _is_whole(number: Any) -> bool:
-    is_number = isinstance(number, int | float | np.integer | np.floating) and not isinstance(number, bool)
-    return bool(is_number and number % 1 == 0)
+def _is_number(number: Any) -> bool:
+    return isinstance(number, int | float | np.integer | np.floating) and not isinstance(number, bool)
 
 
-def _whole_numbers(given: Any, size: int, pointer: str) -> list[int]:
+def _spelled(given: Any, size: int, pointer: str) -> list[str]:
     numbers = given.tolist() if isinstance(given, np.ndarray) else given
     numbers = numbers if isinstance(numbers, list | tuple) else [numbers]
-    if len(numbers) != size or not all(map(_is_whole, numbers)):
-        raise InputError(
-            "Should be a whole number." if size == 1 else f"Should be {size} whole numbers.", pointer
-        )
-    return list(map(int, numbers))
+    if len(numbers) != size or not all(_is_number(number) and abs(number) < 1e308 for number in numbers):
+        raise InputError("Should be a number." if size == 1 else f"Should be {size} numbers.", pointer)
+    # A table's label may hold a longer whole number than a formula model's can.
+    return [str(number) if isinstance(number, int) else number_label(number) for number in numbers]

@@ -15,11 +15,12 @@ from solvers.core.task import Task
 from solvers.mdp.models.criteria import Criterion, FiniteHorizon
 from solvers.mdp.models.lookup import State, find_state
 from solvers.mdp.models.specs import Model, build_model, transition_count
+from solvers.mdp.models.start import refuse_idle
 from solvers.mdp.policies.formula_rule import RepairedShare
 from solvers.mdp.policies.importance_sampling import Increments
 from solvers.mdp.policies.information_relaxation import InformationRelaxation
 from solvers.mdp.policies.reading import PolicyField, PolicyRequest, read_policy
-from solvers.mdp.problem import Problem
+from solvers.mdp.request import problem_of
 from solvers.mdp.results.policy_result import Objective
 
 # A larger pilot sizes the run better, and its paths are thrown away. The last limits the run's memory.
@@ -85,7 +86,8 @@ def bounds(request: MdpBoundsRequest, parent: MdpBounds | None) -> MdpBounds:
     criterion, model = request.criterion, build_model(request.model, request.criterion)
     assert isinstance(criterion, FiniteHorizon)
     check_size("result_values", criterion.horizon * model.pair_count, "/criterion/horizon")
-    problem, start = Problem(model, criterion), find_state(model, request.start, "/start")
+    problem, start = problem_of(model, criterion), find_state(model, request.start, "/start")
+    refuse_idle(model, problem.is_idle(0) & (np.arange(model.state_count) == start))
     with progress.portion(0, 0.1):
         policy, repaired_share = read_policy(problem, request.policy, request.model)
         own, optimum = problem.evaluate(policy), problem.solve()

@@ -9,13 +9,14 @@ from pydantic import Field
 from solvers.core import progress
 from solvers.core.arrays import Floats, FloatTable, Labels, LabelTable
 from solvers.core.task import Task
-from solvers.mdp.models.lookup import State, find_state
+from solvers.mdp.measures import measure
+from solvers.mdp.models.start import StartField, read_start
 from solvers.mdp.policies.formula_rule import RepairedShare
 from solvers.mdp.policies.grading import SHARPER, compared
 from solvers.mdp.policies.reading import PolicyField, PolicyRequest, read_policy
 from solvers.mdp.request import ProblemRequest
 from solvers.mdp.results.robustness import Robustness
-from solvers.mdp.results.solution import Solution
+from solvers.mdp.results.solution import Solution, shown_measures
 from solvers.mdp.solving import helpful_start
 
 _UNPROVEN = (
@@ -23,15 +24,12 @@ _UNPROVEN = (
     "the time, and the model is too large to find that by state reduction. Use fewer states, or a `start` "
     "from which fewer are reached."
 )
+_TIMED = "The model changes from period to period, so it has no long run."
 
 
 class MdpEvaluateRequest(ProblemRequest, PolicyRequest):
     policy: PolicyField
-    start: State | None = Field(
-        default=None,
-        description="The state from which `long_run_distribution` starts: a label, or a formula model's "
-        "variables by name. By default, any with equal probability.",
-    )
+    start: StartField = None
 
 
 class Evaluation(Solution):
@@ -81,9 +79,7 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
     """Find what a given policy is worth, beside the optimum: what it loses, and in which states."""
     problem, tolerance = request.problem(), request.tolerance
     model, (policy, repaired_share) = problem.model, read_policy(problem, request.policy, request.model)
-    start = np.ones(model.state_count)
-    if request.start is not None:
-        start = 1.0 * (np.arange(model.state_count) == find_state(model, request.start, "/start"))
+    start = read_start(model, request.start, problem.is_idle(0))
     with progress.portion(0, 0.8):
         earlier = parent and parent.model_copy(update={"values": parent.optimal_values, "scenarios": None})
         warm = helpful_start(problem, earlier.start_for(problem) if earlier else None, tolerance)
@@ -92,11 +88,15 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
     with progress.portion(0.8, 0.9):
         robustness = problem.uncertainty and Robustness.of(problem, policy, graded.own, tolerance)
     with progress.portion(0.9, 1):
-        own, long_run = graded.own, problem.long_run(policy, start)
+        own, long_run = graded.own, problem.long_run(policy, start) if model.times is None else None
+        measures = shown_measures(measure(problem, policy, start, tolerance))
+    differs = ~graded.is_optimal.reshape(-1, graded.is_optimal.shape[-1]).all(axis=0)
     return Evaluation.of(
         problem,
         replace(own, error_bound=max(own.error_bound, optimum.error_bound)),
         tolerance,
+        start,
+        measures=measures,
         robustness=robustness,
         optimal_values=problem.shown_values(optimum.values),
         optimal_policy=problem.shown_policy(optimum.pairs),
@@ -105,8 +105,8 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
         accuracy=graded.accuracy,
         reach=graded.reach,
         repaired_share=repaired_share,
-        differing_states=model.states[~graded.is_optimal.reshape(-1, model.state_count).all(axis=0)],
-        long_run_distribution=long_run and long_run.shares,
+        differing_states=model.shown(model.states)[differs],
+        long_run_distribution=long_run and model.shown(long_run.shares),
         long_run_error_bound=long_run and long_run.error_bound,
-        long_run_reason=None if long_run else _UNPROVEN,
+        long_run_reason=None if long_run else _UNPROVEN if model.times is None else _TIMED,
     )

@@ -14,13 +14,14 @@ from solvers.formulas import FormulaText
 from solvers.formulas.layout import Layout
 from solvers.mdp.backup.bellman import greedy
 from solvers.mdp.models.criteria import FiniteHorizon
+from solvers.mdp.models.expansion.variables import OnGrid
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.formula import FormulaModel
 from solvers.mdp.models.variables import Variables
 from solvers.mdp.problem import Problem
 
-# What rounding may leave of a whole number.
-_WHOLE = 1e-9
+# What rounding may leave of a whole number, or of a point of a grid, beside its size.
+_ROUNDING = 1e-9
 
 RepairedShare = Annotated[
     float | None,
@@ -50,7 +51,7 @@ class FormulaRule(Spec):
         model, criterion = problem.model, problem.criterion
         system = spec.system(criterion.horizon if isinstance(criterion, FiniteHorizon) else None)
         formulas = system.parse_rule(self.formulas, "/formulas")
-        varies = any("t" in formula.names for formula in formulas.values())
+        varies = model.times is not None or any("t" in formula.names for formula in formulas.values())
         period_count = (system.horizon or 1) if varies else 1
         check_size("result_values", period_count * model.state_count)
         states, actions = Layout(system.state).split(model.attributes), Layout(system.actions)
@@ -60,9 +61,9 @@ class FormulaRule(Spec):
             values = {
                 name: formula.evaluate(states | {"t": float(time)}) for name, formula in formulas.items()
             }
-            asked = _whole(model, actions, actions.join(values))
-            pairs[time], count = _nearest(model, offered, asked)
-            moved_count += count
+            stage = problem.at(time).model
+            own, count = _nearest(stage, offered, _checked(stage, actions, actions.join(values)))
+            pairs[time], moved_count = problem.pairs_from(time, own), moved_count + count
             progress.report(0, "reading the rule")
         share = moved_count / max(int((pairs >= 0).sum()), 1)
         if not varies:
@@ -70,18 +71,23 @@ class FormulaRule(Spec):
         return pairs if problem.scenarios is None else pairs[:, None], share
 
 
-def _whole(model: FiniteMdp, actions: Layout, asked: FloatArray) -> FloatArray:
+def _checked(model: FiniteMdp, actions: Layout, asked: FloatArray) -> FloatArray:
+    """An action on a real grid may be any number, and the others must be whole."""
     asked = np.where(model.is_terminal[:, None], 0.0, asked)
+    is_real = actions.join(
+        {name: np.full(each.shape, isinstance(each, OnGrid)) for name, each in actions.variables.items()}
+    )
     with np.errstate(invalid="ignore"):
-        is_whole = (np.abs(asked - np.rint(asked)) <= _WHOLE) & (np.abs(asked) < 2**53)
-    for state, entry in np.argwhere(~is_whole)[:1]:
+        is_valid = (is_real | (np.abs(asked - np.rint(asked)) <= _ROUNDING)) & (np.abs(asked) < 2**53)
+    for state, entry in np.argwhere(~is_valid)[:1]:
         name = actions.entry_names[entry]
+        fault = "a finite number." if is_real[entry] else "a whole number. Use `floor` or `ceil`."
         raise InputError(
             f"In the state {quote(model.states[state])} this gives {name} = {asked[state, entry]:.10g}, "
-            "but an action is a whole number. Use `floor` or `ceil`.",
+            f"but an action is {fault}",
             f"/formulas/{name.split('[')[0]}",
         )
-    return np.rint(asked)
+    return np.where(is_real, asked, np.rint(asked))
 
 
 def _nearest(model: FiniteMdp, offered: FloatArray, asked: FloatArray) -> tuple[IntArray, int]:
@@ -91,5 +97,7 @@ def _nearest(model: FiniteMdp, offered: FloatArray, asked: FloatArray) -> tuple[
     squares = np.zeros(model.pair_count)
     for entry in range(asked.shape[1]):
         squares += (offered[model.pair_actions, entry] - within[model.pair_states, entry]) ** 2
-    closeness, pairs = greedy(model, -squares)
-    return pairs, int((((closeness < 0) | (within != asked).any(axis=1)) & ~model.is_terminal).sum())
+    _, pairs = greedy(model, -squares)
+    taken = offered[np.append(model.pair_actions, 0)[pairs]]
+    is_moved = (np.abs(taken - asked) > _ROUNDING * np.maximum(np.abs(taken) / 100, 1)).any(axis=1)
+    return pairs, int((is_moved & ~model.is_terminal).sum())

@@ -7,10 +7,10 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray
 from solvers.core.errors import InputError
 from solvers.mdp.exact.criteria.average import keeps_gain
-from solvers.mdp.exact.graphs import end_components, may_reach, proper_policy
+from solvers.mdp.exact.graphs import end_components, may_reach
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.criteria import Average, FiniteHorizon, Total
-from solvers.mdp.problem import Policy, Problem, Randomised
+from solvers.mdp.problem import Policy, Problem, Randomised, Stationary
 
 # The optimum is found this much more closely than asked: a few more iterations tell near ties from ties.
 SHARPER = 1e-3
@@ -50,12 +50,11 @@ def compared(problem: Problem, policy: Policy, own: Optimum, optimum: Optimum, t
     with np.errstate(over="ignore"):
         losses = np.where(np.isnan(best), 0.0, np.abs(best - got))
     loss = float(losses.max())
-    augmented = problem.following(policy)
-    ends = ~augmented.lower_marks(~proper_policy(augmented.model)[0])
     is_optimal = _is_optimal(problem, policy, optimum, tolerance)
     if not isinstance(problem.criterion, FiniteHorizon):
         is_losing = ~(losses <= tolerance + own.error_bound + optimum.error_bound)
         is_optimal &= ~_false_ties(problem, policy, optimum, is_losing, ~is_optimal)
+    is_optimal, ends = map(problem.model.shown, (is_optimal, problem.surely_ends(policy)))
     return Grade(own, optimum, loss if np.isfinite(loss) else None, is_optimal, float(ends.mean()))
 
 
@@ -83,29 +82,35 @@ def _false_ties(
 
 def _is_optimal(problem: Problem, policy: Policy, optimum: Optimum, tolerance: float) -> BoolArray:
     """An action is optimal if it ties with the best, as far as the optimum was asked for or is known."""
-    model, pairs = problem.model, problem.completed(policy)
+    model = problem.model
     size = float(np.abs(np.nan_to_num(optimum.values)).max())
-    tie = 2 * optimum.error_bound + _RELATIVE_TIE * size
-    keeps = np.ones(model.pair_count, dtype=bool)
+    step_rate = problem.step_rate if isinstance(problem.criterion, Average) else 1.0
+    tie = 2 * optimum.error_bound / step_rate + _RELATIVE_TIE * size
+    keeps: BoolArray | bool = True
     if isinstance(problem.criterion, Average):
         tie *= _AVERAGE_SLACK
         if isinstance(optimum.gain, np.ndarray):
             keeps = keeps_gain(model, problem.scenario_mean(optimum.gain), optimum.error_bound, optimum.pairs)
     # Beside tiny values, any tolerance is loose.
-    tie = max(tie, SHARPER * tolerance * min(size, 1.0))
+    tie = max(tie, SHARPER * tolerance * min(size, 1.0) / problem.step_rate)
 
-    def marks(values: FloatArray, best_pairs: np.ndarray, own_pairs: np.ndarray) -> BoolArray:
-        worth = problem.pair_values(values)
+    def marks(stage: Problem, values: FloatArray, best_pairs: np.ndarray, own: Stationary) -> BoolArray:
+        model, worth = stage.model, stage.pair_values(values)
         bars = np.take_along_axis(worth, best_pairs[..., model.pair_states], axis=-1)
         is_poor = ~(keeps & (worth >= bars - tie))
-        if isinstance(policy, Randomised):
-            is_taken = policy.shares > 0
+        if isinstance(own, Randomised):
+            is_taken = own.shares > 0
         else:
-            is_taken = own_pairs[..., model.pair_states] == np.arange(model.pair_count)
+            is_taken = stage.completed(own)[..., model.pair_states] == np.arange(model.pair_count)
         faults = np.cumsum(np.insert(is_poor & is_taken, 0, False, axis=-1), axis=-1)
         return np.asarray((np.diff(faults[..., model.first_pair]) == 0) | (best_pairs < 0))
 
     if not isinstance(problem.criterion, FiniteHorizon):
-        return marks(optimum.values, optimum.pairs, pairs)
-    plan = np.broadcast_to(pairs, optimum.pairs.shape)
-    return np.array([marks(*step) for step in zip(optimum.values[1:], optimum.pairs, plan, strict=True)])
+        return marks(problem, optimum.values, optimum.pairs, problem.policy_at(0, policy))
+    steps = enumerate(zip(optimum.values[1:], optimum.pairs, strict=True))
+    return np.array(
+        [
+            marks(problem.at(time), later, problem.pairs_in(time, best), problem.policy_at(time, policy))
+            for time, (later, best) in steps
+        ]
+    )

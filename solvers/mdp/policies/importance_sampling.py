@@ -17,9 +17,9 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline, kernel
-from solvers.mdp.backup.rows import Rows
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.criteria import FiniteHorizon
+from solvers.mdp.models.rows import Rows
 from solvers.mdp.problem import Problem
 
 
@@ -40,20 +40,26 @@ class Increments(NamedTuple):
         model, criterion = problem.model, problem.criterion
         assert isinstance(criterion, FiniteHorizon)
         discounts = criterion.discount ** np.arange(criterion.horizon + 1.0)
-        of_pairs, paid = -optimum.values[:-1].take(model.pair_states, axis=1), np.empty(0)
-        if penalty_values is not None:
-            for time, row in enumerate(of_pairs):
-                row += problem.pair_values(penalty_values[time + 1])
-        elif model.outcome_rewards is None:
-            of_pairs += model.rewards
-        else:
-            paid = model.outcome_rewards
-        of_pairs *= discounts[:-1, None]
-        deltas = optimum.values - (0 if penalty_values is None else penalty_values)
-        of_arrivals = (discounts[:, None] * deltas)[1:]
-        return cls(
-            model.first_pair, Rows.of(model), start, optimum.pairs, of_pairs, of_arrivals, paid, discounts
+        values, penalty = (
+            np.nan_to_num(optimum.values),
+            None if penalty_values is None else np.nan_to_num(penalty_values),
         )
+        is_by_outcome = penalty is None and model.outcome_rewards is not None
+        of_pairs = np.full((criterion.horizon, model.pair_count), -np.inf)  # For those of other periods.
+        for time, row in enumerate(of_pairs):
+            stage = problem.at(time)
+            if penalty is not None:
+                worth = stage.pair_values(penalty[time + 1])
+            else:
+                worth = 0 * stage.model.rewards if is_by_outcome else stage.model.rewards
+            pairs = problem.pairs_from(time, np.arange(len(worth)))
+            row[pairs] = discounts[time] * (worth - values[time, stage.model.pair_states])
+        deltas, paid = (
+            values - (0 if penalty is None else penalty),
+            model.paid if is_by_outcome else np.empty(0),
+        )
+        of_arrivals = (discounts[:, None] * deltas)[1:]
+        return cls(model.first_pair, model.rows, start, optimum.pairs, of_pairs, of_arrivals, paid, discounts)
 
 
 class Proposal(NamedTuple):

@@ -21,7 +21,7 @@ from solvers.core.estimates import Estimate
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.core.threads import blocks, parallel_map
-from solvers.mdp.backup.rows import Rows
+from solvers.mdp.models.rows import Rows
 from solvers.mdp.policies.importance_sampling import Increments, Proposal, choice, excess, increment, tilt
 
 # Outcomes in a thread's block, and blocks between reports. Fewer cancels sooner, and leaves threads idler.

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from solvers.core.arrays import FloatArray, FloatTable, IntArray, LabelArray, Labels, LabelTable
+from solvers.core.columns import are_whole
 from solvers.core.errors import InputError, located, quote
 from solvers.core.headers import column_name
 from solvers.core.labels import LabelIndex, encode
@@ -56,8 +57,9 @@ class PolicyResult(Result):
                     while column_name(name) in taken:
                         name = f"{kind}_{name}"
                     taken.add(column_name(name))
-                    whole, is_blank = np.nan_to_num(numbers).astype(np.int64), np.isnan(numbers)
-                    cells = np.where(is_blank, np.array(None), whole) if is_blank.any() else whole
+                    cells, is_blank = np.nan_to_num(numbers), np.isnan(numbers)
+                    cells = cells.astype(np.int64) if are_whole(cells) else cells
+                    cells = np.where(is_blank, np.array(None), cells) if is_blank.any() else cells
                     columns[name] = cells[places]
         return columns
 

@@ -10,7 +10,7 @@ from solvers.core.arrays import Floats, FloatTable, Labels, LabelTable
 from solvers.core.result import Record
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.criteria import FiniteHorizon
-from solvers.mdp.models.finite import members
+from solvers.mdp.models.rows import members
 from solvers.mdp.problem import Policy, Problem
 
 
@@ -20,25 +20,29 @@ class NatureChoice(Record):
     scenario: Labels | None = Field(default=None, description="The scenario, if there are any.")
     state: Labels = Field(description="The state's label.")
     action: Labels = Field(description="The action's label.")
-    next_state: Labels = Field(description="The successor's label.")
+    next_state: Labels = Field(description="The successor's label, or null where the process is done.")
     probability: Floats = Field(description="The probability that nature gives this outcome.")
     nominal_probability: Floats = Field(description="The probability that the model states.")
 
     @classmethod
     def against(cls, problem: Problem, found: Optimum) -> Self:
-        model, augmented = problem.model, problem.augmented
         values = found.values[1] if isinstance(problem.criterion, FiniteHorizon) else found.values
-        chosen = augmented.lift_pairs(found.pairs[0] if problem.varies_in_time(found.pairs) else found.pairs)
+        problem, values, first = problem.at(0), np.nan_to_num(values), problem.policy_at(0, found.pairs)
+        model, augmented = problem.model, problem.augmented
+        chosen = augmented.lift_pairs(problem.completed(first))
         chosen = chosen[: augmented.node_count]
         _, rows = problem.bellman.reply(augmented.lift(values, problem.bellman.discount), chosen)
         pairs = augmented.lower_pairs(chosen).ravel()
         _, outcomes = members(model.first_outcome, pairs[pairs >= 0])
         nodes = np.repeat(np.arange(len(pairs)), np.diff(rows.first_outcome))
+        labels = (
+            np.append(model.shown(model.states).astype(object), [None]) if model.has_end else model.states
+        )
         return cls(
             scenario=problem.scenarios and problem.scenarios.names[nodes // model.state_count],
             state=model.states[nodes % model.state_count],
             action=model.action_labels(pairs[nodes]),
-            next_state=model.states[model.successors[outcomes]],
+            next_state=labels[model.successors[outcomes]],
             probability=rows.probabilities,
             nominal_probability=model.probabilities[outcomes],
         )

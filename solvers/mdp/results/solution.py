@@ -1,6 +1,7 @@
 """The answer to a problem, in the user's labels and sign."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,9 @@ from solvers.core.errors import InputError, quote
 from solvers.core.labels import Label, plain_label
 from solvers.core.result import Decisions, Record
 from solvers.mdp.exact.optimum import Optimum
+from solvers.mdp.measures import Measured, start_value
+from solvers.mdp.models.criteria import Total
+from solvers.mdp.models.start import read_start
 from solvers.mdp.problem import Problem
 from solvers.mdp.results.policy_result import PolicyResult
 from solvers.mdp.results.robustness import Robustness
@@ -38,6 +42,26 @@ class ScenarioSolution(Record):
     margin: FloatTable | None = Field(default=None, description="What taking that action once would lose.")
 
 
+class Measure(Record):
+    value: float | None = Field(
+        description="Its expected total from `start`, added up as the reward or cost is; null if endless."
+    )
+    by_period: Floats | None = Field(
+        default=None, description="For a finite horizon, its expected amount in each period, undiscounted."
+    )
+
+
+def shown_measures(found: Mapping[str, Measured]) -> dict[str, Measure] | None:
+    return {
+        name: Measure(value=finite_or_none(each.value + 0.0), by_period=each.by_period)
+        for name, each in found.items()
+    } or None
+
+
+def finite_or_none(number: float) -> float | None:
+    return number if math.isfinite(number) else None
+
+
 class Solution(PolicyResult):
     """Values and a policy, with a proven bound on the values' error."""
 
@@ -50,7 +74,14 @@ class Solution(PolicyResult):
     method: str = Field(description="The method that ran.")
     gain: float | Floats | None = Field(
         default=None,
-        description="Under `average`, the reward or cost per step: a list by state if it differs by state.",
+        description="Under `average`, the reward or cost per step, or with `rate` per unit of time: a list "
+        "by state if it differs by state.",
+    )
+    start_value: float | None = Field(
+        default=None, description="The mean of `values` (under `average`, of `gain`) over `start`."
+    )
+    measures: dict[str, Measure] | None = Field(
+        default=None, description="The model's `measures` under the policy, with the stated probabilities."
     )
     unreachable: Labels = Field(
         description="Under `total`, the states that cannot end and would pay for ever. Their values are null."
@@ -60,7 +91,9 @@ class Solution(PolicyResult):
         description="Each state's best other action, laid out like `policy`; null if it has none.",
     )
     margin: FloatTable | None = Field(
-        default=None, description="What taking the runner-up once would lose, in reward or cost; 0 is a tie."
+        default=None,
+        description="What taking the runner-up once would lose, in reward or cost, or with `rate` per "
+        "unit of time; 0 is a tie.",
     )
     occupancy: Floats | None = Field(
         default=None,
@@ -79,24 +112,37 @@ class Solution(PolicyResult):
     convergence: Convergence = Field(description="How the residual fell.")
 
     @classmethod
-    def of(cls, problem: Problem, optimum: Optimum, tolerance: float, **fields: Any) -> Self:
+    def of(
+        cls,
+        problem: Problem,
+        optimum: Optimum,
+        tolerance: float,
+        start: FloatArray | None = None,
+        **fields: Any,
+    ) -> Self:
         """`fields` are those that the optimum does not give, and those of a subclass."""
         model, values, pairs = problem.model, optimum.values, optimum.pairs
-        runner_up = None if optimum.runners_up is None else model.action_labels(optimum.runners_up)
-        ranking = {"runner_up": runner_up, "margin": optimum.margins}
+        runner_up = (
+            None if optimum.runners_up is None else model.action_labels(model.shown(optimum.runners_up))
+        )
+        ranking = {"runner_up": runner_up, "margin": model.shown(optimum.margins)}
         if problem.scenarios is None:
             fields = ranking | fields
         else:
             pairs = np.broadcast_to(pairs, np.broadcast_shapes(pairs.shape, values.shape[-2:]))
-            own = ranking | {"values": model.in_user_sign(values), "policy": model.action_labels(pairs)}
+            own = ranking | {
+                "values": model.in_user_sign(model.shown(values)),
+                "policy": model.action_labels(model.shown(pairs)),
+            }
             fields["scenarios"] = [
                 ScenarioSolution(name=name, **{k: a[..., index, :] for k, a in own.items() if a is not None})
                 for index, name in enumerate(problem.scenarios.names.tolist())
             ]
-        shown = problem.shown_values(values)
+        shown, states = problem.shown_values(values), model.shown(model.states)
+        start = read_start(model, None, problem.is_idle(0)) if start is None else start
         return cls(
             objective=model.objective,
-            states=model.states,
+            states=states,
             values=shown,
             policy=problem.shown_policy(pairs),
             error_bound=optimum.error_bound,
@@ -104,10 +150,15 @@ class Solution(PolicyResult):
             iterations=optimum.iterations,
             method=optimum.method,
             gain=problem.shown_values(optimum.gain),
-            unreachable=model.states[np.isnan(shown if shown.ndim == 1 else shown[0])],
+            unreachable=states[np.isnan(shown)] if isinstance(problem.criterion, Total) else states[:0],
+            start_value=finite_or_none(model.in_user_sign(start_value(problem, optimum, start).value)),
             convergence=Convergence.of(optimum.history),
             **fields,
         )
+
+    @property
+    def is_mixed(self) -> bool:
+        return False
 
     def start_for(self, problem: Problem) -> FloatArray | None:
         """Return these values, by label, as a start for another problem: None if too few carry over."""

@@ -11,7 +11,8 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.mdp.backup.bellman import Bellman
 from solvers.mdp.backup.nature import MOST_REPLIES, Nature
-from solvers.mdp.models.finite import FiniteMdp, members
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.rows import members
 
 # Programs alternate with nature until values change by this share. Less would chase HiGHS's own error.
 _SETTLED = 1e-9
@@ -76,20 +77,23 @@ def _best_case_rows(
     starts, outcomes = members(model.first_outcome, pairs)
     counts, each = np.diff(starts), sparse.eye_array(len(outcomes))
     owners = sparse.eye_array(len(pairs), format="csr")[np.repeat(np.arange(len(pairs)), counts)]
-    widths = np.ones(len(outcomes)) if nature.is_l1 else nature.deviations[outcomes]
-    widths = widths * (owners @ (pairs < nature.uncertain_count))
     landings = sparse.eye_array(model.state_count, format="csr")[model.successors[outcomes]]
-    scores, levels = bellman.discount * diagonal(widths) @ landings, diagonal(widths) @ owners
-    paid = widths * (nature.outcome_rewards[outcomes] if len(nature.outcome_rewards) else 0.0)
+    is_uncertain = owners @ (pairs < nature.uncertain_count)
+    up, down = (
+        diagonal(is_uncertain * (1.0 if nature.is_l1 else widths[outcomes]))
+        for widths in (nature.rises, nature.deviations)
+    )
+    scores = bellman.discount * landings
+    paid = nature.outcome_rewards[outcomes] if len(nature.outcome_rewards) else np.zeros(len(outcomes))
     sizes = np.full(len(pairs), nature.size) if nature.is_l1 else np.minimum(nature.size, 1.0 * counts)
     prices = owners.T @ diagonal(model.probabilities[outcomes]) if nature.is_l1 else owners.T
     duals = [
         [None, None, diagonal(sizes), prices],
-        [-levels, levels, -owners, None if nature.is_l1 else -each],
-        [levels, -levels, -owners, -each],
+        [-up @ owners, up @ owners, -owners, None if nature.is_l1 else -each],
+        [down @ owners, -down @ owners, -owners, -each],
     ]
-    limits = np.concatenate([-model.rewards[pairs], -paid, paid])
-    return sparse.vstack([gaps, scores, -scores]), limits, sparse.block_array(duals)
+    limits = np.concatenate([-model.rewards[pairs], -up @ paid, down @ paid])
+    return sparse.vstack([gaps, up @ scores, -down @ scores]), limits, sparse.block_array(duals)
 
 
 def _gaps(model: FiniteMdp, moves: sparse.sparray, pairs: IntArray, discount: float) -> sparse.sparray:

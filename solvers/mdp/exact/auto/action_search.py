@@ -10,7 +10,7 @@ from solvers.core.kernels import kernel
 from solvers.mdp.backup.bellman import Bellman
 from solvers.mdp.backup.kernels import Terms, pair_value
 from solvers.mdp.backup.nature import Nature
-from solvers.mdp.backup.rows import in_blocks
+from solvers.mdp.models.rows import in_blocks
 
 # An estimate of a state's looks, which decides only whether threads repay their start.
 _USUAL_LOOKS = 10

@@ -15,10 +15,10 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import signed, unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.backup.bellman import Bellman, Step
-from solvers.mdp.backup.rows import Rows, gather, in_blocks, outcomes_of, scattered_mean
 from solvers.mdp.exact.graphs import Predecessors
 from solvers.mdp.exact.linear.orders import places_in
-from solvers.mdp.models.finite import EPSILON, FiniteMdp, members
+from solvers.mdp.models.finite import EPSILON, FiniteMdp
+from solvers.mdp.models.rows import Rows, gather, in_blocks, members, outcomes_of, scattered_mean
 
 # The goal is the states whose residual is in this top share of the span. More blurs the order.
 _GOAL_SHARE = 0.1

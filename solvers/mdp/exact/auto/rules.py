@@ -49,7 +49,8 @@ class _Rules:
         self.solver = self.evaluator.solver
         self.action_count = self.bellman.model.pair_count / self.bellman.model.state_count
         self.may_search = not self.is_absorbing and self.action_count >= _MANY_ACTIONS
-        self.is_plain = not (self.may_search or iteration.is_averaging or self.bellman.nature is not None)
+        is_special = self.bellman.nature is not None or self.bellman.rows.sharing is not None
+        self.is_plain = not (self.may_search or iteration.is_averaging or is_special)
         self.next_gauss_seidel, self.gauss_seidel_count, self.last_change_count = 2, 0, 0
 
     def advance(self, step: Step) -> Evaluated:

@@ -123,7 +123,7 @@ def _best_gains(model: FiniteMdp, is_inside: BoolArray, own: FloatArray) -> _Gai
     if ends.min() == ends.max():
         return _Gains(np.full(model.state_count, ends[0]), 0.0, None)
     inside = np.flatnonzero(is_inside)
-    choice = Rewired.of(model.with_reward(0.0), everything, inside, own[inside])
+    choice = Rewired.of(model.with_rewards(0.0), everything, inside, own[inside])
     chosen = solve_total(choice.model, Auto(), 0.0, None)
     return _Gains(chosen.values[:-1], chosen.error_bound, choice.original(chosen.pairs[:-1]))
 
@@ -131,7 +131,7 @@ def _best_gains(model: FiniteMdp, is_inside: BoolArray, own: FloatArray) -> _Gai
 def _least_gains(model: FiniteMdp, pairs: IntArray, settled: IntArray, own: FloatArray) -> FloatArray:
     """Return what following `pairs` to a settled state is proven to earn, which may be −∞."""
     is_taken = np.arange(model.pair_count) == pairs[model.pair_states]
-    chain = Rewired.of(model.with_reward(0.0), is_taken, settled, own[settled]).model
+    chain = Rewired.of(model.with_rewards(0.0), is_taken, settled, own[settled]).model
     try:
         earned = solve_total(chain, Auto(), 0.0, None)
     except InputError:
@@ -151,7 +151,7 @@ def _best_way(ways: FiniteMdp, method: Method, tolerance: float, start: FloatArr
 
 def keeps_gain(model: FiniteMdp, gains: FloatArray, error: float, chosen: IntArray) -> BoolArray:
     """Return, by pair, whether it keeps its state's gain, as the `chosen` pairs are known to."""
-    changes, errors = Bellman(model.with_reward(0.0), 1.0).shaped(gains)
+    changes, errors = Bellman(model.with_rewards(0.0), 1.0).shaped(gains)
     keeps = changes.rewards + errors >= -2 * error
     keeps[chosen[chosen >= 0]] = True
     return keeps

@@ -20,7 +20,8 @@ from solvers.mdp.exact.algorithms.linear_program import solve_average_program
 from solvers.mdp.exact.iterate import iterate
 from solvers.mdp.exact.methods import Auto, LinearProgram, Method, ModifiedPolicyIteration, ValueIteration
 from solvers.mdp.exact.optimum import Optimum
-from solvers.mdp.models.finite import EPSILON, FiniteMdp, members, offsets
+from solvers.mdp.models.finite import EPSILON, FiniteMdp
+from solvers.mdp.models.rows import members, offsets
 
 # Relative values settle later than the gain, so more iterations take the residual this far below tolerance.
 _SHARPER = 1e-3
@@ -95,7 +96,7 @@ def solve_components(
         first_pair, own = members(inner.first_pair, inside)
         part = inner.with_pairs(own, first_pair)
         successors = np.where(part.probabilities > 0, places[part.successors], 0)
-        part = replace(part, states=model.states[inside], successors=successors, is_sorted=False)
+        part = part.leading_to(successors, states=model.states[inside])
         found = solve_one_gain(part, method, tolerance, None)
         gains[inside], errors[inside], values[inside] = found.gain, found.error_bound, found.values
         pairs[inside], iterations = sources[own[found.pairs]], max(iterations, found.iterations)

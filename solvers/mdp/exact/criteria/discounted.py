@@ -56,8 +56,10 @@ def _refined(bellman: Bellman, method: Method, tolerance: float, rough: Optimum)
     shaped, errors = bellman.shaped(rough.values)
     # No other pair can be optimal, so lowering it changes nothing.
     may_win = shaped.rewards + errors >= -2 * rough.error_bound
-    lowered = replace(shaped, rewards=shaped.rewards - errors * ~may_win)
-    rest = Bellman(lowered, bellman.discount, reward_error=float(errors.max(where=may_win, initial=0)))
+    lowered = shaped.with_rewards(
+        shaped.rewards - errors * ~may_win, float(errors.max(where=may_win, initial=0))
+    )
+    rest = Bellman(lowered, bellman.discount)
     added = EPSILON * float(np.abs(rough.values).max())
     found, _ = _solve(rest, method, tolerance - added, np.zeros(len(rough.values)), rough.pairs)
     return replace(

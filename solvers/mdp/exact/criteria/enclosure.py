@@ -78,7 +78,7 @@ def _solve_within(perturbed: Bellman, pairs: IntArray, slack: float) -> Step:
 def _crude_upper(bellman: Bellman) -> FloatArray:
     """A crude U that needs no solve: the most that any pair pays for each unit of its chance of ending."""
     model = bellman.model
-    ending = (model.matrix() @ model.is_terminal.astype(np.float64))[model.rewards > 0]
+    ending = model.means(model.is_terminal)[model.rewards > 0]
     with np.errstate(divide="ignore"):
         height = ((model.rewards[model.rewards > 0] + bellman.reward_error) / ending).max(initial=0)
     return np.where(model.is_terminal, 0.0, height * (1 + bellman.precision))

@@ -4,7 +4,7 @@ Bellman's equation has one solution once every improper policy loses without lim
 is collapsed to one state, as in de Alfaro's thesis.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,8 @@ from solvers.mdp.backup.bellman import Bellman
 from solvers.mdp.exact.criteria.constant_gain import solve_components
 from solvers.mdp.exact.graphs import end_components, proper_policy, safe_pairs
 from solvers.mdp.exact.methods import Auto
-from solvers.mdp.models.finite import FiniteMdp, offsets
+from solvers.mdp.models.finite import FiniteMdp
+from solvers.mdp.models.rows import Rows, offsets
 
 # A loop whose rewards cancel to within this many roundings counts as free. More would hide a real, tiny gain.
 _CANCELLING = 16
@@ -55,11 +56,10 @@ class Rewired:
             actions=model.actions,
             first_pair=model.first_pair,
             pair_actions=np.append(model.pair_actions, np.zeros(count, dtype=np.int32)),
-            first_outcome=np.append(model.first_outcome, model.first_outcome[-1] + 1 + np.arange(count)),
-            successors=np.append(model.successors, targets),
-            probabilities=np.append(model.probabilities, np.ones(count)),
+            rows=model.rows.followed_by(Rows.of(np.arange(count + 1), targets, np.ones(count), True)),
             rewards=np.append(model.rewards, rewards),
-            is_sorted=model.is_sorted,
+            reward_error=model.payoff().error,
+            roundings=model.roundings,
         )
         owners = np.append(np.where(is_kept, leaders[model.pair_states], -1), starts)
         order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
@@ -78,7 +78,6 @@ class EndComponentQuotient:
 
     def __init__(self, model: FiniteMdp) -> None:
         self.model = model
-        self.reward_error = Bellman(model, 1.0).reward_error
         self.potential, cancels = _cancelling_loops(model)
         self.is_finite, self.proper_pairs = proper_policy(model)
         self._rewired: Rewired | None = None
@@ -92,8 +91,7 @@ class EndComponentQuotient:
         is_safe = safe_pairs(model, ~self.is_finite)
         if cancels.any():
             shaped, errors = Bellman(model, 1.0).shaped(self.potential)
-            model = replace(shaped, rewards=np.where(cancels, 0.0, shaped.rewards))
-            self.reward_error = float(errors.max())
+            model = shaped.with_rewards(np.where(cancels, 0.0, shaped.rewards), float(errors.max()))
         loops, self._stays = end_components(model, (model.rewards == 0) & is_safe)
         inside = np.flatnonzero(loops >= 0)
         leader_of = np.zeros(model.state_count, dtype=np.int32)

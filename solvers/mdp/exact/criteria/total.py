@@ -36,7 +36,7 @@ def solve_total(
     """Unless it `needs_bound`, a residual that is down to a small rounding ends the work."""
     quotient = EndComponentQuotient(model)
     collapsed = quotient.collapsed
-    bellman = Bellman(collapsed, 1.0, reward_error=quotient.reward_error)
+    bellman = Bellman(collapsed, 1.0)
     if isinstance(method, LinearProgram):
         start = solve_program(bellman)
     elif start is not None:
@@ -54,7 +54,7 @@ def solve_total(
     values, pairs, bound = run.step.values, run.step.pairs, _scaling_bound(run.step, least_cost)
     will_do = not needs_bound and run.is_at_rounding and run.step.rounding <= _SWEPT_RESIDUAL * tolerance
     if not collapsed.rewards.any():
-        values, bound = np.zeros(len(values)), quotient.reward_error
+        values, bound = np.zeros(len(values)), bellman.reward_error
     elif (bound > tolerance or math.isinf(bound)) and not will_do:
         step = iterate(bellman, Auto(), lambda *_: 0.0, values, pairs, is_absorbing=True).step
         values, pairs, bound = enclose(bellman, step, tolerance)

@@ -11,9 +11,9 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
-from solvers.mdp.backup.rows import AHEAD, dot, packed_offsets, prefetch_row
 from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.orders import Ordered
+from solvers.mdp.models.rows import AHEAD, dot, packed_offsets, prefetch_row
 
 # This share of the dropped fill goes to the diagonal, which suits the smooth errors of a chain on a lattice.
 # More risks divergence, and so does any on a transposed chain, whose rows need not sum to 1.

@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import extremes, unsigned
 from solvers.core.kernels import kernel
-from solvers.mdp.backup.rows import LONG_ROW, ROW_COST, Rows, gather, outcomes_of
+from solvers.mdp.models.rows import LONG_ROW, ROW_COST, Rows, gather, outcomes_of, successor_of
 
 # Without a discount the matrix may be singular, so these stand in for 1. Nearer to 1 rounds more, and further
 # leaves more of the residual for the next solve.
@@ -37,7 +37,12 @@ class Chain:
 
     @classmethod
     def of(cls, rows: Rows, pairs: IntArray, discount: float, is_absorbing: bool) -> "Chain":
-        outcome_count = len(rows.successors) * len(pairs) // max(len(rows.first_outcome) - 1, 1)
+        if rows.sharing is not None:  # Sweeps then read the policy's own rows and shifts in order.
+            rows, pairs = (
+                rows.of_pairs(pairs),
+                np.where(pairs < 0, pairs, np.arange(len(pairs), dtype=np.int32)),
+            )
+        outcome_count = len(rows.successors) * len(pairs) // max(rows.row_count, 1)
         return cls(rows, pairs, discount, is_absorbing, outcome_count)
 
     @classmethod
@@ -78,8 +83,13 @@ class Chain:
 
     def packed(self) -> "Chain":
         """Return the chain with its short rows end to end, where a sweep reads no line of cache in vain."""
-        if self.is_by_state or self.has_long_rows:
-            return self
+        return self if self.is_by_state or self.has_long_rows else self._gathered()
+
+    def unshared(self) -> "Chain":
+        """Return the chain with a row for each state, as factorising needs."""
+        return self if self.rows.sharing is None else self._gathered()
+
+    def _gathered(self) -> "Chain":
         return Chain.by_state(self.rows_by_state(), self.pairs < 0, self.discount, self.is_absorbing)
 
     def matrix(self) -> sparse.csr_array:
@@ -119,4 +129,6 @@ def _fill(rows: Rows, pairs: IntArray, discount: float, is_absorbing: bool, matr
         matrix[state, state] = 1.0 if pair >= 0 or is_absorbing else 1 - discount
         if pair >= 0:
             for outcome in outcomes_of(rows, pair):
-                matrix[state, unsigned(rows.successors[outcome])] -= discount * rows.probabilities[outcome]
+                matrix[state, unsigned(successor_of(rows, pair, outcome))] -= (
+                    discount * rows.probabilities[outcome]
+                )

@@ -12,9 +12,9 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline, kernel
-from solvers.mdp.backup.rows import AHEAD, outcomes_of, prefetch_row
 from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.orders import Ordered
+from solvers.mdp.models.rows import AHEAD, outcomes_of, prefetch_row
 
 # A run may be this much longer than a row of the chain, on average. More suits more chains, and takes memory.
 _MOST_FILL = 24

@@ -8,8 +8,8 @@ from scipy.sparse import csgraph
 from solvers.core.arrays import BoolArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
-from solvers.mdp.backup.rows import Rows, outcomes_of
 from solvers.mdp.exact.linear.chain import Chain
+from solvers.mdp.models.rows import Rows, outcomes_of
 
 
 class Ordered(NamedTuple):

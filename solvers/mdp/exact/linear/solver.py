@@ -10,6 +10,7 @@ from solvers.mdp.exact.linear.bicgstab import Preconditioned
 from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.gaussian_elimination import eliminate
 from solvers.mdp.exact.linear.orders import following_order, narrow_order, places_in
+from solvers.mdp.exact.linear.periodic import Phases
 from solvers.mdp.exact.linear.substitution import substitute
 from solvers.mdp.exact.linear.sweeps import Sweeper
 
@@ -17,6 +18,8 @@ from solvers.mdp.exact.linear.sweeps import Sweeper
 _DENSE_SWEEPS = 20
 # BiCGStab costs about this many sweeps, and more for long rows. No other solver may spend more than that.
 _KRYLOV_SWEEPS = 40
+# A sweep of shared rows, which stay in the cache, is this many times cheaper beside it.
+_SHARED_ADVANTAGE = 4
 # After so many products BiCGStab is taken to have failed. More would delay the fallback.
 _MOST_PRODUCTS = 400
 # The fallback is sparse LU, which is exact, if states × bandwidth² is at most this; or else cheap sweeps.
@@ -30,14 +33,16 @@ _Attempt = Callable[[Chain, FloatArray, float], FloatArray | None]
 class LinearSolver:
     """Plain sweeps win on a chain that mixes fast.
 
-    Once they are slow, it looks for an order in which the chain factorises with little fill: the states' own,
-    its reverse, one that follows the chain, or one that keeps neighbours close. Failing those, it takes
-    BiCGStab steps in order of value, since a good policy moves towards higher values.
+    Once they are slow, it sweeps a periodic chain phase by phase. For any other it looks for an order in
+    which it factorises with little fill: the states' own, its reverse, one that follows the chain, or one
+    that keeps neighbours close. Failing those, it takes BiCGStab steps in order of value, since a good policy
+    moves towards higher values.
     """
 
     def __init__(self, means: Means = "any") -> None:
         self.means, self.sweeper = means, Sweeper()
         self.is_slow = self.has_factorised = False
+        self._phases: Phases | None = None
         self._attempts: list[_Attempt] = [_in_own_order, _in_reverse, _along_chain, _InNarrowOrder()]
 
     @property
@@ -72,7 +77,19 @@ class LinearSolver:
             swept, residual = self.sweeper.solve(chain, right_side, target, patience=krylov_sweeps)
             if residual is None:
                 return swept
-            self.is_slow = True
+            self.is_slow, self._phases = True, Phases.of(chain)
+        elif self._phases and not self._phases.fit(chain):
+            self._phases = Phases.of(chain)
+        if self._phases and (solution := self._phases.solve(chain, right_side, target)) is not None:
+            return solution
+        self._phases = None
+        if chain.rows.sharing is not None:
+            swept, residual = self.sweeper.solve(
+                chain, right_side, target, patience=_SHARED_ADVANTAGE * krylov_sweeps
+            )
+            if residual is None:
+                return swept
+            chain = chain.unshared()
         budget = min(dense_sweeps, krylov_sweeps) * chain.sweep_cost
         while self._attempts:
             if may_defer and self._attempts[0] is _along_chain:

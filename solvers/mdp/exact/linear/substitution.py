@@ -11,9 +11,9 @@ import numpy as np
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import inline, kernel
-from solvers.mdp.backup.rows import gather, outcomes_of
 from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.orders import Ordered
+from solvers.mdp.models.rows import gather, outcomes_of
 
 # The unknowns that an equation may hold while it is reduced, and keep on average. More suits more chains,
 # and wastes more time on the others.

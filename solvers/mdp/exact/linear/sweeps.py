@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import extremes, unsigned
 from solvers.core.kernels import kernel
-from solvers.mdp.backup.rows import AHEAD, LONG_ROW, Rows, in_blocks, mean_value, prefetch_row
 from solvers.mdp.exact.linear.chain import Chain, residual_span
+from solvers.mdp.models.rows import AHEAD, LONG_ROW, Rows, in_blocks, mean_value, prefetch_row
 
 # Sweeps are judged over this many: more judges better, and wastes more on a slow chain.
 _WINDOW = 4
@@ -83,6 +83,8 @@ class Sweeper:
 
     def _moves_of(self, chain: Chain) -> tuple[_Moves, int]:
         """Also return the work of one sweep, in outcomes."""
+        if chain.rows.sharing is not None:
+            return _Moves.with_room(chain.rows, chain.pairs, 0), int(chain.sweep_cost)
         size, width, moves = len(chain.pairs), _longest_row(chain.rows, chain.pairs), self._moves
         if width >= LONG_ROW or width * size > _MOST_PADDING * chain.outcome_count:
             chain = chain.packed()

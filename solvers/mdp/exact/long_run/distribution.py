@@ -18,11 +18,11 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
-from solvers.mdp.backup.rows import Rows
 from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.solver import LinearSolver
 from solvers.mdp.exact.long_run.state_reduction import stationary_weights
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
+from solvers.mdp.models.rows import Rows
 
 # Iteration is accepted if it proves this bound. A tighter one sends more chains to slower state reduction.
 _TOLERANCE = 5e-7

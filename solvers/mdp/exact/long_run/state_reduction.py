@@ -18,7 +18,6 @@ from solvers.core import progress
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.kernels import kernel
 from solvers.core.threads import blocks
-from solvers.mdp.backup.rows import Rows
 from solvers.mdp.exact.long_run.nested_dissection import Graph, dissection_order, filled
 from solvers.mdp.exact.long_run.wide_floats import (
     Wide,
@@ -33,6 +32,7 @@ from solvers.mdp.exact.long_run.wide_floats import (
     write,
 )
 from solvers.mdp.models.finite import EPSILON
+from solvers.mdp.models.rows import Rows
 
 # Each takes 28 bytes: more would prove larger chains, with more memory.
 _MOST_ENTRIES = 25e6

@@ -67,7 +67,7 @@ def test_a_failing_krylov_solve_has_a_fallback(monkeypatch, band):
 def test_a_solve_leaves_no_cycle_that_holds_the_model():
     model = families.FAMILIES["ring"](0.02).model()
     solve(model=model, criterion=discounted(0.99))  # Compiling leaves cycles of its own.
-    model = replace(model, probabilities=model.probabilities.copy())
+    model = replace(model, rows=model.rows._replace(probabilities=model.probabilities.copy()))
     probabilities = weakref.ref(model.probabilities)
     gc.disable()
     try:

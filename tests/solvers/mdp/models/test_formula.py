@@ -119,11 +119,10 @@ def test_a_fault_names_its_place(change, message):
 
 
 def test_the_size_is_checked_before_expanding():
-    with limited({"states": 10, "transitions": 29}):
-        with pytest.raises(InputError, match="48 transitions"):
-            FormulaModel.parse(INVENTORY | {"constraints": []})
-        with pytest.raises(InputError, match="30 transitions"):
-            FormulaModel.parse(INVENTORY).build()
+    with limited({"transitions": 15}), pytest.raises(InputError, match="16 transitions"):
+        FormulaModel.parse(INVENTORY)
+    with limited({"transitions": 29}), pytest.raises(InputError, match="30 transitions"):
+        FormulaModel.parse(INVENTORY).build()
 
 
 def test_a_control_problem_is_a_model_as_it_stands():

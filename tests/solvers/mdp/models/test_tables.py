@@ -9,7 +9,7 @@ from scipy import sparse
 
 from solvers.core.arrays import to_json
 from solvers.core.errors import InputError
-from solvers.mdp import ArraysModel, FiniteMdp, evaluate, learn, solve
+from solvers.mdp import ArraysModel, FiniteMdp, evaluate, solve
 from tests.solvers.mdp.oracles import MACHINE, Small, discounted, table
 
 WIDE = {"state": ["good", "good", "worn"], "action": ["run", "maintain", "repair"], "cost": [1, 2, 5]}
@@ -78,9 +78,6 @@ def test_thirds_and_labels_that_are_written_as_decimals():
             {},
             "the column 'state'. .*'wear' to 'state'",
         ),
-        (WIDE | {"next_state": ["good"] * 3, "count": [3] * 3}, {}, "'count'.*`normalize`"),
-        (WIDE | {"next_state": ["good"] * 3, "rate": [3] * 3}, {"normalize": True}, "Rates are not prob"),
-        (LONG | {"time": [0, 0, 1, 1, None, None]}, {}, "'time' varies"),
     ],
 )
 def test_what_would_be_misread_is_refused(transitions, fields, words):
@@ -113,36 +110,6 @@ def test_counts_are_pooled_and_their_deviations_left_alone():
     result = solve(model=model, criterion=discounted(), uncertainty={"type": "interval"})
     assert result.values == pytest.approx([0.9 * 0.15 * 100 / (1 - 0.9 * 0.85), 100])
     assert result.ignored_columns == ["year"]
-
-
-def corridor(goal_pays):
-    """As in Gymnasium, the goal has rows of its own, and only `done` says that it ends an episode."""
-    rows = {"state": [0, 1, 2], "action": ["right"] * 3, "next_state": [1, 2, 2], "probability": [1] * 3}
-    return rows | {"reward": [-1, -1, goal_pays], "done": [False, True, True]}
-
-
-def test_a_row_that_is_done_must_lead_to_an_end():
-    with pytest.raises(InputError, match=r"row 2, 'done' ends .* Add \[2\] to `terminal_states`"):
-        solved(corridor(-1))
-    for result in (solved(corridor(-1), terminal_states=[2]), solved(corridor(0))):
-        assert result.values == pytest.approx([-1.9, -1, 0], abs=1e-6)
-        assert result.ignored_columns == []
-    with pytest.raises(InputError, match="next state of their own"):
-        solved(corridor(-1) | {"next_state": [1, 0, 0], "done": ["FALSE", "TRUE", "FALSE"]})
-
-
-def test_a_log_is_not_misread():
-    log = {"State": [0, 1], "Action": [0, 0], "NextState": [1, 2], "Reward": [1, 1], "terminated": [0, 1]}
-    request = {"criterion": discounted(), "steps": 10_000, "seed": 0}
-    result = learn(experience=pd.DataFrame(log | {"time": [5, 6]}), **request)
-    assert result.values == pytest.approx([1.9, 1, 0], abs=1e-3)
-    assert result.ignored_columns == ["time"]
-    for change, words in [
-        ({"NextState": [1, 0]}, "'terminated' ends"),
-        ({"count": [1, 9]}, "'count' varies"),
-    ]:
-        with pytest.raises(InputError, match=words):
-            learn(experience=log | change, **request)
 
 
 def test_every_table_of_a_request_is_reported():

@@ -114,7 +114,7 @@ def test_act_takes_states_as_objects():
     assert result.act(states).actions.tolist() == ["value[0]=1,value[1]=0"] * 3
     for state, words in [
         ({"time": 1}, "/states/0: Should have the members 'time', 'x'"),
-        ({"time": 0.5, "x": [0, 0]}, "/states/0/time: Should be a whole"),
+        ({"time": 0.5, "x": [0, 0]}, "/states/0: The model has no state 'time=0.5,"),
         ({"time": 2, "x": [0, 0]}, "/states/0: The model has no state 'time=2,"),
     ]:
         with pytest.raises(InputError, match=words):

@@ -7,8 +7,8 @@ from scipy.special import softmax
 
 from benchmarks import mdp_families as families
 from solvers.mdp import FiniteMdp, approximate, evaluate, solve
-from solvers.mdp.backup.rows import Rows
 from solvers.mdp.exact.linear.sweeps import _longest_row
+from solvers.mdp.models.rows import Rows
 from tests.solvers.mdp.oracles import discounted
 
 AVERAGE = {"type": "average"}

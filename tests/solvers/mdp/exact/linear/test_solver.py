@@ -5,12 +5,12 @@ import pytest
 from scipy import sparse
 
 from benchmarks.mdp_families import FAMILIES
-from solvers.mdp.backup.rows import Rows
 from solvers.mdp.exact.linear import orders
 from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.gaussian_elimination import eliminate
 from solvers.mdp.exact.linear.substitution import substitute
 from solvers.mdp.exact.linear.sweeps import Sweeper
+from solvers.mdp.models.rows import Rows
 
 DISCOUNT = 0.97
 
@@ -91,7 +91,7 @@ def test_substitution_gives_up_on_a_chain_without_structure():
 
 def test_a_sweeper_follows_a_policy_that_changes():
     pairs, sweeper, generator = FAMILIES["Garnet"](0.002), Sweeper(), np.random.default_rng(0)
-    rows, right_side = Rows.of(pairs.model()), generator.normal(size=100)
+    rows, right_side = pairs.model().rows, generator.normal(size=100)
     for _ in range(3):
         policy = (5 * np.arange(100) + generator.integers(2, size=100)).astype(np.int32)
         solution, _ = sweeper.solve(Chain.of(rows, policy, DISCOUNT, is_absorbing=True), right_side, 1e-12)

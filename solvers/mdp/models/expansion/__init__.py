@@ -1,0 +1,1 @@
+"""Turns a model in formulas into sparse rows."""
