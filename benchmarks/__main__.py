@@ -5,6 +5,7 @@ import sys
 
 NAMES = [
     "mdp",
+    "limits",
     "approximation",
     "learning",
     "simulation",

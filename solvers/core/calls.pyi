@@ -30,6 +30,7 @@ class Calls(Generic[Answer]):
         | mdp.BackwardInduction
         | Mapping[str, Any] = ...,
         start: int | str | dict[str, float | list[float]] | Any | None = ...,
+        limits: list[mdp.Limit] = ...,
         parent: mdp.Solution | None = ...,
     ) -> mdp.Solution: ...
     @overload
@@ -48,6 +49,7 @@ class Calls(Generic[Answer]):
         | None = ...,
         scenarios: mdp.Scenarios | Mapping[str, Any] | None = ...,
         start: int | str | dict[str, float | list[float]] | Any | None = ...,
+        outcome: mdp.OutcomeRequest | Mapping[str, Any] | None = ...,
         parent: mdp.Evaluation | None = ...,
     ) -> mdp.Evaluation: ...
     @overload

@@ -5,6 +5,7 @@ from solvers.mdp.approximation.approximate_lp import ApproximateLp, KernelValueB
 from solvers.mdp.approximation.clustering import GivenClustering, KMeansClustering, SupportVectorClustering
 from solvers.mdp.approximation.result import Approximation
 from solvers.mdp.approximation.task import approximate
+from solvers.mdp.constrained.limits import Limit
 from solvers.mdp.exact.methods import (
     Auto,
     BackwardInduction,
@@ -32,6 +33,7 @@ from solvers.mdp.models.uncertainty_sets import (
 from solvers.mdp.policies.bounds import MdpBounds, bounds
 from solvers.mdp.policies.evaluation import Evaluation, evaluate
 from solvers.mdp.policies.formula_rule import FormulaRule
+from solvers.mdp.policies.outcome.summary import OutcomeRequest
 from solvers.mdp.results.solution import Solution
 from solvers.mdp.solving import solve
 
@@ -58,9 +60,11 @@ __all__ = [
     "KernelValueBasis",
     "L1Uncertainty",
     "Learned",
+    "Limit",
     "LinearProgram",
     "MdpBounds",
     "ModifiedPolicyIteration",
+    "OutcomeRequest",
     "PolicyIteration",
     "PolynomialValueBasis",
     "SamplingUncertainty",

@@ -13,11 +13,20 @@ from solvers.mdp.models.finite import EPSILON, Amounts, FiniteMdp
 from solvers.mdp.models.rows import add_arrivals
 from solvers.mdp.problem import Policy, Problem, Randomised, Stationary
 
+_SUM_ROUNDINGS = 64  # NumPy sums by halves, so that a term is rounded at most about log₂ n + 16 times.
+
 
 class Measured(NamedTuple):
     value: float  # NaN if it adds up for ever.
-    error: float  # On that, and on each entry by period.
+    error: float
     by_period: FloatArray | None = None
+    period_errors: FloatArray | None = None
+
+    def at(self, time: int) -> tuple[float, float]:
+        """Return the amount in one period, or with -1 the total, and its error."""
+        if time < 0 or self.by_period is None or self.period_errors is None:
+            return self.value, self.error
+        return self.by_period[time], self.period_errors[time]
 
 
 class Flow(NamedTuple):
@@ -43,17 +52,28 @@ def measure(problem: Problem, policy: Policy, start: FloatArray, tolerance: floa
     measures, criterion = problem.model.measures, problem.criterion
     if not measures or not isinstance(criterion, FiniteHorizon):
         return {name: _endless(problem, policy, each, start, tolerance) for name, each in measures.items()}
-    by_period, term_count = np.empty((len(measures), criterion.horizon)), 0
+    by_period, errors = np.empty((2, len(measures), criterion.horizon))
+    term_count = 0  # The most roundings that any probability has had.
     for time, (model, pairs, weights, _) in enumerate(flows(problem, policy, start, criterion.horizon)):
-        by_period[:, time] = [each.means[pairs] @ weights for each in model.measures.values()]
-        term_count += (
-            min(len(pairs) * model.longest_row, model.outcome_count) + 3 * model.longest_row + model.roundings
-        )
-    discounts, found = criterion.discount ** np.arange(criterion.horizon), {}
-    for (name, (means, error)), amounts in zip(measures.items(), by_period, strict=True):
-        error += EPSILON * term_count * float(np.abs(means).max(initial=0))
-        found[name] = Measured(float(discounts @ amounts), error * float(discounts.sum()), amounts)
-    return found
+        term_count += 3 * model.longest_row + model.roundings + _most_arrivals(model, pairs)
+        for index, (means, error) in enumerate(model.measures.values()):
+            terms = means.take(pairs) * weights
+            by_period[index, time] = terms.sum()
+            errors[index, time] = error + EPSILON * (term_count + _SUM_ROUNDINGS) * np.abs(terms).sum()
+    discounts = criterion.discount ** np.arange(criterion.horizon)
+    return {
+        name: Measured(float(discounts @ amounts), float(discounts @ own), amounts, own)
+        for name, amounts, own in zip(measures, by_period, errors, strict=True)
+    }
+
+
+def _most_arrivals(model: FiniteMdp, pairs: IntArray) -> int:
+    """Return the most outcomes of these pairs that lead to one state."""
+    arrivals, rows = np.zeros(model.state_count), model.rows
+    add_arrivals(
+        rows._replace(probabilities=np.ones(len(rows.successors))), pairs, np.ones(len(pairs)), arrivals
+    )
+    return int(arrivals.max())
 
 
 def flows(problem: Problem, policy: Policy, start: FloatArray, count: int) -> Iterator[Flow]:

@@ -45,10 +45,18 @@ class ProblemRequest(Request):
             )
         return self
 
-    def problem(self) -> Problem:
-        model = build_model(self.model, self.criterion, by_outcome=self.uncertainty is not None)
+    def require_plain_start(self, start: object, field: str) -> None:
+        """Refuse a field that needs a `start`, and one set of probabilities and rewards."""
         for name in ("uncertainty", "scenarios"):
             if getattr(self, name) is not None:
+                raise InputError(f"`{field}` cannot be combined with `{name}`. Remove one.", f"/{field}")
+        if start is None:
+            raise InputError(f"`{field}` needs a `start`: a state, or a weight for each.", "/start")
+
+    def problem(self) -> Problem:
+        model = build_model(self.model, self.criterion, by_outcome=self.uncertainty is not None)
+        for name in ("uncertainty", "scenarios", "outcome"):
+            if getattr(self, name, None) is not None:
                 refuse_rates(model, f"`{name}`", f"/{name}")
         if isinstance(self.uncertainty, SamplingUncertainty):
             model = with_confidence_intervals(model, self.uncertainty.confidence)
@@ -56,9 +64,12 @@ class ProblemRequest(Request):
         return problem_of(model, self.criterion, self.uncertainty, scenarios)
 
     def is_quick(self) -> bool:
+        return self.are_quick(solves=1)
+
+    def are_quick(self, solves: int) -> bool:
         steps = self.criterion.horizon / 100 if isinstance(self.criterion, FiniteHorizon) else 0
         extras = (10 if self.uncertainty else 1) * (10 if self.scenarios else 1)
-        return (transition_count(self.model) + 2000) * max(steps, 1) * extras <= _QUICK_TRANSITIONS
+        return (transition_count(self.model) + 2000) * max(steps, 1) * extras * solves <= _QUICK_TRANSITIONS
 
 
 def problem_of(

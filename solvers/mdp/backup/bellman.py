@@ -4,6 +4,7 @@ A robust model swaps only the expectation. A terminal state counts as staying pu
 T(V + c) = TV + γc holds for every model.
 """
 
+import copy
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +18,7 @@ from solvers.mdp.backup.action_elimination import back_up_eliminating
 from solvers.mdp.backup.kernels import Backup, Terms, back_up_all, maximise, shape, value_pairs
 from solvers.mdp.backup.nature import Nature
 from solvers.mdp.backup.pool import Pool
-from solvers.mdp.models.finite import EPSILON, FiniteMdp
+from solvers.mdp.models.finite import EPSILON, Amounts, FiniteMdp
 from solvers.mdp.models.rows import LONG_ROW, Rows, gather, in_blocks
 from solvers.mdp.models.uncertainty_sets import Uncertainty
 
@@ -89,6 +90,18 @@ class Bellman:
         self._change_count = model.state_count
         self._drift = 0.0
         self._last_values = np.zeros(model.state_count)
+
+    def paying(self, rewards: Amounts, discount: float) -> "Bellman":
+        """Return the backup of a nominal model with other rewards, at a fraction of the cost of a new one.
+
+        Only its `terms` have them: its `model` stays this one's.
+        """
+        other, keeps_bounds = copy.copy(self), len(self.terms.upper_bounds) > 0
+        bounds = rewards.means.copy() if keeps_bounds else self.terms.upper_bounds
+        other.discount, other.reward_error = discount, rewards.error + _TINY
+        other.terms = self.terms._replace(rewards=rewards.means, discount=discount, upper_bounds=bounds)
+        other._drift, other._last_values = 0.0, np.zeros(self.model.state_count)
+        return other
 
     def backup(
         self, values: FloatArray, pairs: IntArray | None = None, *, ranks: bool = False, holds: bool = False

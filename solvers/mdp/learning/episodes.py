@@ -14,6 +14,7 @@ from solvers.core.kernels import inline
 from solvers.mdp.models.criteria import Average, Criterion, Discounted, FiniteHorizon, discount_of
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.lookup import State, find_state
+from solvers.mdp.models.rows import drawn_outcome
 
 # The uniform numbers that a step may use. They are drawn in blocks that repay a call, yet stay in cache.
 _DRAW, DRAW_BLOCK = np.dtype([("start", float), ("action", float), ("outcome", float)]), 2**14
@@ -149,15 +150,7 @@ def begin(simulator: Simulator, draw: float) -> tuple[int, int]:
 
 @inline
 def sample_outcome(simulator: Simulator, pair: int, draw: float) -> int:
-    """Find by bisection the outcome whose share of the pair's probability holds the draw."""
-    low = unsigned(simulator.first_outcome[unsigned(pair)])
-    count = unsigned(simulator.first_outcome[unsigned(pair) + unsigned(1)]) - low
-    mark = simulator.cumulative[low] + draw * (simulator.cumulative[low + count] - simulator.cumulative[low])
-    while count > 1:
-        half = count >> unsigned(1)
-        low += half * unsigned(simulator.cumulative[low + half] <= mark)
-        count -= half
-    return low  # type: ignore[no-any-return]
+    return drawn_outcome(simulator.first_outcome, simulator.cumulative, pair, draw)
 
 
 @inline

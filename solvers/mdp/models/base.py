@@ -1,5 +1,6 @@
 """What every model spec shares: the small edits that make a what-if."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ class Form(NamedTuple):
 
     horizon: int | None = None
     by_outcome: bool = True  # Whether each outcome must keep its own reward, so that none can be merged.
+    # Marks the pairs whose outcomes are wanted, in a model that has none yet. Any other may get wrong ones.
+    wanted: Callable[[FiniteMdp], BoolArray] | None = None
 
 
 ANY_FORM = Form()

@@ -180,7 +180,7 @@ class FormulaModel(Dynamics, ModelSpec):
             attribute_source=states.entries,
             horizon_values=final,
         )
-        return _with_outcomes(ended, parsed, pairs, form.by_outcome) if pairs.counts.any() else ended
+        return _with_outcomes(ended, parsed, pairs, form) if pairs.counts.any() else ended
 
     def _parsed(self, horizon: int | None) -> _Parsed:
         scope, shapes, draws = self._scope(horizon), {}, []
@@ -210,14 +210,14 @@ class FormulaModel(Dynamics, ModelSpec):
         )
 
 
-def _with_outcomes(model: FiniteMdp, parsed: _Parsed, pairs: Pairs, by_outcome: bool) -> FiniteMdp:
+def _with_outcomes(model: FiniteMdp, parsed: _Parsed, pairs: Pairs, form: Form) -> FiniteMdp:
     following: dict[str, Formula] = {}
     for name, formula in parsed.system.next.items():
         entries = entry_names(name, formula.shape)
         following |= dict(zip(entries, by_entry(formula, len(entries)), strict=True))
     expansion, payoff = Expansion(pairs, parsed.draws, following), with_entry_names(parsed.system.payoff)
-    if by_outcome:
-        rows, paid = expansion.own_rows(payoff)
+    if form.by_outcome:
+        rows, paid = expansion.own_rows(payoff, form.wanted and form.wanted(model))
         paid *= model.sign
         model = replace(model, rows=rows).paying(paid)
     else:

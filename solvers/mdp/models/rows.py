@@ -177,6 +177,22 @@ def successor_of(rows: Rows, pair: int, outcome: int) -> int:
 
 
 @inline
+def drawn_outcome(first_outcome: IntArray, cumulative: FloatArray, row: int, draw: float) -> int:
+    """Find by bisection the outcome whose share of a row holds a uniform draw.
+
+    `cumulative` is the running sum of all the probabilities, from 0.
+    """
+    low = unsigned(first_outcome[unsigned(row)])
+    count = unsigned(first_outcome[unsigned(row) + unsigned(1)]) - low
+    mark = cumulative[low] + draw * (cumulative[low + count] - cumulative[low])
+    while count > 1:
+        half = count >> unsigned(1)
+        low += half * unsigned(cumulative[low + half] <= mark)
+        count -= half
+    return low  # type: ignore[no-any-return]
+
+
+@inline
 def prefetch_row(rows: Rows, pair: int) -> None:
     """Rows that are picked here and there come from main memory, and the wait is most of their cost."""
     if pair < 0:

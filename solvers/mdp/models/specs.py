@@ -2,9 +2,12 @@
 
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
+from solvers.core.arrays import BoolArray
 from solvers.core.errors import InputError, located
+from solvers.core.labels import LabelIndex
 from solvers.mdp.models.arrays import ArraysModel
 from solvers.mdp.models.base import Form, ModelSpec
 from solvers.mdp.models.criteria import Criterion, FiniteHorizon
@@ -36,6 +39,28 @@ def build_model(model: ModelSpec | FiniteMdp, criterion: Criterion, by_outcome: 
     if horizon is not None:
         refuse_rates(built, "the criterion finite_horizon", "/criterion/type")
     return built
+
+
+def with_own_outcomes(
+    spec: ModelSpec | FiniteMdp, criterion: Criterion, built: FiniteMdp, is_wanted: BoolArray
+) -> FiniteMdp:
+    """Return a model that was built with merged outcomes, with those of some pairs apart again.
+
+    Its other pairs are not to be used.
+    """
+    if not isinstance(spec, FormulaModel) or not is_wanted.any():
+        return built
+
+    def wanted(unedited: FiniteMdp) -> BoolArray:
+        states = np.repeat(built.state_index.find(unedited.states), np.diff(unedited.first_pair))
+        actions = LabelIndex(built.actions).find(unedited.actions)[unedited.pair_actions]
+        pairs = built.find_pairs(states, np.where(states < 0, -1, actions), unedited.times)
+        return np.asarray(np.append(is_wanted, False)[pairs])
+
+    with located("/model"):
+        return spec.build(
+            Form(criterion.horizon if isinstance(criterion, FiniteHorizon) else None, True, wanted)
+        )
 
 
 def refuse_rates(model: FiniteMdp, what: str, pointer: str) -> None:

@@ -1,23 +1,28 @@
 """The task `evaluate`."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from solvers.core import progress
 from solvers.core.arrays import Floats, FloatTable, Labels, LabelTable
+from solvers.core.errors import InputError
 from solvers.core.task import Task
+from solvers.mdp.exact.methods import Auto
 from solvers.mdp.measures import measure
+from solvers.mdp.models.criteria import Average
 from solvers.mdp.models.start import StartField, read_start
 from solvers.mdp.policies.formula_rule import RepairedShare
 from solvers.mdp.policies.grading import SHARPER, compared
+from solvers.mdp.policies.outcome.summary import Outcome, OutcomeRequest, check_outcome, outcome_of
 from solvers.mdp.policies.reading import PolicyField, PolicyRequest, read_policy
 from solvers.mdp.request import ProblemRequest
+from solvers.mdp.results.mixture import shown_mixture
 from solvers.mdp.results.robustness import Robustness
 from solvers.mdp.results.solution import Solution, shown_measures
-from solvers.mdp.solving import helpful_start
+from solvers.mdp.warm_start import helpful_start
 
 _UNPROVEN = (
     "The policy takes so long to pass between some of its states that iteration cannot prove how they share "
@@ -30,6 +35,22 @@ _TIMED = "The model changes from period to period, so it has no long run."
 class MdpEvaluateRequest(ProblemRequest, PolicyRequest):
     policy: PolicyField
     start: StartField = None
+    outcome: OutcomeRequest | None = Field(
+        default=None, description="Also find the spread, quantiles and CVaR of the total from `start`."
+    )
+
+    @model_validator(mode="after")
+    def _check_outcome(self) -> Self:
+        if self.outcome is not None:
+            if isinstance(self.criterion, Average):
+                raise InputError(
+                    "Under `average` there is no total to have an `outcome`. Use finite_horizon.", "/outcome"
+                )
+            self.require_plain_start(self.start, "outcome")
+        return self
+
+    def is_quick(self) -> bool:
+        return self.outcome is None and super().is_quick()
 
 
 class Evaluation(Solution):
@@ -63,6 +84,7 @@ class Evaluation(Solution):
         "exact one.",
     )
     long_run_reason: str | None = Field(default=None, description="Why `long_run_distribution` is null.")
+    outcome: Outcome | None = Field(default=None, description="The distribution of the total, if asked for.")
 
     def columns(self) -> dict[str, Any]:
         gain = None if self.optimal_gain is None else np.full(len(self.states), self.optimal_gain)
@@ -80,23 +102,33 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
     problem, tolerance = request.problem(), request.tolerance
     model, (policy, repaired_share) = problem.model, read_policy(problem, request.policy, request.model)
     start = read_start(model, request.start, problem.is_idle(0))
-    with progress.portion(0, 0.8):
+    asked, outcome, share = request.outcome, None, 1.0 if request.outcome is None else 0.4
+    if asked:
+        check_outcome(problem, policy, start, asked)
+    with progress.portion(0, 0.8 * share):
         earlier = parent and parent.model_copy(update={"values": parent.optimal_values, "scenarios": None})
-        warm = helpful_start(problem, earlier.start_for(problem) if earlier else None, tolerance)
+        warm = helpful_start(problem, Auto(), earlier.start_for(problem) if earlier else None, tolerance)
         optimum = problem.solve(SHARPER * tolerance, start=warm)
-        graded = compared(problem, policy, problem.evaluate(policy, tolerance), optimum, tolerance)
-    with progress.portion(0.8, 0.9):
-        robustness = problem.uncertainty and Robustness.of(problem, policy, graded.own, tolerance)
-    with progress.portion(0.9, 1):
-        own, long_run = graded.own, problem.long_run(policy, start) if model.times is None else None
+        own = problem.evaluate(policy, SHARPER * tolerance if asked else tolerance)
+        graded = compared(problem, policy, own, optimum, tolerance)
+    with progress.portion(0.8 * share, 0.9 * share):
+        robustness = problem.uncertainty and Robustness.of(problem, policy, own, tolerance)
+    with progress.portion(0.9 * share, share):
+        long_run = problem.long_run(policy, start) if model.times is None else None
         measures = shown_measures(measure(problem, policy, start, tolerance))
+    if asked:
+        with progress.portion(share, 1):
+            outcome = outcome_of(problem, request.model, policy, own, start, asked)
     differs = ~graded.is_optimal.reshape(-1, graded.is_optimal.shape[-1]).all(axis=0)
     return Evaluation.of(
         problem,
         replace(own, error_bound=max(own.error_bound, optimum.error_bound)),
         tolerance,
         start,
+        is_on_target=outcome is None or outcome.converged,
         measures=measures,
+        mixed=shown_mixture(problem, policy),
+        outcome=outcome,
         robustness=robustness,
         optimal_values=problem.shown_values(optimum.values),
         optimal_policy=problem.shown_policy(optimum.pairs),

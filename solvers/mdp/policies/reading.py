@@ -23,8 +23,6 @@ from solvers.mdp.problem import Policy, Problem, Randomised, RandomisedPlan, Sta
 from solvers.mdp.results.policy_result import PolicyResult
 from solvers.mdp.results.solution import Solution
 
-_POLICY_COLUMNS = ("time", "state", "action", "probability")
-
 
 def _form(policy: Any) -> str:
     if isinstance(policy, PolicyResult):
@@ -188,11 +186,12 @@ def _from_result(problem: Problem, result: PolicyResult) -> Policy:
     horizon = problem.criterion.horizon if isinstance(problem.criterion, FiniteHorizon) else None
     if actions.ndim == 2 and len(actions) != horizon:
         raise InputError(f"That policy varies with time, so it needs a finite horizon of {len(actions)}.")
-    if isinstance(result, Solution) and result.is_mixed:
-        table = Table.parse(
-            {name: cells for name, cells in result.table().items() if name in _POLICY_COLUMNS}
-        )
-        table = table.take(model.state_index.find(table.cells("state")) >= 0)
+    if choices := result.choices(actions):
+        times, states = np.divmod(choices.slots, len(result.states))
+        columns = {"time": times} if actions.ndim == 2 else {}
+        columns |= {"state": result.states[states], "action": choices.actions}
+        is_known = model.state_index.find(result.states)[states] >= 0
+        table = Table.parse(columns | {"probability": choices.probabilities}).take(is_known)
         return _from_table(problem, _decisions(model, table))
     if model.times is not None and horizon:
         actions = np.broadcast_to(actions, (horizon, actions.shape[-1]))

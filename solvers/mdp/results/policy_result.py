@@ -1,6 +1,6 @@
 """What every result that holds a policy for a finite model shares."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from solvers.core.headers import column_name
 from solvers.core.labels import LabelIndex, encode
 from solvers.core.result import Columns, Decisions, Result
 from solvers.mdp.models.variables import Variables, as_label
+from solvers.mdp.results.mixture import Choices
 
 Objective = Literal["reward", "cost"]
 
@@ -33,25 +34,33 @@ class PolicyResult(Result):
         """The table's columns after `state`: each by state, by time and state, or None to be left out."""
         return {"action": self.policy, "value": self.values}
 
-    def table(self) -> Columns:
-        columns = {"state": self.states} | {name: c for name, c in self.columns().items() if c is not None}
-        columns |= self._variable_columns(columns)
-        if self.values.ndim == 1:
-            return columns
-        times, size = self.values.shape
-        by_time = {name: _for_each_time(column, times).ravel() for name, column in columns.items()}
-        return {"time": np.repeat(np.arange(times), size)} | by_time
+    def choices(self, likeliest: LabelArray) -> Choices | None:
+        """Spread the policy, by state or by time and state, into every action taken, if it randomises."""
+        return None
 
-    def _variable_columns(self, present: Iterable[str]) -> dict[str, Any]:
+    def table(self) -> Columns:
+        """A state that randomises has a row for each of its actions."""
+        columns = {"state": self.states} | {name: c for name, c in self.columns().items() if c is not None}
+        times, size = len(self.values) if self.values.ndim == 2 else 1, len(self.states)
+        if self.values.ndim == 2:
+            by_time = {name: _for_each_time(column, times).ravel() for name, column in columns.items()}
+            columns = {"time": np.repeat(np.arange(times), size)} | by_time
+        states = np.tile(np.arange(size), times)
+        if choices := self.choices(columns["action"].reshape(times, size)):
+            rows, actions, probabilities = choices
+            states, columns = states[rows], {name: column[rows] for name, column in columns.items()}
+            keys = {name: columns.pop(name) for name in ("time", "state", "action") if name in columns}
+            columns = keys | {"action": actions, "probability": probabilities} | columns
+        return columns | self._variable_columns(columns, states)
+
+    def _variable_columns(self, present: Mapping[str, Any], states: IntArray) -> dict[str, Any]:
         """Return a formula model's state variables and actions, under names that no other column has."""
         columns: dict[str, Any] = {}
         if Variables.of(self.states) is None:
             return columns
         # A policy's table gives these a meaning.
         taken = {"time", "probability", *map(column_name, present)}
-        labels, codes = encode(self.policy.ravel())
-        parts = ("state", self.states, slice(None)), ("action", labels, codes.reshape(self.policy.shape))
-        for kind, distinct, places in parts:
+        for kind, distinct, places in ("state", self.states, states), ("action", *encode(present["action"])):
             if variables := next(filter(None, map(Variables.of, distinct[:, None])), None):
                 for name, numbers in zip(variables.entries, variables.values(distinct).T, strict=True):
                     while column_name(name) in taken:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field
 
-from solvers.core.arrays import FloatArray, Floats, FloatTable, Ints, Labels, LabelTable
+from solvers.core.arrays import FloatArray, Floats, FloatTable, Ints, LabelArray, Labels, LabelTable
 from solvers.core.errors import InputError, quote
 from solvers.core.labels import Label, plain_label
 from solvers.core.result import Decisions, Record
@@ -16,6 +16,7 @@ from solvers.mdp.measures import Measured, start_value
 from solvers.mdp.models.criteria import Total
 from solvers.mdp.models.start import read_start
 from solvers.mdp.problem import Problem
+from solvers.mdp.results.mixture import Choices, Mixed, MixedDecisions
 from solvers.mdp.results.policy_result import PolicyResult
 from solvers.mdp.results.robustness import Robustness
 
@@ -24,7 +25,10 @@ _MOST_POINTS = 200  # Enough to plot, while the result stays small.
 
 class Convergence(Record):
     iterations: Ints = Field(description="Iteration numbers, from 1; thinned out for a long run.")
-    residuals: Floats = Field(description="The span of the Bellman residual at each, in reward or cost.")
+    residuals: Floats = Field(
+        description="The span of the Bellman residual at each, in reward or cost. With `limits`, the gap "
+        "between the bounds after each priced solve."
+    )
 
     @classmethod
     def of(cls, history: list[float]) -> Self:
@@ -69,7 +73,10 @@ class Solution(PolicyResult):
         description="No value is further than this from the exact one, rounding included. Under `average` "
         "it holds for `gain`, both as the optimum and as what `policy` earns."
     )
-    converged: bool = Field(description="Whether `error_bound` is within the tolerance. It holds either way.")
+    converged: bool = Field(
+        description="Whether `error_bound` is within the tolerance, as is any `interval` or `outcome`. The "
+        "bounds hold either way."
+    )
     iterations: int = Field(description="How many times every state was backed up.")
     method: str = Field(description="The method that ran.")
     gain: float | Floats | None = Field(
@@ -82,6 +89,20 @@ class Solution(PolicyResult):
     )
     measures: dict[str, Measure] | None = Field(
         default=None, description="The model's `measures` under the policy, with the stated probabilities."
+    )
+    mixed: Mixed | None = Field(
+        default=None,
+        description="For each state that randomises, the probability of each action: a list by time if "
+        "`policy` is. `policy` shows the likeliest.",
+    )
+    interval: list[float] | None = Field(
+        default=None,
+        description="With `limits`, a low and a high that hold the best `start_value` within them.",
+    )
+    shadow_prices: list[float | list[float]] | None = Field(
+        default=None,
+        description="For each limit, the change in `start_value` for each unit that its number rises: a list "
+        "if it has `periods`, and 0 where it is slack.",
     )
     unreachable: Labels = Field(
         description="Under `total`, the states that cannot end and would pay for ever. Their values are null."
@@ -118,6 +139,7 @@ class Solution(PolicyResult):
         optimum: Optimum,
         tolerance: float,
         start: FloatArray | None = None,
+        is_on_target: bool = True,
         **fields: Any,
     ) -> Self:
         """`fields` are those that the optimum does not give, and those of a subclass."""
@@ -146,7 +168,7 @@ class Solution(PolicyResult):
             values=shown,
             policy=problem.shown_policy(pairs),
             error_bound=optimum.error_bound,
-            converged=optimum.error_bound <= tolerance,
+            converged=optimum.error_bound <= tolerance and is_on_target,
             iterations=optimum.iterations,
             method=optimum.method,
             gain=problem.shown_values(optimum.gain),
@@ -157,8 +179,14 @@ class Solution(PolicyResult):
         )
 
     @property
-    def is_mixed(self) -> bool:
-        return False
+    def mixing_count(self) -> int:
+        """How many states randomise, counting each time apart."""
+        return sum(map(len, self.mixed)) if isinstance(self.mixed, list) else len(self.mixed or {})
+
+    def choices(self, likeliest: LabelArray) -> Choices | None:
+        return (
+            Choices.of(likeliest, self.mixed, self.state_index) if self.mixed and self.mixing_count else None
+        )
 
     def start_for(self, problem: Problem) -> FloatArray | None:
         """Return these values, by label, as a start for another problem: None if too few carry over."""
@@ -188,7 +216,7 @@ class Solution(PolicyResult):
         """With scenarios, a state may be given as `{"state": label, "scenario": name}`."""
         asks = (isinstance(state, dict) and state.keys() & {"state", "scenario"} for state in states)
         if not self.scenarios or not any(asks):
-            return super().act(states, time)
+            return self._with_mixture(super().act(states, time), states, time)
         by_name = {plain_label(scenario.name): scenario for scenario in self.scenarios}
         names = [plain_label(state.get("scenario")) if isinstance(state, dict) else "" for state in states]
         for position, name in enumerate(names):
@@ -203,4 +231,16 @@ class Solution(PolicyResult):
             is_in = np.array(names) == name
             decisions = self._decide(by_name[name].policy, by_name[name].values, positions[is_in], time)
             actions[is_in], values[is_in] = decisions.actions, decisions.values
-        return Decisions(actions=actions, values=values)
+        decisions = Decisions(actions=actions, values=values)
+        return self._with_mixture(decisions, [state.get("state") for state in states], time)
+
+    def _with_mixture(self, decisions: Decisions, states: Sequence[Any], time: Any) -> Decisions:
+        if self.mixed is None:
+            return decisions
+        by_state = self.mixed[int(time)] if isinstance(self.mixed, list) else self.mixed
+        labels = self.states[self._positions(states)].tolist()
+        mixed = [
+            by_state.get(str(label), {} if action is None else {str(action): 1.0})
+            for label, action in zip(labels, decisions.actions.tolist(), strict=True)
+        ]
+        return MixedDecisions(actions=decisions.actions, values=decisions.values, mixed=mixed)

@@ -20,20 +20,25 @@ _EXACT = Context(prec=40)
 
 
 def backward_induction(
-    bellman_at: Callable[[int], Bellman], horizon: int, final: FloatArray, tolerance: float
+    bellman_at: Callable[[int], Bellman],
+    horizon: int,
+    final: FloatArray,
+    tolerance: float,
+    ranks: bool = True,
 ) -> Optimum:
     """Rounding grows with the values. Where it could pass the tolerance, their common level is set apart."""
-    values, margins = np.empty((horizon + 1, len(final))), np.empty((horizon, len(final)))
-    pairs, runners_up = np.empty((2, horizon, len(final)), dtype=np.int32)
+    values, pairs = np.empty((horizon + 1, len(final))), np.empty((horizon, len(final)), dtype=np.int32)
+    runners_up, margins = (np.empty_like(pairs), np.empty(pairs.shape)) if ranks else (None, None)
     values[horizon], error, bound, later_pairs = final, 0.0, 0.0, None
     relative, level, later_bellman = final, Decimal(0), None
     for time in reversed(range(horizon)):
         bellman = bellman_at(time)
-        step = bellman.backup(relative, later_pairs if bellman is later_bellman else None, ranks=True)
-        assert step.runners_up is not None and step.margins is not None
+        step = bellman.backup(relative, later_pairs if bellman is later_bellman else None, ranks=ranks)
         relative, level = step.backed_up, _EXACT.multiply(level, Decimal(bellman.discount))
         values[time], pairs[time], later_bellman = relative + float(level), step.pairs, bellman
-        runners_up[time], margins[time] = step.runners_up, step.margins
+        if runners_up is not None and margins is not None:
+            assert step.runners_up is not None
+            runners_up[time], margins[time] = step.runners_up, step.margins
         error = bellman.discount * error + step.rounding
         bound, later_pairs = max(bound, error + 2 * EPSILON * abs(float(level))), step.pairs
         if 4 * horizon * step.rounding > tolerance:

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from solvers.core import progress
-from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.errors import InputError, quote
 from solvers.core.threads import blocks, parallel_map
 from solvers.formulas import Formula
@@ -28,7 +28,7 @@ from solvers.mdp.models.expansion.combinations import BLOCK
 from solvers.mdp.models.expansion.noise import Draw
 from solvers.mdp.models.expansion.pairs import Pairs
 from solvers.mdp.models.finite import EPSILON, Amounts
-from solvers.mdp.models.rows import Rows, check_rows, offsets
+from solvers.mdp.models.rows import Rows, check_rows, members, offsets
 
 Output = TypeVar("Output")
 
@@ -52,12 +52,17 @@ class Expansion:
     draws: list[Draw]
     next: Mapping[str, Formula]  # By entry of the state, unless it moves by itself.
 
-    def own_rows(self, payoff: Formula) -> tuple[Rows, FloatArray]:
-        """Return a row for each pair with an outcome for each draw, and what each of those pays."""
+    def own_rows(self, payoff: Formula, is_wanted: BoolArray | None = None) -> tuple[Rows, FloatArray]:
+        """Return a row for each pair with an outcome for each draw, and what each of those pays.
+
+        A pair that is not wanted gets one outcome, which leads to the first state and pays nothing.
+        """
         pairs, entries = self.pairs, list(self.pairs.states.axes)
         bounds = self._outcome_bounds(self.draws) * self._branches(entries)
+        wanted = slice(None) if is_wanted is None else is_wanted
+        wanted_count = pairs.counts.sum() if is_wanted is None else is_wanted.sum()
         check_rows(
-            float(pairs.by_pair(bounds).sum()) if np.ndim(bounds) else bounds * pairs.counts.sum(), "/noise"
+            float(pairs.by_pair(bounds)[wanted].sum()) if np.ndim(bounds) else bounds * wanted_count, "/noise"
         )
 
         def expand(outcomes: _Outcomes) -> tuple[np.ndarray, ...]:
@@ -67,10 +72,17 @@ class Expansion:
             is_possible = chances > 0
             return is_possible.sum(axis=1), successors[is_possible], chances[is_possible], paid[is_possible]
 
-        numbers = pairs.by_pair(pairs.numbered(pairs.strides))
+        numbers = pairs.by_pair(pairs.numbered(pairs.strides))[wanted]
         parts = self._each(expand, numbers, self.draws, [payoff, *self.next.values()], entries)
-        counts, successors, chances, paid = map(np.concatenate, zip(*parts, strict=True))
-        return Rows.of(offsets(counts), successors, chances), paid
+        unwanted = np.ones(1, np.int64), np.zeros(1, np.int32), np.ones(1), np.zeros(1)
+        counts, successors, chances, paid = map(np.concatenate, zip(*parts, unwanted, strict=True))
+        first = offsets(counts[:-1])
+        outcomes: slice | IntArray = slice(-1)
+        if is_wanted is not None:
+            first, outcomes = members(
+                offsets(counts), np.where(is_wanted, is_wanted.cumsum() - 1, len(numbers))
+            )
+        return Rows.of(first, successors[outcomes], chances[outcomes]), paid[outcomes]
 
     def shared_rows(self) -> tuple[Rows, int]:
         """Return rows whose equal successors are merged, and the most roundings that this took."""

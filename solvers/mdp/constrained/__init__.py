@@ -1,0 +1,1 @@
+"""Constrained MDPs: the best policy whose measures stay within limits."""
