@@ -42,7 +42,10 @@ def two_queues(size: int, generator: np.random.Generator) -> FiniteMdp:
 
 def random_moves(size: int, generator: np.random.Generator) -> FiniteMdp:
     costs, *measures = generator.random((4, size, 4))
-    successors, chances = generator.integers(0, size, (size, 4, 5)), generator.dirichlet(np.ones(5), (size, 4))
+    successors, chances = (
+        generator.integers(0, size, (size, 4, 5)),
+        generator.dirichlet(np.ones(5), (size, 4)),
+    )
     return with_measures(successors, chances, costs, **dict(zip("abc", measures, strict=True)))
 
 
@@ -99,7 +102,9 @@ def main(seed: int) -> None:
 
 
 def in_units(name: str, request: dict, target: float) -> None:
-    seconds, result = timed(lambda: solve(**request), repeats=1, warm_up=request["model"].state_count < 10_000)
+    seconds, result = timed(
+        lambda: solve(**request), repeats=1, warm_up=request["model"].state_count < 10_000
+    )
     figure = f"{seconds:.2f} s, {seconds / unit():.0f} units"
     show(name, figure, f"{target} units", result.converged and seconds <= target * unit())
 

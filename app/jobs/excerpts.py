@@ -14,7 +14,8 @@ _CUT = "Cut"
 
 
 def dump_excerpt(request: dict[str, Any]) -> bytes:
-    return to_json(_cut(request, _KEPT))
+    # A report draws every limit, and there cannot be many.
+    return to_json(_cut(request, _KEPT) | {name: request[name] for name in request.keys() & {"limits"}})
 
 
 def load_excerpt(document: bytes) -> Any:

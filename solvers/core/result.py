@@ -28,6 +28,12 @@ class Decisions(Record):
     values: Floats = Field(
         description="What each state is worth under the policy, in the units of the result."
     )
+    mixed: list[dict[str, float]] | None = Field(
+        default=None,
+        exclude_if=lambda mixed: mixed is None,
+        description="Only if the result has `mixed`: for each state, the probability of each action. "
+        "`actions` then has the likeliest.",
+    )
 
 
 class TableUse(Record):

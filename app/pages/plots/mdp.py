@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from app.pages.plots import by_state
+from app.pages.plots import by_state, limits
 from app.pages.plots.chart import Chart, count_on, label, spaced
 from app.pages.plots.maps import Plane
 from app.pages.plots.scales import Scale
@@ -35,6 +35,7 @@ def solution(result: Solution, request: Any) -> Iterator[Chart]:
     elif result.scenarios:
         shown = result.scenarios[:_MOST_SCENARIOS]
         values = {"mean": result.values} | {f"in {label(each.name)}": each.values for each in shown}
+    yield from limits.by_period(result, request)
     yield from _Model(result, request).overview(values, policies)
     yield from _convergence(result)
 
@@ -43,6 +44,8 @@ def evaluation(result: Evaluation, request: Any) -> Iterator[Chart]:
     model = _Model(result, request)
     values = {"this policy": result.values, "the best policy": result.optimal_values}
     policies = {"this policy": result.policy, "the best policy": result.optimal_policy}
+    yield from limits.outcome(result)
+    yield from limits.by_period(result, request)
     yield from model.overview(values, policies)
     if result.gain is None:
         loss = np.abs(at_start(result.values) - at_start(result.optimal_values))
@@ -157,9 +160,15 @@ def _convergence(result: Solution) -> Iterator[Chart]:
     is_shown = residuals > 0
     if np.count_nonzero(is_shown) > 1:
         caption = "How far the values were from meeting Bellman's equation. The error bound follows from it."
-        if residuals[-1] == 0:
+        axes = {"x": "iteration", "y": "Bellman residual"}
+        if result.interval is not None:
+            caption, axes = (
+                "The gap between the best mixture so far and the bound.",
+                {"x": "solve", "y": "gap"},
+            )
+        elif residuals[-1] == 0:
             caption += f" At iteration {iterations[-1]:,} it is 0."
-        chart = Chart("Convergence", caption, x="iteration", y="Bellman residual")
+        chart = Chart("Convergence", caption, axes["x"], axes["y"])
         shown = residuals[is_shown]
         chart.axes.semilogy(iterations[is_shown], shown, marker="o" if len(shown) < _MOST_MARKED else "")
         chart.axes.set_ylim(shown.min() / 10, shown.max() * 10)  # Room for two ticks at least.

@@ -4,8 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from app.pages.summaries import limits, outcome
 from app.pages.summaries.bounds import policy_bracket
-from app.pages.summary import Summary, SummaryTable, ceiling, counted, listed, number, percent, spoken
+from app.pages.summary import (
+    Summary,
+    SummaryTable,
+    ceiling,
+    counted,
+    interval_text,
+    listed,
+    number,
+    percent,
+    spoken,
+)
 from solvers.mdp import Evaluation, MdpBounds, Solution
 from solvers.mdp.approximation.result import Approximation
 from solvers.mdp.learning.result import Learned
@@ -13,12 +24,26 @@ from solvers.mdp.results.policy_result import PolicyResult
 
 
 def solution(result: Solution, request: Any) -> Summary:
+    if result.interval is not None:
+        return _within_limits(result, request, *result.interval)
     how = f"Solved by {spoken(result.method)} in {counted(result.iterations, 'iteration')}."
     return Summary(
         answer=_worth(result, request, "The optimal" if result.converged else "The approximate"),
         warnings=_shortfalls(result, request),
         certificate=[_proof(result), how, *_setting(result, request)],
-        tables=[_by_state(result)],
+        tables=[*limits.measures(result), _by_state(result)],
+    )
+
+
+def _within_limits(result: Solution, request: Any, low: float, high: float) -> Summary:
+    what = f"long-run {result.objective} {per_step(result)}" if result.gain is not None else None
+    what = what or f"expected {result.objective} from the start"
+    proof = f"The best that any policy can do within them is proven to be {interval_text(low, high)}."
+    return Summary(
+        answer=f"Within the limits, the {what} is {number(result.start_value or 0)}.",
+        warnings=_shortfalls(result, request),
+        certificate=[proof, *limits.remarks(result, request), _proof(result)],
+        tables=[*limits.tables(result, request), *limits.measures(result), _by_state(result)],
     )
 
 
@@ -30,14 +55,14 @@ def evaluation(result: Evaluation, request: Any) -> Summary:
         answer = f"The policy is worse than the best by up to {number(result.loss)} in {measure}."
     else:
         answer = "The policy is optimal."
-    remarks = [_worth(result, request, "Its"), _proof(result)]
+    remarks = [_worth(result, request, "Its"), _proof(result), *outcome.remarks(result)]
     if len(result.differing_states):
         remarks.append(
             f"Its action is optimal in {percent(result.accuracy)} of the states, "
             f"and not in {listed(result.differing_states)}."
         )
     warnings = _shortfalls(result, request) + _stranded(result.reach, request)
-    warnings += _moved(result.repaired_share)
+    warnings += _moved(result.repaired_share) + outcome.warnings(result)
     if result.long_run_error_bound is not None:
         remarks.append(f"The long-run shares are proven to be within {ceiling(result.long_run_error_bound)}.")
     if result.long_run_reason:
@@ -46,7 +71,7 @@ def evaluation(result: Evaluation, request: Any) -> Summary:
         answer=answer,
         warnings=warnings,
         certificate=remarks + _setting(result, request),
-        tables=[_by_state(result)],
+        tables=[*outcome.tables(result), *limits.measures(result), _by_state(result)],
     )
 
 
@@ -145,7 +170,7 @@ def _loss(loss: float | None) -> str:
 
 def _shortfalls(result: Solution, request: Any) -> list[str]:
     warnings = []
-    if not result.converged:
+    if max(result.error_bound, np.ptp(result.interval or 0)) > request["tolerance"]:
         warnings.append(
             f"The tolerance of {number(request['tolerance'])} was not reached. The bound below holds."
         )
@@ -166,6 +191,8 @@ def _stranded(reach: float | None, request: Any) -> list[str]:
 
 def _setting(result: Solution, request: Any) -> list[str]:
     remarks = []
+    if request.get("start") is not None and result.start_value is not None and result.gain is None:
+        remarks.append(f"From the start, the {result.objective} is {number(result.start_value)}.")
     if result.robustness and result.gain is None:
         robustness = result.robustness
         changed = np.count_nonzero(at_start(robustness.nominal_policy) != at_start(result.policy))

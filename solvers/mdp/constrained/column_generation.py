@@ -28,7 +28,7 @@ ROOM_PRECISION = 1e-9
 # A scale is the bound itself, or this share of the first excess. Less would lose a bound of 0 in rounding.
 _LEAST_SCALE = 1e-3
 # The master's unit of reward, in targets and as a share of the reward: it resolves 1e-10 of that unit.
-_UNIT_TARGETS, _UNIT_SHARE = 1e3, 1e-5
+_UNIT_TARGETS, _UNIT_SHARE = 1e7, 1e-3
 _MOST_TURNS_EACH = 200  # For each constraint, and one more.
 
 

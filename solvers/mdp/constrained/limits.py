@@ -13,9 +13,9 @@ from solvers.mdp.measures import Measured
 from solvers.mdp.models.criteria import FiniteHorizon
 from solvers.mdp.problem import Problem
 
-# The number of solves grows faster than that of the constraints.
-MOST_CONSTRAINTS = 1000
-_Periods = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)]
+# The time grows about as the cube of the number of constraints, and this many take minutes.
+MOST_CONSTRAINTS = 200
+_Periods = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1, max_length=MOST_CONSTRAINTS)]
 
 
 class Limit(Spec):

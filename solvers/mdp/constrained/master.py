@@ -10,13 +10,15 @@ from solvers.core.arrays import FloatArray
 _OPTIONS: dict[str, bool | int | float | str] = {
     "output_flag": False,
     "presolve": "off",
-    "simplex_strategy": 4,  # Primal, since a new column leaves the last basis feasible.
     # These three are the least that HiGHS allows.
     "primal_feasibility_tolerance": 1e-10,
     "dual_feasibility_tolerance": 1e-10,
     "small_matrix_value": 1e-12,
 }
 _LARGEST_ENTRY = 1e14  # HiGHS refuses 1e15.
+# A new column leaves the last basis feasible, which suits the primal simplex method. Among nearly equal columns
+# that can stall: after so many pivots for each row, the dual method starts afresh.
+_PRIMAL, _DUAL, _MOST_PIVOTS = 4, 1, 100
 
 
 class Mixture(NamedTuple):
@@ -34,6 +36,7 @@ class Master:
         self._highs = highs = highspy.Highs()  # type: ignore[no-untyped-call]
         for name, value in _OPTIONS.items():
             highs.setOptionValue(name, value)
+        highs.setOptionValue("simplex_iteration_limit", _MOST_PIVOTS * (constraint_count + 10))
         self._rows = np.arange(constraint_count + 1, dtype=np.int32)
         highs.addVar(*((-np.inf, np.inf) if seeks_room else (0.0, 0.0)))
         highs.changeColCost(0, 1.0)
@@ -48,7 +51,8 @@ class Master:
     def solve(self) -> Mixture | None:
         """Return None if rounding defeats the simplex method, both from the last basis and afresh."""
         highs = self._highs
-        for _ in range(2):
+        for strategy in _PRIMAL, _DUAL:
+            highs.setOptionValue("simplex_strategy", strategy)
             highs.run()
             if highs.getModelStatus() == highspy.HighsModelStatus.kOptimal:
                 found = highs.getSolution()

@@ -3,25 +3,14 @@
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from pydantic import Field
 
 from solvers.core.arrays import FloatArray, IntArray, LabelArray, as_labels
 from solvers.core.labels import LabelIndex
-from solvers.core.result import Decisions
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.problem import Policy, Problem, Randomised, RandomisedPlan, Stationary
 
 ByState: TypeAlias = dict[str, dict[str, float]]
 Mixed: TypeAlias = ByState | list[ByState]
-
-
-class MixedDecisions(Decisions):
-    """What a stored policy does in some states. Where it randomises, `actions` has the likeliest."""
-
-    mixed: list[dict[str, float]] | None = Field(
-        default=None,
-        description="Only if the result has `mixed`: for each state, the probability of each action.",
-    )
 
 
 class Choices(NamedTuple):

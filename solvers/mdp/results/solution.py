@@ -16,7 +16,7 @@ from solvers.mdp.measures import Measured, start_value
 from solvers.mdp.models.criteria import Total
 from solvers.mdp.models.start import read_start
 from solvers.mdp.problem import Problem
-from solvers.mdp.results.mixture import Choices, Mixed, MixedDecisions
+from solvers.mdp.results.mixture import Choices, Mixed
 from solvers.mdp.results.policy_result import PolicyResult
 from solvers.mdp.results.robustness import Robustness
 
@@ -243,4 +243,4 @@ class Solution(PolicyResult):
             by_state.get(str(label), {} if action is None else {str(action): 1.0})
             for label, action in zip(labels, decisions.actions.tolist(), strict=True)
         ]
-        return MixedDecisions(actions=decisions.actions, values=decisions.values, mixed=mixed)
+        return Decisions(actions=decisions.actions, values=decisions.values, mixed=mixed)

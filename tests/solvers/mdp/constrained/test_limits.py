@@ -263,7 +263,7 @@ def test_the_mixture_is_carried(criterion):
         (
             [{"measure": "seals", "max": 1, "periods": "each"}],
             {"criterion": FINITE | {"horizon": 2000}},
-            "1,000",
+            "at most 200",
         ),
         ([{"measure": "seals", "max": 1}], {"uncertainty": {"type": "sampling"}}, "`uncertainty`"),
     ],
