@@ -5,6 +5,7 @@ import sys
 
 NAMES = [
     "mdp",
+    "storm",
     "limits",
     "approximation",
     "learning",

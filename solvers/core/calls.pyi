@@ -13,7 +13,12 @@ class Calls(Generic[Answer]):
         self: Calls[mdp.Solution],
         *,
         model: mdp.TableModel | mdp.ArraysModel | mdp.GridModel | mdp.FormulaModel | Mapping[str, Any] | Any,
-        criterion: mdp.Discounted | mdp.FiniteHorizon | mdp.Total | mdp.Average | Mapping[str, Any],
+        criterion: mdp.Discounted
+        | mdp.FiniteHorizon
+        | mdp.Total
+        | mdp.Average
+        | mdp.Reach
+        | Mapping[str, Any],
         tolerance: float = ...,
         uncertainty: mdp.IntervalUncertainty
         | mdp.BudgetUncertainty
@@ -38,7 +43,12 @@ class Calls(Generic[Answer]):
         self: Calls[mdp.Evaluation],
         *,
         model: mdp.TableModel | mdp.ArraysModel | mdp.GridModel | mdp.FormulaModel | Mapping[str, Any] | Any,
-        criterion: mdp.Discounted | mdp.FiniteHorizon | mdp.Total | mdp.Average | Mapping[str, Any],
+        criterion: mdp.Discounted
+        | mdp.FiniteHorizon
+        | mdp.Total
+        | mdp.Average
+        | mdp.Reach
+        | Mapping[str, Any],
         policy: mdp.FormulaRule | dict[str, int | str | None] | Mapping[str, Any] | Any,
         tolerance: float = ...,
         uncertainty: mdp.IntervalUncertainty
@@ -72,7 +82,12 @@ class Calls(Generic[Answer]):
         self: Calls[mdp.Approximation],
         *,
         model: mdp.TableModel | mdp.ArraysModel | mdp.GridModel | mdp.FormulaModel | Mapping[str, Any] | Any,
-        criterion: mdp.Discounted | mdp.FiniteHorizon | mdp.Total | mdp.Average | Mapping[str, Any],
+        criterion: mdp.Discounted
+        | mdp.FiniteHorizon
+        | mdp.Total
+        | mdp.Average
+        | mdp.Reach
+        | Mapping[str, Any],
         tolerance: float = ...,
         uncertainty: mdp.IntervalUncertainty
         | mdp.BudgetUncertainty

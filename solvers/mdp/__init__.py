@@ -18,7 +18,7 @@ from solvers.mdp.learning.forward_adp import ForwardAdp
 from solvers.mdp.learning.result import Learned
 from solvers.mdp.learning.task import learn
 from solvers.mdp.models.arrays import ArraysModel
-from solvers.mdp.models.criteria import Average, Discounted, FiniteHorizon, Total
+from solvers.mdp.models.criteria import Average, Discounted, FiniteHorizon, Reach, Total
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.formula import FormulaModel
 from solvers.mdp.models.grid import GridModel
@@ -67,6 +67,7 @@ __all__ = [
     "OutcomeRequest",
     "PolicyIteration",
     "PolynomialValueBasis",
+    "Reach",
     "SamplingUncertainty",
     "Scenarios",
     "Solution",

@@ -17,6 +17,7 @@ from solvers.mdp.exact.criteria import total
 from solvers.mdp.exact.criteria.average import solve_average
 from solvers.mdp.exact.criteria.constant_gain import gain_bounds
 from solvers.mdp.exact.criteria.discounted import solve_discounted
+from solvers.mdp.exact.criteria.reach import solve_reach
 from solvers.mdp.exact.graphs import end_components, may_enter, may_reach, proper_policy
 from solvers.mdp.exact.long_run.distribution import LongRun, long_run_distribution
 from solvers.mdp.exact.methods import Auto, Method
@@ -55,6 +56,7 @@ class Problem:
     uncertainty: Uncertainty | None = None
     scenarios: ScenarioRewards | None = None
     step_rate: float = 1.0  # In continuous time, how many steps' pay makes that of a unit of time.
+    is_target: BoolArray | None = None  # Under `reach`, by state. They are terminal, and worth ±1.
 
     def at(self, time: int) -> "Problem":
         """Return the problem that holds in one period."""
@@ -81,7 +83,13 @@ class Problem:
     def paying(self, amounts: Amounts) -> Self:
         """Return the problem that adds these up in place of its rewards, under the stated probabilities."""
         scenarios = self.scenarios and self.scenarios.all_paying(amounts.means)
-        return replace(self, model=self.model.with_rewards(*amounts), uncertainty=None, scenarios=scenarios)
+        model, criterion = (
+            self.model.with_rewards(*amounts),
+            self.criterion if self.is_target is None else Total(),
+        )
+        return replace(
+            self, model=model, criterion=criterion, uncertainty=None, scenarios=scenarios, is_target=None
+        )
 
     @cached_property
     def augmented(self) -> Unaugmented:
@@ -245,6 +253,8 @@ class Problem:
             bellman = self.bellman_of(augmented)
             found = backward_induction(lambda _: bellman, steps, final, tolerance)
             return replace(found, iterations=criterion.horizon)
+        if self.is_target is not None:
+            return solve_reach(augmented.model, augmented.lift_marks(self.is_target), method, tolerance)
         if start is not None:
             start = augmented.lift(np.nan_to_num(start), discount_of(criterion) ** (1 / augmented.steps))
         if isinstance(criterion, Discounted):

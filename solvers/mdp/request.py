@@ -1,17 +1,18 @@
 """The fields that the requests of `solve`, `evaluate` and `approximate` share."""
 
+from dataclasses import replace
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from solvers.core.errors import InputError
 from solvers.core.spec import Request
-from solvers.mdp.models.criteria import Average, Criterion, FiniteHorizon, Total
+from solvers.mdp.models.criteria import Average, Criterion, FiniteHorizon, Reach, Total
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.rates import uniformised
 from solvers.mdp.models.sampling import with_confidence_intervals
 from solvers.mdp.models.scenarios import ScenarioRewards, Scenarios
-from solvers.mdp.models.specs import Model, build_model, refuse_rates, transition_count
+from solvers.mdp.models.specs import Model, build_model, refuse_rates, require_payoff, transition_count
 from solvers.mdp.models.uncertainty_sets import SamplingUncertainty, Uncertainty
 from solvers.mdp.problem import Problem
 from solvers.mdp.timed import TimedProblem
@@ -36,8 +37,13 @@ class ProblemRequest(Request):
     )
 
     @model_validator(mode="after")
-    def _check_uncertainty(self) -> Self:
-        if self.uncertainty is not None and isinstance(self.criterion, Total | Average):
+    def _check_fit(self) -> Self:
+        require_payoff(self.model, self.criterion)
+        if self.scenarios is not None and isinstance(self.criterion, Reach):
+            raise InputError(
+                "The criterion reach has no rewards or costs to vary. Remove this.", "/scenarios"
+            )
+        if self.uncertainty is not None and isinstance(self.criterion, Total | Average | Reach):
             raise InputError(
                 f"Uncertainty does not fit the criterion {self.criterion.type}. "
                 "Use discounted or finite_horizon.",
@@ -47,6 +53,10 @@ class ProblemRequest(Request):
 
     def require_plain_start(self, start: object, field: str) -> None:
         """Refuse a field that needs a `start`, and one set of probabilities and rewards."""
+        if isinstance(self.criterion, Reach):
+            raise InputError(
+                f"`{field}` does not fit the criterion reach, which adds nothing up.", f"/{field}"
+            )
         for name in ("uncertainty", "scenarios"):
             if getattr(self, name) is not None:
                 raise InputError(f"`{field}` cannot be combined with `{name}`. Remove one.", f"/{field}")
@@ -78,11 +88,16 @@ def problem_of(
     uncertainty: Uncertainty | None = None,
     scenarios: ScenarioRewards | None = None,
 ) -> Problem:
+    step_rate = 1.0
     if model.event_rates is not None:
         model, criterion, step_rate = uniformised(model, criterion)
-        return Problem(model, criterion, step_rate=step_rate)
+    if isinstance(criterion, Reach):
+        is_target, is_avoided = criterion.marks(model)
+        model = model.ending_at(is_target | is_avoided).with_rewards(0.0)
+        model = replace(model, sign=1.0 if criterion.sense == "max" else -1.0)
+        return Problem(model, criterion, step_rate=step_rate, is_target=is_target)
     if model.times is None or not isinstance(criterion, FiniteHorizon):
-        return Problem(model, criterion, uncertainty, scenarios)
+        return Problem(model, criterion, uncertainty, scenarios, step_rate)
     problem = TimedProblem(model, criterion, uncertainty, scenarios)
     problem.check_arrivals()
     return problem

@@ -10,7 +10,7 @@ from app.pages.plots import by_state, limits
 from app.pages.plots.chart import Chart, count_on, label, spaced
 from app.pages.plots.maps import Plane
 from app.pages.plots.scales import Scale
-from app.pages.summaries.mdp import at_start
+from app.pages.summaries.mdp import at_start, value_name
 from app.pages.summary import counted
 from solvers.core.arrays import FloatArray, LabelArray
 from solvers.mdp import Evaluation, Solution
@@ -49,7 +49,7 @@ def evaluation(result: Evaluation, request: Any) -> Iterator[Chart]:
     yield from model.overview(values, policies)
     if result.gain is None:
         loss = np.abs(at_start(result.values) - at_start(result.optimal_values))
-        yield model.amounts("Loss against the best policy", result.objective, loss)
+        yield model.amounts("Loss against the best policy", value_name(result, request), loss)
     shares = result.long_run_distribution
     if shares is not None and result.reach < 1:  # Or else all of it is spent in terminal states.
         yield model.amounts("Where the policy spends its time", "long-run share", shares)
@@ -99,7 +99,7 @@ class _Model:
     def __init__(self, result: PolicyResult, request: Any) -> None:
         self._result = result
         is_relative = request["criterion"]["type"] == "average"
-        self._unit = f"relative {result.objective}" if is_relative else result.objective
+        self._unit = f"relative {result.objective}" if is_relative else value_name(result, request)
         self._when = " at time 0" if result.values.ndim == 2 else ""
         plane = Plane.of(result.states, request["model"]) if request["model"] else None
         self.layout = plane or Scale.of(result.states, "state")

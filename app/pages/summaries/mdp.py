@@ -48,7 +48,7 @@ def _within_limits(result: Solution, request: Any, low: float, high: float) -> S
 
 
 def evaluation(result: Evaluation, request: Any) -> Summary:
-    measure = f"{result.objective}{f' {per_step(result)}' if result.gain is not None else ''}"
+    measure = f"{value_name(result, request)}{f' {per_step(result)}' if result.gain is not None else ''}"
     if result.loss is None:
         answer = "The policy never ends from some states that could: its loss is infinite."
     elif len(result.differing_states):
@@ -132,6 +132,11 @@ def at_start(by_state: np.ndarray) -> np.ndarray:
     return by_state[0] if by_state.ndim == 2 else by_state
 
 
+def value_name(result: PolicyResult, request: Any) -> str:
+    """Name what the values are."""
+    return "probability" if request["criterion"]["type"] == "reach" else result.objective
+
+
 def per_step(result: Solution) -> str:
     return "per unit of time" if any("rate" in table.columns for table in result.tables) else "per step"
 
@@ -145,6 +150,8 @@ def _worth(result: Solution, request: Any, opening: str) -> str:
     acting = values[(at_start(result.policy) != None) & ~np.isnan(values)]  # noqa: E711
     if not len(acting):
         return "No state has a decision to make that leads to an end."
+    if request["criterion"]["type"] == "reach":
+        return f"{opening} probability of reaching a target is {_spread(acting)}."
     stance = (request.get("uncertainty") or {}).get("stance")
     kind = f"{stance}-case" if stance else "expected"
     return f"{opening} {kind} {result.objective} is {_spread(acting)}."
@@ -192,7 +199,7 @@ def _stranded(reach: float | None, request: Any) -> list[str]:
 def _setting(result: Solution, request: Any) -> list[str]:
     remarks = []
     if request.get("start") is not None and result.start_value is not None and result.gain is None:
-        remarks.append(f"From the start, the {result.objective} is {number(result.start_value)}.")
+        remarks.append(f"From the start, the {value_name(result, request)} is {number(result.start_value)}.")
     if result.robustness and result.gain is None:
         robustness = result.robustness
         changed = np.count_nonzero(at_start(robustness.nominal_policy) != at_start(result.policy))

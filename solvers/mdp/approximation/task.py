@@ -25,7 +25,7 @@ from solvers.mdp.approximation.refinement import Reduced
 from solvers.mdp.approximation.result import Approximation
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.learning.forward_adp import ForwardAdp, forward_adp
-from solvers.mdp.models.criteria import Average, FiniteHorizon
+from solvers.mdp.models.criteria import Average, FiniteHorizon, Reach
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.specs import refuse_times, transition_count
 from solvers.mdp.policies.grading import grade
@@ -55,6 +55,8 @@ class MdpApproximateRequest(ProblemRequest):
     @model_validator(mode="after")
     def _check_method(self) -> Self:
         method, criterion = self.method, self.criterion
+        if isinstance(criterion, Reach):
+            raise InputError("The criterion reach has no approximate method. Use `solve`.", "/criterion/type")
         if isinstance(method, ApproximateLp) and isinstance(criterion, FiniteHorizon | Average):
             raise InputError(
                 f"The approximate LP does not fit the criterion {criterion.type}. Use `aggregation`.",

@@ -16,7 +16,7 @@ _OPTIONS: dict[str, bool | int | float | str] = {
     "small_matrix_value": 1e-12,
 }
 _LARGEST_ENTRY = 1e14  # HiGHS refuses 1e15.
-# A new column leaves the last basis feasible, which suits the primal simplex method. Among nearly equal columns
+# A new column leaves the basis feasible, which suits the primal simplex method. Among nearly equal columns
 # that can stall: after so many pivots for each row, the dual method starts afresh.
 _PRIMAL, _DUAL, _MOST_PIVOTS = 4, 1, 100
 

@@ -45,14 +45,17 @@ class Predecessors(NamedTuple):
 
 
 def proper_policy(
-    model: FiniteMdp, is_goal: BoolArray | None = None, is_allowed: BoolArray | None = None
+    model: FiniteMdp,
+    is_goal: BoolArray | None = None,
+    is_allowed: BoolArray | None = None,
+    predecessors: Predecessors | None = None,
 ) -> tuple[BoolArray, IntArray]:
     """Return the states that can reach a goal with probability 1, and pairs by which they do.
 
     By default the goals are the terminal states. A goal, or a state that cannot reach one, has pair -1.
     """
     is_goal = model.is_terminal if is_goal is None else is_goal
-    predecessors = Predecessors.of(model)
+    predecessors = predecessors or Predecessors.of(model)
     is_safe = predecessors.moves.copy() if is_allowed is None else predecessors.moves & is_allowed
     while True:
         _, depths = predecessors.search(is_goal, is_safe)
@@ -62,6 +65,16 @@ def proper_policy(
     pairs = np.full(model.state_count, -1, dtype=np.int32)
     _approach(model.first_pair, model.rows, is_safe, depths.astype(np.float64), pairs)
     return depths >= 0, pairs
+
+
+def avoiding_pairs(
+    model: FiniteMdp, is_bad: BoolArray, predecessors: Predecessors
+) -> tuple[BoolArray, BoolArray]:
+    """Return the states that can keep out of the bad ones for ever, and the pairs by which they do."""
+    avoids, bad = ~is_bad[model.pair_states], np.flatnonzero(is_bad)
+    ways = np.where(is_bad, 0, np.maximum(np.diff(model.first_pair), 1)).astype(np.int64)
+    _cascade(predecessors, avoids, ways, np.resize(bad, len(ways)), len(bad))
+    return ways > 0, avoids
 
 
 def made_proper(

@@ -22,7 +22,7 @@ from solvers.mdp.learning.q_learning import QTable, TailMean
 from solvers.mdp.learning.result import MOST_UNTRIED, Learned, LearningCurve, UntriedPair
 from solvers.mdp.learning.step_sizes import SHORT_HORIZON, StepSize, decay_of
 from solvers.mdp.learning.total_criterion import prefer_proper, quickest_end, steps_to_earn
-from solvers.mdp.models.criteria import Criterion, FiniteHorizon, Total
+from solvers.mdp.models.criteria import Criterion, FiniteHorizon, PaidCriterion, Total
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.models.specs import Model, build_model, refuse_rates, refuse_times, transition_count
 from solvers.mdp.policies.grading import grade
@@ -49,7 +49,7 @@ class LearnRequest(Request):
         description="In place of a model, a log: a table with `state`, `action`, `reward` or `cost`, and "
         "`next_state`. A row may have `done`, and a `count` of how many steps it stands for.",
     )
-    criterion: Criterion = Field(description="How rewards or costs add up. Any type but `average`.")
+    criterion: PaidCriterion = Field(description="How rewards or costs add up. Any type but `average`.")
     steps: Steps = None
     start: Start = None
     episode_length: EpisodeLength = None

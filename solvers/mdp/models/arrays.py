@@ -92,8 +92,8 @@ class ArraysModel(ModelSpec):
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        if (self.rewards is None) == (self.costs is None):
-            raise InputError("Give either `rewards` (to maximise) or `costs` (to minimise).", "/rewards")
+        if self.costs is not None:
+            self.require_payoff()
         (states, actions), successors = self._row_numbers().shape, self.probabilities.shape[2]
         if states != successors:
             raise InputError(
@@ -111,6 +111,10 @@ class ArraysModel(ModelSpec):
         if self.is_quickly_built():
             self.build()
         return self
+
+    def require_payoff(self) -> None:
+        if (self.rewards is None) == (self.costs is None):
+            raise InputError("Give either `rewards` (to maximise) or `costs` (to minimise).", "/rewards")
 
     def transition_count(self) -> float:
         return self.probabilities.size
@@ -156,7 +160,9 @@ class ArraysModel(ModelSpec):
         return numbers.T if self.layout == "action_state_next" else numbers
 
     def _amounts(self) -> tuple[str, Any]:
-        return ("rewards", self.rewards) if self.costs is None else ("costs", self.costs)
+        if self.costs is not None:
+            return "costs", self.costs
+        return "rewards", np.zeros(self.probabilities.shape[2]) if self.rewards is None else self.rewards
 
 
 def _rows(array: FloatArray | _SparseBlocks) -> Any:

@@ -25,11 +25,12 @@ class Form(NamedTuple):
 
     horizon: int | None = None
     by_outcome: bool = True  # Whether each outcome must keep its own reward, so that none can be merged.
+    is_paid: bool = True  # Whether a reward or a cost must be stated.
     # Marks the pairs whose outcomes are wanted, in a model that has none yet. Any other may get wrong ones.
     wanted: Callable[[FiniteMdp], BoolArray] | None = None
 
 
-ANY_FORM = Form()
+ANY_FORM = Form(is_paid=False)
 
 
 class BlockedAction(Spec):
@@ -59,6 +60,9 @@ class ModelSpec(Spec):
         """Estimate the size without building anything; infinite when it cannot be known yet."""
         raise NotImplementedError
 
+    def require_payoff(self) -> None:
+        """Refuse a spec that states no reward or cost, as far as that shows without loading a file."""
+
     def is_quickly_built(self) -> bool:
         """Whether to build the model while it is validated, so that its faults need no job."""
         is_stored = any(isinstance(field, DatasetReference) for _, field in self)
@@ -73,7 +77,7 @@ class ModelSpec(Spec):
         model = self.unedited(form)
         if self.overrides is not None:
             with located("/overrides"):
-                model = overridden(model, loaded(self.overrides), self.rescales(), form.horizon)
+                model = overridden(model, loaded(self.overrides), self.rescales(), form.horizon, form.is_paid)
         if not self.blocked_states and not self.blocked_actions:
             return model
         is_blocked = np.zeros(model.state_count, dtype=bool)

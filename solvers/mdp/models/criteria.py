@@ -3,13 +3,13 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from solvers.core.arrays import FloatArray
+from solvers.core.arrays import BoolArray, FloatArray
 from solvers.core.errors import InputError, located, quote
 from solvers.core.spec import Spec
 from solvers.mdp.models.finite import FiniteMdp
-from solvers.mdp.models.lookup import StateNumbers, read_state_numbers
+from solvers.mdp.models.lookup import State, StateNumbers, mark_states, read_state_numbers
 
 
 class Discounted(Spec):
@@ -71,7 +71,38 @@ class Average(Spec):
     type: Literal["average"] = "average"
 
 
-Criterion = Annotated[Discounted | FiniteHorizon | Total | Average, Field(discriminator="type")]
+def _as_list(given: object) -> object:
+    return given.tolist() if isinstance(given, np.ndarray) else given
+
+
+_States = Annotated[list[State], BeforeValidator(_as_list)]
+
+
+class Reach(Spec):
+    """The probability of ever reaching a target. The model needs no reward or cost."""
+
+    type: Literal["reach"] = "reach"
+    targets: _States = Field(min_length=1, description="Labels, or a formula model's variables by name.")
+    avoid: _States = Field(default=[], description="States after which no target counts.")
+    sense: Literal["max", "min"] = Field(
+        default="max", description="Whether to make that probability as high or as low as it can be."
+    )
+
+    def marks(self, model: FiniteMdp) -> tuple[BoolArray, BoolArray]:
+        """Return, by state, whether it is a target, and whether it is to be avoided."""
+        with located("/criterion"):
+            is_target = mark_states(model, self.targets, "/targets")
+            is_avoided = mark_states(model, self.avoid, "/avoid")
+            for state in np.flatnonzero(is_target & is_avoided)[:1]:
+                raise InputError(
+                    f"The state {quote(model.states[state])} is a target too. List it only once.", "/avoid"
+                )
+        return is_target, is_avoided
+
+
+# Those that add up rewards or costs, and all of them.
+PaidCriterion = Annotated[Discounted | FiniteHorizon | Total | Average, Field(discriminator="type")]
+Criterion = Annotated[Discounted | FiniteHorizon | Total | Average | Reach, Field(discriminator="type")]
 
 
 def discount_of(criterion: Criterion) -> float:

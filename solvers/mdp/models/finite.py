@@ -340,6 +340,11 @@ class FiniteMdp:
         """Give each outcome another successor."""
         return replace(self, rows=Rows.of(self.first_outcome, successors, self.probabilities), **changes)
 
+    def ending_at(self, is_last: BoolArray) -> Self:
+        """Make these states terminal."""
+        counts = np.diff(self.first_pair)
+        return self.with_pairs(np.flatnonzero(np.repeat(~is_last, counts)), offsets(counts * ~is_last))
+
     def following(self, pairs: IntArray) -> Self:
         """Return the Markov chain of a policy, which has a pair or -1 for each state."""
         return self.with_pairs(pairs[pairs >= 0])

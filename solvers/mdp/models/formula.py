@@ -108,6 +108,13 @@ class FormulaModel(Dynamics, ModelSpec):
         """Its `noise` is left empty, since here that may vary with the state."""
         return self._parsed(horizon).system
 
+    def require_payoff(self) -> None:
+        super()._maximizes()
+
+    def _maximizes(self) -> bool:
+        is_paid = self.reward or self.terminal_reward or self.cost or self.terminal_cost
+        return not is_paid or super()._maximizes()
+
     def check_criterion(self, criterion: Criterion) -> None:
         """Refuse what the model states and the criterion would pass over."""
         horizon = criterion.horizon if isinstance(criterion, FiniteHorizon) else None

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Discriminator, Tag
 
-from solvers.core.arrays import FloatArray, IntArray, user_numbers
+from solvers.core.arrays import BoolArray, FloatArray, IntArray, user_numbers
 from solvers.core.errors import InputError, located, quote
 from solvers.core.labels import Coded, Label, LabelIndex, encode
 from solvers.core.tables import Table, TableField, is_table, loaded
@@ -23,6 +23,16 @@ def find_state(model: FiniteMdp, given: State, pointer: str) -> int:
     if state < 0:
         raise InputError(f"The model has no state {quote(label)}.", pointer)
     return state
+
+
+def mark_states(model: FiniteMdp, given: list[State], pointer: str) -> BoolArray:
+    """Return, by state, whether it is listed. One that was blocked may be."""
+    are_integers = all(type(each) is int for each in given)
+    states = model.state_index.find(np.array(given, dtype=np.int64) if are_integers else given)
+    for position in np.flatnonzero(states < 0).tolist():
+        if LabelIndex(model.blocked_states).find([given[position]])[0] < 0:
+            states[position] = find_state(model, given[position], f"{pointer}/{position}")
+    return np.asarray(np.bincount(states[states >= 0], minlength=model.state_count) > 0)
 
 
 def read_states(model: FiniteMdp, table: Table) -> IntArray:

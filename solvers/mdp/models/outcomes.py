@@ -117,9 +117,11 @@ def payoff_columns(table: Table) -> tuple[str, ...]:
 
 
 def reward_sign(
-    table: Table, names: tuple[str, ...] = ("reward", "cost"), sign: float | None = None
+    table: Table, names: tuple[str, ...] = ("reward", "cost"), sign: float | None = None, is_paid: bool = True
 ) -> float:
     """Return 1 for a table of rewards, and -1 for one of costs. With `sign`, it must be of that kind."""
+    if not (is_paid or table.has_any(*names)):
+        return sign or 1.0
     table.require(names)
     signs = {1.0 if name.startswith("reward") else -1.0 for name in names if name in table}
     if len(signs) > 1:

@@ -24,14 +24,16 @@ from solvers.mdp.models.transitions import (
 )
 
 
-def overridden(model: FiniteMdp, table: Table, normalize: bool, horizon: int | None) -> FiniteMdp:
+def overridden(
+    model: FiniteMdp, table: Table, normalize: bool, horizon: int | None, is_paid: bool
+) -> FiniteMdp:
     """Rows with a time hold in that period alone, and the others in every period."""
     if not len(table):
         return model
     table, states = with_usual_names(table), model.shown(model.states)
     states = np.append(states, model.blocked_states) if len(model.blocked_states) else states
     columns = state_columns(table, states)
-    is_repriced = _gives_no_outcome(model, table, columns, states)
+    is_repriced = _gives_no_outcome(model, table, columns, states, is_paid)
     owners, times = read_states(model, table), read_times(table, horizon, columns)
     for row in np.flatnonzero((owners >= 0) & model.is_terminal[owners])[:1]:
         state = quote(model.states[owners[row]])
@@ -48,17 +50,17 @@ def overridden(model: FiniteMdp, table: Table, normalize: bool, horizon: int | N
 
 
 def _gives_no_outcome(
-    model: FiniteMdp, table: Table, columns: dict[str, int], states: LabelArray
+    model: FiniteMdp, table: Table, columns: dict[str, int], states: LabelArray, is_paid: bool
 ) -> BoolArray:
     """Return, by row, whether it says nothing of where its pair leads."""
     names = [*OUTCOME_COLUMNS] if is_by_outcome(table) else [*columns]
     if is_by_outcome(table) or (not names and holds_states(table, states)):
-        require_columns(table)
+        require_columns(table, is_paid=is_paid)
     payoffs = (
         ("reward", "cost") if model.event_rates is None else ("reward", "cost", "reward_rate", "cost_rate")
     )
-    table.require("state", "action", payoffs)
-    reward_sign(table, payoffs, model.sign)
+    table.require("state", "action", *[payoffs] * (is_paid or not names))
+    reward_sign(table, payoffs, model.sign, is_paid)
     is_bare = ~read_done(table, columns)
     for name in names:
         is_bare &= name not in table or is_blank(table.unnoted(), name)

@@ -10,7 +10,7 @@ from solvers.core.errors import InputError, located
 from solvers.core.labels import LabelIndex
 from solvers.mdp.models.arrays import ArraysModel
 from solvers.mdp.models.base import Form, ModelSpec
-from solvers.mdp.models.criteria import Criterion, FiniteHorizon
+from solvers.mdp.models.criteria import Criterion, FiniteHorizon, Reach
 from solvers.mdp.models.finite import FiniteMdp
 from solvers.mdp.models.formula import FormulaModel
 from solvers.mdp.models.grid import GridModel
@@ -32,13 +32,20 @@ def build_model(model: ModelSpec | FiniteMdp, criterion: Criterion, by_outcome: 
     if isinstance(model, FiniteMdp):
         return model
     horizon = criterion.horizon if isinstance(criterion, FiniteHorizon) else None
+    require_payoff(model, criterion)
     with located("/model"):
         if isinstance(model, FormulaModel):
             model.check_criterion(criterion)
-        built = model.build(Form(horizon, by_outcome))
+        built = model.build(Form(horizon, by_outcome, not isinstance(criterion, Reach)))
     if horizon is not None:
         refuse_rates(built, "the criterion finite_horizon", "/criterion/type")
     return built
+
+
+def require_payoff(model: ModelSpec | FiniteMdp | None, criterion: Criterion) -> None:
+    if isinstance(model, ModelSpec) and not isinstance(criterion, Reach):
+        with located("/model"):
+            model.require_payoff()
 
 
 def with_own_outcomes(
@@ -59,7 +66,7 @@ def with_own_outcomes(
 
     with located("/model"):
         return spec.build(
-            Form(criterion.horizon if isinstance(criterion, FiniteHorizon) else None, True, wanted)
+            Form(criterion.horizon if isinstance(criterion, FiniteHorizon) else None, wanted=wanted)
         )
 
 

@@ -59,7 +59,11 @@ class TableModel(ModelSpec):
         if isinstance(self.transitions, Table):
             check_size("transitions", len(self.transitions), "/transitions")
             with located("/transitions"):
-                self._checked(self.transitions)
+                try:
+                    self._checked(self.transitions, is_paid=False)
+                except InputError:
+                    self._checked(self.transitions, is_paid=True)  # One refusal lists all that is missing.
+                    raise
         if self.is_quickly_built():
             self._built = self.build()
         return self
@@ -69,15 +73,22 @@ class TableModel(ModelSpec):
             return math.inf
         return len(table) * (1 if is_by_outcome(with_usual_names(table)) else len(table.columns))
 
+    def require_payoff(self) -> None:
+        if isinstance(self.transitions, Table):
+            with located("/transitions"):
+                self._checked(self.transitions, is_paid=True)
+
     def rescales(self) -> bool:
         return self.normalize
 
     def build(self, form: Form = ANY_FORM) -> FiniteMdp:
-        return self._built or super().build(form)
+        # It was built before the criterion was known, and so without asking overrides for a reward or cost.
+        is_checked = self.overrides is None or not form.is_paid
+        return self._built if self._built and is_checked else super().build(form)
 
     def unedited(self, form: Form) -> FiniteMdp:
         with located("/transitions"):
-            model = self._read(self._checked(loaded(self.transitions)), form.horizon)
+            model = self._read(self._checked(loaded(self.transitions), form.is_paid), form.horizon)
         if self.attributes is None:
             return model
         with located("/attributes"):
@@ -116,10 +127,10 @@ class TableModel(ModelSpec):
             model = model.with_more_pairs(completed(idle.grouped(states, actions, model.sign)[0], False))
         return model.with_end() if listed.has_end else model
 
-    def _checked(self, table: Table) -> Table:
+    def _checked(self, table: Table, is_paid: bool) -> Table:
         table = with_usual_names(table)
-        require_columns(table, own_state_columns(table, self.terminal_states))
-        reward_sign(table, payoff_columns(table))
+        require_columns(table, own_state_columns(table, self.terminal_states), is_paid)
+        reward_sign(table, payoff_columns(table), is_paid=is_paid)
         table.require(*map(column_name, self.measures))
         return table
 

@@ -45,16 +45,18 @@ def is_by_outcome(table: Table) -> bool:
     return table.has_any("next_state", "probability")
 
 
-def require_columns(table: Table, state_columns: Sequence[str] = ()) -> None:
+def require_columns(table: Table, state_columns: Sequence[str] = (), is_paid: bool = True) -> None:
     """Refuse a table, with its usual names, for all the columns that it lacks."""
     if not len(table):
         raise InputError("The table has no rows. Give one for each outcome of a state and an action.")
     if state_columns:
-        table.require("state", "action", ("reward", "cost"), taken=state_columns)
+        table.require("state", "action", *[("reward", "cost")] * is_paid, taken=state_columns)
     else:
         remedy = " (or a column of probabilities for each next state)" if _may_be_wide(table) else ""
         weight = next(filter(table.__contains__, WEIGHTS), "probability")
-        table.require("state", "action", "next_state", weight, payoff_columns(table), remedy=remedy)
+        table.require(
+            "state", "action", "next_state", weight, *[payoff_columns(table)] * is_paid, remedy=remedy
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,14 +105,14 @@ class Transitions:
 
     @property
     def sign(self) -> float:
-        return reward_sign(self.table, payoff_columns(self.table))
+        return reward_sign(self.table, payoff_columns(self.table), is_paid=False)
 
     def outcomes(
         self, owners: IntArray, actions: IntArray, times: IntArray | None, found: IntArray, end: int
     ) -> Outcomes:
         """`found` is the state of each label of `next_states`. The other arrays go by the table's row."""
         table, rows = self.table, slice(None) if self.wide_rows is None else self.wide_rows
-        if self.weight != "rate":
+        if self.weight != "rate" and table.has_any("reward", "cost"):
             rewards = read_rewards(table)
         else:
             name = "reward" if self.sign > 0 else "cost"

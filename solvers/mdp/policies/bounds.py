@@ -12,7 +12,7 @@ from solvers.core.estimates import Bounds, Estimate, Goal, check_order, quantile
 from solvers.core.limits import check_size
 from solvers.core.spec import Confidence, Seed
 from solvers.core.task import Task
-from solvers.mdp.models.criteria import Criterion, FiniteHorizon
+from solvers.mdp.models.criteria import FiniteHorizon, PaidCriterion
 from solvers.mdp.models.lookup import State, find_state
 from solvers.mdp.models.specs import Model, build_model, transition_count
 from solvers.mdp.models.start import refuse_idle
@@ -33,7 +33,7 @@ _RELATIVE_ERROR = 1e-3
 
 class MdpBoundsRequest(PolicyRequest):
     model: Model = Field(description="The states, actions, probabilities and rewards or costs.")
-    criterion: Criterion = Field(description="A `finite_horizon`.")
+    criterion: PaidCriterion = Field(description="A `finite_horizon`.")
     policy: PolicyField
     start: State = Field(description="The state at time 0: a label, or a formula model's variables by name.")
     penalty: Literal["policy_value", "none"] = Field(

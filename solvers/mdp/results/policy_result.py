@@ -20,7 +20,10 @@ Objective = Literal["reward", "cost"]
 
 
 class PolicyResult(Result):
-    objective: Objective = Field(description="Whether values are rewards (maximised) or costs (minimised).")
+    objective: Objective = Field(
+        description="Whether values are rewards (maximised) or costs (minimised). Under `reach`, they are "
+        "probabilities of either kind."
+    )
     states: Labels = Field(description="The states' labels. The other lists by state are in this order.")
     values: FloatTable = Field(
         description="What each state is worth, in the model's reward or cost. For a finite horizon, "

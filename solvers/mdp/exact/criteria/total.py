@@ -31,7 +31,13 @@ _LOOSE, _STEP_COSTS = 1e-9, (1e2, 1e5)
 
 
 def solve_total(
-    model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None, *, needs_bound: bool = True
+    model: FiniteMdp,
+    method: Method,
+    tolerance: float,
+    start: FloatArray | None,
+    *,
+    needs_bound: bool = True,
+    ranks: bool = True,
 ) -> Optimum:
     """Unless it `needs_bound`, a residual that is down to a small rounding ends the work."""
     quotient = EndComponentQuotient(model)
@@ -67,6 +73,8 @@ def solve_total(
                 values, pairs, bound = min((values, pairs, bound), again, key=lambda found: found[2])
     values, pairs = quotient.values(values), quotient.pairs(pairs)
     bound += EPSILON * float(np.abs(values[quotient.is_finite]).max(initial=0))
+    if not ranks:
+        return replace(run.optimum(values, bound), pairs=pairs)
     is_safe = safe_pairs(model, np.isnan(values))
     runners_up, margins = alternatives(model, np.nan_to_num(values), pairs, is_safe)
     return replace(run.optimum(values, bound), pairs=pairs, runners_up=runners_up, margins=margins)
