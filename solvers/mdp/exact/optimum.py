@@ -1,5 +1,6 @@
 """What an exact method finds, in rewards and indices."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from solvers.core.arrays import FloatArray, IntArray
@@ -21,3 +22,4 @@ class Optimum:
     gain: float | FloatArray | None = None  # By state only where it differs by state.
     runners_up: IntArray | None = None
     margins: FloatArray | None = None
+    techniques: Mapping[str, int] = field(default_factory=dict)  # How often each ran between backups.

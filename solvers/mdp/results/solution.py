@@ -79,6 +79,9 @@ class Solution(PolicyResult):
     )
     iterations: int = Field(description="How many times every state was backed up.")
     method: str = Field(description="The method that ran.")
+    techniques: dict[str, int] = Field(
+        default={}, description="What its main run did between backups, and how many times."
+    )
     gain: float | Floats | None = Field(
         default=None,
         description="Under `average`, the reward or cost per step, or with `rate` per unit of time: a list "
@@ -171,6 +174,7 @@ class Solution(PolicyResult):
             converged=optimum.error_bound <= tolerance and is_on_target,
             iterations=optimum.iterations,
             method=optimum.method,
+            techniques=dict(optimum.techniques),
             gain=problem.shown_values(optimum.gain),
             unreachable=states[np.isnan(shown)] if isinstance(problem.criterion, Total) else states[:0],
             start_value=finite_or_none(model.in_user_sign(start_value(problem, optimum, start).value)),

@@ -4,6 +4,7 @@ They differ only in how much of the greedy policy's correction, (I − γP)⁻¹
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -31,6 +32,7 @@ class Run:
     step: Step
     history: list[float]
     method: str
+    techniques: Counter[str]
 
     @property
     def is_at_rounding(self) -> bool:
@@ -39,7 +41,16 @@ class Run:
     def optimum(self, values: FloatArray, bound: float) -> Optimum:
         step, history = self.step, self.history
         return Optimum(
-            values, step.pairs, bound, len(history), self.method, history, None, step.runners_up, step.margins
+            values,
+            step.pairs,
+            bound,
+            len(history),
+            self.method,
+            history,
+            None,
+            step.runners_up,
+            step.margins,
+            self.techniques,
         )
 
 
@@ -57,6 +68,7 @@ class Iteration:
     def __post_init__(self) -> None:
         self.is_averaging = self.bellman.discount == 1 and not self.is_absorbing
         self.history: list[float] = []  # The span of each residual.
+        self.techniques: Counter[str] = Counter()  # How often each ran between backups.
         self.target = math.inf
         self.idle_count = 0  # Iterations since the residual was last at its narrowest.
         self._settled_count = 0  # Iterations since the policy last changed.
@@ -86,7 +98,7 @@ class Iteration:
         step = step if self.history[-1] <= self.target else self._best_step
         if self.ranks and step.margins is None:
             step = self.bellman.backup(step.values, step.pairs, ranks=True)
-        return Run(step, self.history, method)
+        return Run(step, self.history, method, self.techniques)
 
     def _has_stalled(self, step: Step, span: float) -> bool:
         self.idle_count = 0 if span < self._narrowest else self.idle_count + 1

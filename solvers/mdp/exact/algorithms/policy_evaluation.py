@@ -35,7 +35,7 @@ class PolicyEvaluator:
     """Its methods take V, the `backed_up` values T_π V, and the pairs of π."""
 
     def __init__(self, iteration: Iteration, means: Means = "any") -> None:
-        self.bellman, self.solver = iteration.bellman, LinearSolver(means)
+        self.bellman, self.solver = iteration.bellman, LinearSolver(means, iteration.techniques)
         self.is_absorbing, self.is_averaging = iteration.is_absorbing, iteration.is_averaging
         self._last_pairs: IntArray | None = None
 
@@ -43,6 +43,7 @@ class PolicyEvaluator:
         self, values: FloatArray, backed_up: FloatArray, pairs: IntArray, target: float, count: float
     ) -> FloatArray:
         """Evaluate in part: apply T_π up to `count` more times, or until the residual is within `target`."""
+        self.solver.techniques["sweeps"] += 1
         if self.bellman.nature is not None:
             for _ in range(int(count)):
                 backed_up = self.bellman.policy_backup(backed_up, pairs)

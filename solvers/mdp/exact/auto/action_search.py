@@ -10,10 +10,25 @@ from solvers.core.kernels import kernel
 from solvers.mdp.backup.bellman import Bellman
 from solvers.mdp.backup.kernels import Terms, pair_value
 from solvers.mdp.backup.nature import Nature
-from solvers.mdp.models.rows import in_blocks
+from solvers.mdp.models.rows import in_blocks, members
 
 # An estimate of a state's looks, which decides only whether threads repay their start.
 _USUAL_LOOKS = 10
+# A search beats a full backup from this many actions a state.
+_MANY_ACTIONS = 24
+# So many states are sampled. Actions are in some order if at most this share of theirs are peaks: in none,
+# a third are.
+_SAMPLED, _FEW_PEAKS = 8, 0.15
+
+
+def suits_search(bellman: Bellman, values: FloatArray) -> bool:
+    """Whether states have many actions, whose values run smoothly along the list."""
+    model = bellman.model
+    if model.pair_count < _MANY_ACTIONS * model.state_count:
+        return False
+    states = np.arange(1, 2 * _SAMPLED, 2) * model.state_count // (2 * _SAMPLED)
+    rises = np.diff(bellman.pair_values(values, members(model.first_pair, states)[1])) > 0
+    return np.count_nonzero(rises[:-1] & ~rises[1:]) <= _FEW_PEAKS * len(rises)
 
 
 def search_actions(bellman: Bellman, values: FloatArray, pairs: IntArray) -> int:

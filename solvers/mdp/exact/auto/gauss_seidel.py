@@ -29,8 +29,10 @@ _SWEEPS_PER_ROUND = 8
 # A linear solve is the faster way on after so many rounds, or once at most this share of states switch action
 # and yet over this share of the change remains.
 _MOST_ROUNDS, _SETTLED, _SLOW = 40, 0.002, 0.5
-# Past this mean u the order is given up, and past this u a state is not over-relaxed: more can diverge.
-_MOST_MEAN_UPPER, _MOST_UPPER = 0.3, 0.4
+# The floor leaves this share of the residuals below 0. Fewer start further off, and more may hide the goal.
+_FLOOR_LEVEL = 0.05
+# Past this u a state is not over-relaxed: more can diverge.
+_MOST_UPPER = 0.4
 # The share of u that over-relaxation uses: nearer to 1 converges faster, if at all.
 _RELAXATION = 0.9
 _SMALLEST_PIVOT = 1e-13  # Keeps a state that only stays put from dividing by 0.
@@ -55,13 +57,22 @@ def outward_order(model: FiniteMdp, step: Step) -> IntArray | None:
     return None if depths[order[-1]] < SHALLOW else np.append(order, np.flatnonzero(depths < 0))
 
 
-def gauss_seidel(
-    bellman: Bellman, order: IntArray, held: IntArray, floor: FloatArray, target: float
-) -> tuple[FloatArray, IntArray, bool]:
-    """Raise the values from a `floor` below the optimum, and improve `held`, until they settle.
+def has_goal(model: FiniteMdp, step: Step) -> bool:
+    """Whether some state is terminal, or the best one stays where it is."""
+    if step.pairs.min() < 0:
+        return True
+    best = int(step.backed_up.argmax())
+    return bool((gather(model.rows, step.pairs[best : best + 1]).successors == best).all())
 
-    Also say if it gave up because the order does not suit the policy.
-    """
+
+def gauss_seidel(
+    bellman: Bellman, order: IntArray, step: Step, is_absorbing: bool, target: float
+) -> tuple[FloatArray, IntArray]:
+    """Raise the values from a floor, and improve the step's pairs, until they settle."""
+    floor, held = step.backed_up, step.pairs
+    if not is_absorbing:
+        residual = step.backed_up - step.values
+        floor = step.values + np.quantile(residual, _FLOOR_LEVEL) / (1 - bellman.discount)
     size = len(order)
     first_pair, sources = members(bellman.model.first_pair, order)
     places = places_in(order)
@@ -76,24 +87,21 @@ def gauss_seidel(
     tie = 4 * rounding / (1 - bellman.discount if bellman.discount < 1 else 1)
     relaxation, changes = _RELAXATION, [math.inf]
     for turn in range(_MOST_ROUNDS + 1):
-        change, switch_count, switched_upper = _improve(model, values, pairs, 4 * rounding if turn else tie)
+        change, switch_count = _improve(model, values, pairs, 4 * rounding if turn else tie)
         if relaxation and not change < 4 * min(changes):
             # Over-relaxation can diverge, and plain sweeps cannot.
             values[:], relaxation, changes = floor[order], 0.0, [math.inf]
-            change, switch_count, switched_upper = _improve(model, values, pairs, 4 * rounding)
+            change, switch_count = _improve(model, values, pairs, 4 * rounding)
         # What a settled policy leaves to converge is a loop, which a linear solve closes faster.
         is_settled = switch_count < _SETTLED * size and change > _SLOW * changes[-1]
         is_done = change <= max(target / 2, 4 * rounding) or turn == _MOST_ROUNDS
-        # States that the change has not reached may be out of order, while it reaches many that are not.
-        is_advancing = switch_count >= _SETTLED * size and switched_upper <= _MOST_MEAN_UPPER * switch_count
-        is_misordered = own_upper.mean() > _MOST_MEAN_UPPER and not is_advancing
-        if is_done or is_settled or is_misordered:
+        if is_done or is_settled:
             break
         changes.append(change)
         factors = 1 / (1 - relaxation * own_upper * (own_upper < _MOST_UPPER))
         _sweep_policy(gather(rows, pairs), model.own_rewards, factors, values)
     pairs = np.append(sources, -1)[pairs[places]].astype(np.int32)
-    return values[places], pairs, is_misordered and not is_done
+    return values[places], pairs
 
 
 @kernel()
@@ -115,13 +123,13 @@ def _renumber(model: _Renumbered, places: IntArray, discount: float, first: int,
 
 
 @kernel(reorder=False)
-def _improve(model: _Renumbered, values: FloatArray, pairs: IntArray, tie: float) -> tuple[float, int, float]:
+def _improve(model: _Renumbered, values: FloatArray, pairs: IntArray, tie: float) -> tuple[float, int]:
     """Back up in place, and note each state's best pair: on a tie, the one of least u.
 
-    Return the largest change of value, how many states switch pair, and the sum of their new u.
+    Return the largest change of value, and how many states switch pair.
     """
     first_pair, rows, rewards, upper_sums, own_rewards, own_upper = model
-    change, switch_count, switched_upper = 0.0, 0, 0.0
+    change, switch_count = 0.0, 0
     for state in range(len(values)):
         best_pair, best = -1, -math.inf
         for pair in range(unsigned(first_pair[state]), unsigned(first_pair[state + 1])):
@@ -135,8 +143,7 @@ def _improve(model: _Renumbered, values: FloatArray, pairs: IntArray, tie: float
         own_rewards[state] = rewards[unsigned(best_pair)] if best_pair >= 0 else 0.0
         own_upper[state] = upper_sums[unsigned(best_pair)] if best_pair >= 0 else 0.0
         switch_count += switches
-        switched_upper += switches * own_upper[state]
-    return change, switch_count, switched_upper
+    return change, switch_count
 
 
 @kernel(reorder=False)

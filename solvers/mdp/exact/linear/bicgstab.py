@@ -1,37 +1,39 @@
-"""Solves a slowly mixing chain by BiCGStab (van der Vorst), preconditioned by a relaxed ILU(0).
+"""Solves a slowly mixing chain by BiCGStab (van der Vorst), preconditioned by a diagonal incomplete LU.
 
-It drops all the fill of LU, which is little if, in the order given, most moves lead to earlier states.
+In the order given, I − γP = L + D + U, and the preconditioner is (Δ + L)·Δ⁻¹·(Δ + U). Only the pivots Δ are
+new, so it costs one pass to find. It is close if most moves lead one way. Split between the two sides of the
+matrix, it takes no more than one pass to apply, product included (Eisenstat).
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import unsigned
-from solvers.core.kernels import kernel
+from solvers.core.kernels import inline, kernel
 from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.orders import Ordered
-from solvers.mdp.models.rows import AHEAD, dot, packed_offsets, prefetch_row
+from solvers.mdp.models.rows import AHEAD, dot, in_blocks, outcomes_of, packed_offsets, prefetch_row
 
-# This share of the dropped fill goes to the diagonal, which suits the smooth errors of a chain on a lattice.
+# This share of the dropped fill goes to the pivots, which suits the smooth errors of a chain on a lattice.
 # More risks divergence, and so does any on a transposed chain, whose rows need not sum to 1.
-_LUMPING = 0.6
+_LUMPING = 0.8
 
 
 class Factors(NamedTuple):
-    """The matrix I − γP in elimination order, and its factors on the same pattern.
-
-    Row i has its entries left of the diagonal in `first[i]:middle[i]`, and the others up to `first[i + 1]`.
-    """
+    """γP in elimination order. Row i has its moves to earlier rows in `first[i]:lower_end[i]`, and those to
+    later ones in `upper_start[i]:first[i + 1]`."""
 
     first: IntArray
-    middle: IntArray
+    lower_end: IntArray
+    upper_start: IntArray
     columns: IntArray
-    entries: FloatArray
+    weights: FloatArray
     diagonal: FloatArray
-    factored: FloatArray
+    upper_sums: FloatArray
     inverse_pivots: FloatArray
 
 
@@ -39,19 +41,18 @@ class Preconditioned:
     def __init__(self, chain: Chain, order: IntArray) -> None:
         self.chain, self.order = chain, order
         size, system = len(order), Ordered.of(chain, order)
-        first = packed_offsets(chain.rows, chain.pairs)
+        first = packed_offsets(chain.rows, system.pairs)
         count = int(first[-1])
-        middle, columns = np.empty(size, dtype=np.int32), np.empty(count, dtype=np.int32)
-        self.factors = Factors(first, middle, columns, *map(np.empty, (count, size, count, size)))
-        _arrange(system, self.factors)
-        lumping = 0.0 if chain.has_long_rows or chain.is_transposed else _LUMPING
-        _factorise(self.factors, np.full(size, -1, np.int32), lumping)
+        indices = (np.empty(length, dtype=np.int32) for length in (size, size, count))
+        self.factors = Factors._make([first, *indices, *map(np.empty, (count, size, size, size))])
+        in_blocks(partial(_arrange, system, self.factors), size, count)
+        _find_pivots(self.factors, 0.0 if chain.is_transposed else _LUMPING)
 
     def solve(self, right_side: FloatArray, target: float, most_products: int) -> tuple[FloatArray, float]:
-        """Return the solution and the span of its residual, which is at most `target` if all went well."""
+        """Return the solution and about the span of its residual: at most `target` if all went well."""
         scale = float(np.abs(right_side).max()) or 1.0
-        work = np.zeros((7, len(right_side)))
-        np.divide(right_side[self.order], scale, out=work[1])
+        work = np.zeros((8, len(right_side)))
+        np.divide(right_side.take(self.order), scale, out=work[1])
         span = _bicgstab(self.factors, self.chain.is_absorbing, work, target / scale, most_products)
         solution = np.empty(len(right_side))
         solution[self.order] = scale * work[0]
@@ -59,96 +60,75 @@ class Preconditioned:
 
 
 @kernel()
-def _arrange(system: Ordered, into: Factors) -> None:
-    """Write I − γP in the new order, each row sorted by column, with repeated successors summed."""
+def _arrange(system: Ordered, into: Factors, first: int, last: int) -> None:
+    """Fill each row from both ends."""
     rows, pairs, discount, is_absorbing, places = system
-    end = into.first[0] = 0
-    for row in range(len(pairs)):
-        prefetch_row(rows, pairs[min(row + AHEAD, len(pairs) - 1)])
-        pair, start, middle = pairs[row], end, end
-        diagonal = 1.0 if pair >= 0 or is_absorbing else 1 - discount
-        outcome_count = rows.first_outcome[pair + 1] - rows.first_outcome[pair] if pair >= 0 else 0
-        lowest = rows.first_outcome[max(pair, 0)]
-        highest = lowest + outcome_count - 1
-        # Insertion takes linear time if the columns rise, so a row whose columns fall is read backwards.
-        falls = (
-            outcome_count > 4 and places[rows.successors[lowest + 1]] > places[rows.successors[highest - 1]]
-        )
-        for step in range(outcome_count):
-            outcome = unsigned(highest - step if falls else lowest + step)
-            column = places[unsigned(rows.successors[outcome])]
-            entry = -discount * rows.probabilities[outcome]
-            if column == row:
-                diagonal += entry
-                continue
-            slot = end
-            while slot > start and into.columns[unsigned(slot - 1)] > column:
-                slot -= 1
-            if slot > start and into.columns[unsigned(slot - 1)] == column:
-                into.entries[unsigned(slot - 1)] += entry
-                continue
-            for moved in range(end, slot, -1):
-                into.columns[unsigned(moved)] = into.columns[unsigned(moved - 1)]
-                into.entries[unsigned(moved)] = into.entries[unsigned(moved - 1)]
-            into.columns[unsigned(slot)], into.entries[unsigned(slot)] = column, entry
-            end += 1
-            middle += column < row
-        into.first[row + 1], into.middle[row], into.diagonal[row] = end, middle, diagonal
+    for row in range(first, last):
+        prefetch_row(rows, pairs[min(row + AHEAD, last - 1)])
+        lower, upper, stay, upper_sum = into.first[row], into.first[row + 1], 0.0, 0.0
+        if pairs[row] >= 0:
+            for outcome in outcomes_of(rows, pairs[row]):
+                column, weight = (
+                    places[unsigned(rows.successors[outcome])],
+                    discount * rows.probabilities[outcome],
+                )
+                # No branch, since the sides come in no order. A stay is written, and then overwritten.
+                slot = unsigned(upper - 1 if column > row else lower)
+                into.columns[slot], into.weights[slot] = column, weight
+                lower, upper = lower + (column < row), upper - (column > row)
+                stay, upper_sum = stay + weight * (column == row), upper_sum + weight * (column > row)
+        elif not is_absorbing:
+            stay = discount
+        into.lower_end[row], into.upper_start[row] = lower, upper
+        into.diagonal[row], into.upper_sums[row] = 1 - stay, upper_sum
 
 
-@kernel()
-def _factorise(factors: Factors, slots: IntArray, lumping: float) -> None:
-    """Eliminate row by row, dropping what falls outside the pattern."""
-    first, middle, columns, factored = factors.first, factors.middle, factors.columns, factors.factored
-    for row in range(len(middle)):
-        start, pivot = first[row], factors.diagonal[row]
-        for slot in range(unsigned(start), unsigned(first[row + 1])):
-            factored[slot] = factors.entries[slot]
-            slots[unsigned(columns[slot])] = slot
-        for slot in range(unsigned(start), unsigned(middle[row])):
-            above = unsigned(columns[slot])
-            multiplier = factored[slot] * factors.inverse_pivots[above]
-            factored[slot] = multiplier
-            for source in range(unsigned(middle[above]), unsigned(first[above + unsigned(1)])):
-                column, fill = columns[source], multiplier * factored[source]
-                if column == row:
-                    pivot -= fill
-                elif slots[unsigned(column)] >= start:
-                    factored[unsigned(slots[unsigned(column)])] -= fill
-                else:
-                    pivot -= lumping * fill
-        factors.inverse_pivots[row] = 1 / pivot
+@inline
+def _sum(factors: Factors, start: int, stop: int, vector: FloatArray) -> float:
+    total = 0.0
+    for slot in range(unsigned(start), unsigned(stop)):
+        total += factors.weights[slot] * vector[unsigned(factors.columns[slot])]
+    return total
 
 
 @kernel(reorder=False)
-def _apply(factors: Factors, vector: FloatArray, solved: FloatArray, product: FloatArray) -> float:
-    """solved = (LU)⁻¹·vector and product = (I − γP)·solved. Return the product's mean."""
-    first, middle, columns, size = factors.first, factors.middle, factors.columns, len(vector)
-    for row in range(size):
-        total = vector[row]
-        for slot in range(unsigned(first[row]), unsigned(middle[row])):
-            total -= factors.factored[slot] * solved[unsigned(columns[slot])]
-        solved[row] = total
+def _find_pivots(factors: Factors, lumping: float) -> None:
+    """Each row's `upper_sums` is divided by its pivot on the way."""
+    for row in range(len(factors.diagonal)):
+        fill = _sum(factors, factors.first[row], factors.lower_end[row], factors.upper_sums)
+        factors.inverse_pivots[row] = 1 / (factors.diagonal[row] - lumping * fill)
+        factors.upper_sums[row] *= factors.inverse_pivots[row]
+
+
+@kernel(reorder=False)
+def _solve_lower(factors: Factors, vector: FloatArray) -> None:
+    """Replace a vector by (Δ + L)⁻¹ times it."""
+    for row in range(len(vector)):
+        earlier = _sum(factors, factors.first[row], factors.lower_end[row], vector)
+        vector[row] = factors.inverse_pivots[row] * (vector[row] + earlier)
+
+
+@kernel(reorder=False)
+def _apply(factors: Factors, vector: FloatArray, solved: FloatArray, product: FloatArray) -> None:
+    """solved = (Δ + U)⁻¹·Δ·vector, and product = (Δ + L)⁻¹·(I − γP)·solved."""
+    first, inverses, size = factors.first, factors.inverse_pivots, len(vector)
     for step in range(size):
         row = unsigned(size - 1 - step)
-        total = solved[row]
-        for slot in range(unsigned(middle[row]), unsigned(first[row + unsigned(1)])):
-            total -= factors.factored[slot] * solved[unsigned(columns[slot])]
-        solved[row] = total * factors.inverse_pivots[row]
-    overall = 0.0
+        later = _sum(factors, factors.upper_start[row], first[row + unsigned(1)], solved)
+        solved[row] = vector[row] + inverses[row] * later
     for row in range(size):
-        total = factors.diagonal[row] * solved[row]
-        for slot in range(unsigned(first[row]), unsigned(first[row + 1])):
-            total += factors.entries[slot] * solved[unsigned(columns[slot])]
-        product[row] = total
-        overall += total
-    return overall / size
+        own = vector[row] + (factors.diagonal[row] * inverses[row] - 2) * solved[row]
+        product[row] = own + inverses[row] * _sum(factors, first[row], factors.lower_end[row], product)
+    for row in range(size):
+        product[row] += solved[row]
 
 
 @kernel()
-def _subtract(vector: FloatArray, constant: float) -> None:
+def _deflate(vector: FloatArray, unit: FloatArray) -> None:
+    """Take out its part along a vector of length 1, or 0."""
+    part = dot(vector, unit)
     for position in range(len(vector)):
-        vector[position] -= constant
+        vector[position] -= part * unit[position]
 
 
 @kernel()
@@ -167,23 +147,29 @@ def _move(work: FloatArray, step: float, product: FloatArray, limit: float) -> i
 def _bicgstab(
     factors: Factors, is_absorbing: bool, work: FloatArray, target: float, most_products: int
 ) -> float:
-    """Unless the chain is absorbing, means are taken out of residuals, which removes its slowest mode."""
+    """Unless the chain is absorbing, a constant residual does not matter, which removes its slowest mode."""
     solution, residual, shadow, direction = work[0], work[1], work[2], work[3]
-    solved, product, second_product = work[4], work[5], work[6]
-    size, limit = len(solution), target if is_absorbing else target / 2
+    solved, product, second_product, constant = work[4], work[5], work[6], work[7]
+    size, limit = len(solution), target / 2
     if not is_absorbing:
-        _subtract(residual, residual.sum() / size)
+        constant[:] = 1.0
+        _solve_lower(factors, constant)
+        length = math.sqrt(dot(constant, constant))
+        for position in range(size):
+            constant[position] /= length
+    _solve_lower(factors, residual)
+    _deflate(residual, constant)
     for position in range(size):
         shadow[position] = direction[position] = residual[position]
     agreement, count = dot(shadow, residual), 0
     while count < most_products:
-        mean = _apply(factors, direction, solved, product)
-        _subtract(product, 0.0 if is_absorbing else mean)
+        _apply(factors, direction, solved, product)
+        _deflate(product, constant)
         step, count = agreement / dot(shadow, product), count + 1
         if not math.isfinite(step) or not _move(work, step, product, limit):
             break
-        mean = _apply(factors, residual, solved, second_product)
-        _subtract(second_product, 0.0 if is_absorbing else mean)
+        _apply(factors, residual, solved, second_product)
+        _deflate(second_product, constant)
         weight, count = dot(second_product, residual) / dot(second_product, second_product), count + 1
         if not math.isfinite(weight) or not _move(work, weight, second_product, limit):
             break
@@ -195,4 +181,4 @@ def _bicgstab(
     largest = 0.0
     for position in range(size):
         largest = max(largest, abs(residual[position]))
-    return largest if is_absorbing else 2 * largest
+    return 2 * largest

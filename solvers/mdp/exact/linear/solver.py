@@ -1,5 +1,6 @@
 """Evaluates one policy after another, by the cheapest means that suits the chains seen so far."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Literal
 
@@ -9,17 +10,24 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.mdp.exact.linear.bicgstab import Preconditioned
 from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.gaussian_elimination import eliminate
-from solvers.mdp.exact.linear.orders import following_order, narrow_order, places_in
+from solvers.mdp.exact.linear.orders import following_order, is_deep, narrow_order, places_in
 from solvers.mdp.exact.linear.periodic import Phases
 from solvers.mdp.exact.linear.substitution import substitute
 from solvers.mdp.exact.linear.sweeps import Sweeper
 
 # A dense solve that costs no more than this many sweeps is taken at once, though fewer might have done.
 _DENSE_SWEEPS = 20
-# BiCGStab costs about this many sweeps, and more for long rows. No other solver may spend more than that.
-_KRYLOV_SWEEPS = 40
+# BiCGStab costs about so many sweeps, and so many more over the length of a row: short rows sweep faster.
+_KRYLOV_SWEEPS, _KRYLOV_ROW_SWEEPS = 10, 100
 # A sweep of shared rows, which stay in the cache, is this many times cheaper beside it.
 _SHARED_ADVANTAGE = 4
+# An exact solve may cost this many sweeps, and one more for each outcome of a row. An order for it is sought
+# once each sweep leaves this share of the residual, since the search costs about as much as BiCGStab.
+_EXACT_SWEEPS, _SLOW_RATE = 40, 0.88
+# A rate is measured again once this share of the states has changed its action. Less costs more sweeps.
+_ANOTHER_CHAIN = 0.2
+# More steps tell a band from a lattice more surely, and take longer.
+_PROBED_STEPS = 64
 # After so many products BiCGStab is taken to have failed. More would delay the fallback.
 _MOST_PRODUCTS = 400
 # The fallback is sparse LU, which is exact, if states × bandwidth² is at most this; or else cheap sweeps.
@@ -31,29 +39,32 @@ _Attempt = Callable[[Chain, FloatArray, float], FloatArray | None]
 
 
 class LinearSolver:
-    """Plain sweeps win on a chain that mixes fast.
+    """Plain sweeps go on while their measured rate says that they are the cheapest way to the target.
 
-    Once they are slow, it sweeps a periodic chain phase by phase. For any other it looks for an order in
-    which it factorises with little fill: the states' own, its reverse, one that follows the chain, or one
-    that keeps neighbours close. Failing those, it takes BiCGStab steps in order of value, since a good policy
-    moves towards higher values.
+    A periodic chain is then swept phase by phase. For a slow one it looks for an order in which it factorises
+    with little fill: the states' own, its reverse, one that follows the chain, or one that keeps neighbours
+    close. Failing those, it takes BiCGStab steps in order of value, since a good policy moves towards higher
+    values. `techniques` counts the uses of each.
     """
 
-    def __init__(self, means: Means = "any") -> None:
+    def __init__(self, means: Means = "any", techniques: Counter[str] | None = None) -> None:
         self.means, self.sweeper = means, Sweeper()
-        self.is_slow = self.has_factorised = False
+        self.techniques: Counter[str] = Counter() if techniques is None else techniques
+        self.is_exact = False  # Whether the last chain was factorised.
+        # The share of the residual that a sweep left when last measured, and the pairs of that chain.
+        self._rate, self._measured = 0.0, np.zeros(1, dtype=np.int32)
         self._phases: Phases | None = None
+        self._may_be_periodic = True
         self._attempts: list[_Attempt] = [_in_own_order, _in_reverse, _along_chain, _InNarrowOrder()]
 
     @property
-    def is_exact(self) -> bool:
-        """Whether the chains so far could be factorised cheaply."""
-        return self.has_factorised and not self.is_inexact
+    def has_solved(self) -> bool:
+        """Whether it has done more than sweep."""
+        return bool(self.techniques.keys() & {"factorisation", "bicgstab"})
 
     @property
     def is_inexact(self) -> bool:
-        """Whether every order has been tried in vain."""
-        return not self._attempts
+        return "bicgstab" in self.techniques and not self.is_exact
 
     def solve(
         self,
@@ -65,44 +76,62 @@ class LinearSolver:
     ) -> FloatArray:
         """Solve (I − γP)·x = b, until the span of the residual is at most `target`.
 
-        If it `may_defer`, it stops short on first finding sweeps slow, before any search for an order.
+        If it `may_defer`, it stops short where it would have to take up BiCGStab.
         """
         dense_sweeps = chain.dense_cost / chain.sweep_cost if self.means == "any" else np.inf
-        krylov_sweeps = _KRYLOV_SWEEPS + chain.outcome_count / len(right_side)
-        if self.means == "direct" or (dense_sweeps <= _DENSE_SWEEPS and not self.is_slow):
-            self.has_factorised = True
-            return chain.solve_directly(right_side)
-        swept, may_defer = np.zeros(0), may_defer and not self.is_slow
-        if not self.is_slow:
-            swept, residual = self.sweeper.solve(chain, right_side, target, patience=krylov_sweeps)
-            if residual is None:
+        if self.means == "direct" or (dense_sweeps <= _DENSE_SWEEPS and self._rate < _SLOW_RATE):
+            return self._exactly(chain.solve_directly(right_side))
+        width, swept = chain.outcome_count / len(right_side), np.zeros(len(right_side))
+        price = _KRYLOV_SWEEPS + _KRYLOV_ROW_SWEEPS / max(width, 1)
+        price *= 1 if chain.rows.sharing is None else _SHARED_ADVANTAGE
+        if not (self.is_exact or self._phases) and self._may_sweep(chain, right_side, target, price):
+            self._measured = chain.pairs.copy()
+            self.techniques["sweeps"] += 1
+            swept, rest, self._rate = self.sweeper.solve(chain, right_side, target, patience=price)
+            if rest is None:
                 return swept
-            self.is_slow, self._phases = True, Phases.of(chain)
-        elif self._phases and not self._phases.fit(chain):
-            self._phases = Phases.of(chain)
-        if self._phases and (solution := self._phases.solve(chain, right_side, target)) is not None:
-            return solution
-        self._phases = None
-        if chain.rows.sharing is not None:
-            swept, residual = self.sweeper.solve(
-                chain, right_side, target, patience=_SHARED_ADVANTAGE * krylov_sweeps
-            )
-            if residual is None:
-                return swept
-            chain = chain.unshared()
-        budget = min(dense_sweeps, krylov_sweeps) * chain.sweep_cost
-        while self._attempts:
-            if may_defer and self._attempts[0] is _along_chain:
-                return swept
-            if (solution := self._attempts[0](chain, right_side, budget)) is not None:
-                self.has_factorised = True
+            right_side = rest
+        if self._rate >= _SLOW_RATE or chain.rows.sharing is not None:
+            budget = min(dense_sweeps, _EXACT_SWEEPS + width) * chain.sweep_cost
+            if (solution := self._by_structure(chain, right_side, target, budget)) is not None:
+                return swept + solution
+        self.is_exact, chain = False, chain.unshared()
+        if may_defer and self._rate >= _SLOW_RATE:
+            return swept
+        if dense_sweeps <= price:
+            return swept + self._exactly(chain.solve_directly(right_side))
+        self.techniques["bicgstab"] += 1
+        order = following_order(chain) if values is None else np.argsort(-values - swept).astype(np.int32)
+        return swept + _by_krylov(Preconditioned(chain, order), right_side, target)
+
+    def _may_sweep(self, chain: Chain, right_side: FloatArray, target: float, count: float) -> bool:
+        """Whether so many sweeps may reach the target, as far as the last measured rate tells."""
+        if self._rate**count * chain.span(right_side) <= target:
+            return True
+        return np.count_nonzero(chain.pairs != self._measured) > _ANOTHER_CHAIN * len(chain.pairs)
+
+    def _by_structure(
+        self, chain: Chain, right_side: FloatArray, target: float, budget: float
+    ) -> FloatArray | None:
+        """What fails on one chain is not tried on the next."""
+        if self._may_be_periodic:
+            phases = self._phases if self._phases and self._phases.fit(chain) else Phases.of(chain)
+            if phases and (solution := phases.solve(chain, right_side, target)) is not None:
+                self.techniques["periodic_sweeps"] += 1
+                self._phases = phases
                 return solution
+            self._phases, self._may_be_periodic = None, False
+        chain = chain.unshared() if self._attempts else chain
+        while self._attempts:
+            if (solution := self._attempts[0](chain, right_side, budget)) is not None:
+                return self._exactly(solution)
             del self._attempts[0]
-        self.has_factorised = True
-        if dense_sweeps <= krylov_sweeps:
-            return chain.solve_directly(right_side)
-        order = following_order(chain) if values is None else np.argsort(-values).astype(np.int32)
-        return _by_krylov(Preconditioned(chain.packed(), order), right_side, target)
+        return None
+
+    def _exactly(self, solution: FloatArray) -> FloatArray:
+        self.is_exact = True
+        self.techniques["factorisation"] += 1
+        return solution
 
 
 class _InNarrowOrder:
@@ -114,6 +143,13 @@ class _InNarrowOrder:
         solution = None if self._order is None else eliminate(chain, self._order, right_side, budget)
         if solution is not None:
             return solution
+        # A band that is cheap to eliminate lets so many steps reach only that many states.
+        size, steps = len(right_side), _PROBED_STEPS
+        most = 2 * steps * (budget / size) ** 0.5
+        if chain.has_long_rows or not is_deep(
+            np.arange(size + 1, dtype=np.int32), chain.rows_by_state(), size // 2, steps, most
+        ):
+            return None
         self._order = narrow_order(chain)
         return eliminate(chain, self._order, right_side, budget)
 

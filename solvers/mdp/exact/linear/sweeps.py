@@ -18,9 +18,8 @@ from solvers.mdp.models.rows import AHEAD, LONG_ROW, Rows, in_blocks, mean_value
 
 # Sweeps are judged over this many: more judges better, and wastes more on a slow chain.
 _WINDOW = 4
-# Factorising pays if each sweep leaves more than this share of the residual. A chain that mixes fast may
-# start slowly, so the first window must leave the second share.
-_SLOW_RATE, _STILL_RATE = 0.88, 0.99
+# A chain that mixes fast may start slowly, so the first window ends the sweeps only if each leaves this share.
+_STILL_RATE = 0.99
 # Extrapolation costs a sweep. It is tried if the ratio moves by at most this share of its distance from 1,
 # and kept if it leaves at most the second share of the residual.
 _STEADY, _WORTH_EXTRAPOLATING = 0.2, 0.4
@@ -42,6 +41,12 @@ class _Moves(NamedTuple):
         return cls(np.empty((len(pairs), width), np.uint32), np.empty((len(pairs), width)), rows, pairs)
 
 
+class Swept(NamedTuple):
+    solution: FloatArray
+    residual: FloatArray | None  # If the sweeps were given up.
+    rate: float  # The share of the residual that each left.
+
+
 class Sweeper:
     """Keeps the last chain's padded rows, since the next policy shares most of them."""
 
@@ -57,8 +62,8 @@ class Sweeper:
         most: float = math.inf,
         patience: float = math.inf,
         damping: float = 1.0,
-    ) -> tuple[FloatArray, FloatArray | None]:
-        """Sum the series. Past `patience` more slow sweeps, stop instead with the residual."""
+    ) -> Swept:
+        """Sum the series, unless its rate says that this would take over `patience` more sweeps."""
         (moves, work), size = self._moves_of(chain), len(right_side)
         term, previous = chain.centred(right_side).copy(), np.empty(size)
         total, (low, high) = damping * term, extremes(term)
@@ -67,19 +72,18 @@ class Sweeper:
             shift = 0.0 if chain.is_absorbing else (low + high) / 2 * (damping * chain.discount + 1 - damping)
             term, previous = previous, term
             sweep = partial(_sweep, moves, chain.discount, damping, shift, previous, term, total)
-            in_blocks(sweep, size, work)
-            low, high = extremes(term)
+            lows, highs = zip(*in_blocks(sweep, size, work), strict=True)
+            low, high = min(lows), max(highs)
             spans.append(residual_span(low, high, chain.is_absorbing))
             if len(spans) <= _WINDOW or spans[-1] <= target or patience == math.inf:
                 continue
             rate = min(spans[-1] / spans[-1 - _WINDOW], 1) ** (1 / _WINDOW)
-            is_slow = rate > (_SLOW_RATE if len(spans) > 2 * _WINDOW else _STILL_RATE)
-            if is_slow and spans[-1] * rate**patience > target:
-                return total - term, term
+            if (len(spans) > 2 * _WINDOW or rate > _STILL_RATE) and spans[-1] * rate**patience > target:
+                return Swept(total - term, term, rate)
             if len(spans) % _WINDOW == 1 and _extrapolate(chain, spans, previous, term, total):
                 low, high = extremes(term)
                 spans[-1] = residual_span(low, high, chain.is_absorbing)
-        return total, None
+        return Swept(total, None, (spans[-1] / spans[0]) ** (1 / (len(spans) - 1)) if len(spans) > 1 else 0.0)
 
     def _moves_of(self, chain: Chain) -> tuple[_Moves, int]:
         """Also return the work of one sweep, in outcomes."""
@@ -156,8 +160,8 @@ def _sweep(
     total: FloatArray,
     first: int,
     last: int,
-) -> None:
-    """following = damping·γP·term + (1 − damping)·term − shift. Its share is added to the total."""
+) -> tuple[float, float]:
+    """following = damping·γP·term + (1 − damping)·term − shift. Add its share to the total; return its range."""
     successors, probabilities, rows, pairs = moves
     start, stop = unsigned(first), unsigned(last)
     if successors.shape[1]:
@@ -173,3 +177,4 @@ def _sweep(
     for state in range(start, stop):
         following[state] = damping * discount * following[state] + (1 - damping) * term[state] - shift
         total[state] += damping * following[state]
+    return extremes(following[first:last])
