@@ -1,7 +1,7 @@
 """Exact MDPs: `auto` beside QuantEcon's best-tuned method, and the cost of tables, look-ups and uncertainty.
 
-`python -m benchmarks.mdp [small] [WORD ...]` runs the rows whose names hold one of the words. With `small`,
-models have a tenth of their size, so that fixed costs count.
+`python -m benchmarks.mdp [small] [SEED] [WORD ...]` runs the rows whose names hold one of the words. With
+`small`, the families have a tenth of their size, so that fixed costs count. Draws count up from the seed.
 """
 
 import math
@@ -15,7 +15,9 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.harness import show, timed
+from benchmarks.mdp_draws import draw, hazard_grid
 from benchmarks.mdp_families import FAMILIES, Pairs, random_sparse
+from solvers.core import progress
 from solvers.mdp import FiniteMdp, solve
 from solvers.mdp.request import ProblemRequest
 
@@ -23,25 +25,33 @@ TOLERANCE = 1e-6
 # QuantEcon's settings, in the order tried. None is policy iteration, and 0 is value iteration.
 SWEEP_COUNTS = (20, None, 5, 100, 500, 0)
 # Its sparse LU would take minutes on these.
-UNSTRUCTURED = ("random sparse", "Garnet")
+UNSTRUCTURED = ("random sparse", "Garnet", "taxi", "restless bandit")
+_MOST_ITERATIONS = 1000
+DRAW_COUNT, FIRST_SEED = 48, 70_000
+# Snell's own methods that `auto` is set beside. Value iteration is never faster than both.
+NAMED = "modified_policy_iteration", "policy_iteration"
 
 
 def discounted(discount: float) -> dict[str, object]:
     return {"type": "discounted", "discount": discount}
 
 
-def peer_seconds(name: str, pairs: Pairs, truth: np.ndarray, guess: float) -> tuple[float, str]:
-    """Time the fastest setting that reaches the tolerance. One that cannot win is cut short."""
+def peer_seconds(name: str, pairs: Pairs, guess: float) -> tuple[float, str, np.ndarray]:
+    """Time the fastest setting that reaches the tolerance. One that cannot win is cut short.
+
+    Also return the peer's own values, to a hundredth of that tolerance.
+    """
     from quantecon.markov import DiscreteDP
 
     if name == "dense":
-        size = len(truth)
+        size = pairs.transitions.shape[1]
         peer = DiscreteDP(
             pairs.rewards.reshape(size, -1), pairs.transitions.data.reshape(size, -1, size), pairs.discount
         )
     else:
         peer = DiscreteDP(pairs.rewards, pairs.transitions, pairs.discount, pairs.states, pairs.actions)
-    peer.solve("mpi", max_iter=1)
+    truth = peer.solve("mpi", epsilon=TOLERANCE / 50, k=50, max_iter=_MOST_ITERATIONS)
+    truth = truth.v if truth.num_iter < _MOST_ITERATIONS else peer.solve("pi", truth.v).v
 
     def run(sweeps: int | None, most: int) -> np.ndarray:
         method = "pi" if sweeps is None else "mpi"
@@ -50,7 +60,7 @@ def peer_seconds(name: str, pairs: Pairs, truth: np.ndarray, guess: float) -> tu
     best, winner = math.inf, None
     while winner is None:
         for sweeps in SWEEP_COUNTS:
-            if sweeps is None and name in UNSTRUCTURED:
+            if sweeps is None and name.startswith(UNSTRUCTURED):
                 continue
             each = timed(lambda sweeps=sweeps: run(sweeps, 2), 1, warm_up=False)[0] / 2
             most = math.ceil(2 * min(best, guess) / each) + 1
@@ -59,19 +69,49 @@ def peer_seconds(name: str, pairs: Pairs, truth: np.ndarray, guess: float) -> tu
                 best, winner = seconds, (sweeps, most)
         guess *= 4
     seconds = min(best, timed(lambda: run(*winner), 1 if best > 0.3 else 5, warm_up=False)[0])
-    return seconds, "PI" if winner[0] is None else f"MPI k={winner[0]}"
+    return seconds, "PI" if winner[0] is None else f"MPI k={winner[0]}", truth
 
 
-def against_peer(name: str, scale: float) -> float:
-    pairs = FAMILIES[name](scale)
+def against_peer(name: str, pairs: Pairs, target: float, with_named: bool = False) -> float:
     request = {"model": pairs.model(), "criterion": discounted(pairs.discount)}
-    seconds, result = timed(lambda: solve(**request))
-    truth = solve(**request, tolerance=TOLERANCE / 100).values
-    peer, method = peer_seconds(name, pairs, truth, 6 * seconds)
+    seconds, result = timed(lambda: solve(**request), 3)
+    peer, method, truth = peer_seconds(name, pairs, 6 * seconds)
     error, ratio = np.abs(result.values - truth).max(), peer / seconds
-    figure = f"{seconds * 1e3:.1f} ms, error {error:.0e}; {method} {peer * 1e3:.1f} ms: {ratio:.1f}×"
-    show(f"{name}, beside QuantEcon", figure, "≥ 2×", ratio >= 2 and error <= TOLERANCE and result.converged)
+    figure = f"{seconds * 1e3:.1f} ms, error {error:.0e}; {method}: {ratio:.1f}×"
+    lag = seconds / min(named_seconds(request, each, seconds) for each in NAMED) if with_named else 0
+    is_met = ratio >= target and lag <= 1.3 and error <= TOLERANCE and result.converged
+    show(name, figure + f"; {lag:.2f} of the best named" * (lag > 0), f"≥ {target}×", is_met)
     return ratio
+
+
+def named_seconds(request: dict, method: str, enough: float) -> float:
+    """Time one of Snell's methods, or return infinity once it has taken twice as long as is `enough`."""
+
+    def run() -> None:
+        deadline = time.perf_counter() + 2 * enough
+
+        def watch(*_: object) -> None:
+            if time.perf_counter() > deadline:
+                raise TimeoutError
+
+        with progress.monitoring(watch):
+            solve(**request, method={"type": method})
+
+    try:
+        return timed(run, 3, warm_up=False)[0]
+    except TimeoutError:
+        return math.inf
+
+
+def show_mean(name: str, ratios: list[float], target: float) -> None:
+    if len(ratios) > 1:
+        mean = statistics.geometric_mean(ratios)
+        show(
+            name,
+            f"{mean:.1f}× in geometric mean, at worst {min(ratios):.1f}×",
+            f"≥ {target}×",
+            mean >= target,
+        )
 
 
 def tiny_table(scale: float) -> None:
@@ -172,16 +212,20 @@ OTHERS: dict[str, Callable[[float], None]] = {
 
 
 def main() -> None:
-    words = [word for word in sys.argv[1:] if word != "small"]
+    words = [word for word in sys.argv[1:] if word != "small" and not word.isdecimal()]
+    seed = next((int(word) for word in sys.argv[1:] if word.isdecimal()), FIRST_SEED)
     scale = 0.1 if "small" in sys.argv else 1.0
 
     def is_wanted(name: str) -> bool:
         return not words or any(word in name for word in words)
 
-    ratios = [against_peer(name, scale) for name in FAMILIES if is_wanted(name)]
-    if len(ratios) > 1:
-        mean = statistics.geometric_mean(ratios)
-        show("geometric mean of those ratios", f"{mean:.1f}×", "≥ 4×", mean >= 4)
+    if is_wanted("draws"):
+        show_mean("draws", [against_peer(*draw(seed + index), 1.5, True) for index in range(DRAW_COUNT)], 3)
+    for name, is_renumbered in ("hazard grid", False), ("renumbered hazard grid", True):
+        if is_wanted(name):
+            against_peer(name, hazard_grid(is_renumbered, seed), 4)
+    wanted = [name for name in FAMILIES if is_wanted(f"families: {name}")]
+    show_mean("families", [against_peer(name, FAMILIES[name](scale), 2) for name in wanted], 4.5)
     for name, run in OTHERS.items():
         if is_wanted(name):
             run(scale)

@@ -20,7 +20,9 @@ class Pairs(NamedTuple):
         return FiniteMdp.from_pairs(self.states, self.actions, self.transitions, self.rewards)
 
 
-def _pairs(successors: np.ndarray, probabilities: np.ndarray, rewards: np.ndarray, discount: float) -> Pairs:
+def from_arrays(
+    successors: np.ndarray, probabilities: np.ndarray, rewards: np.ndarray, discount: float
+) -> Pairs:
     """Take arrays by state, action and outcome. A reward of NaN marks an action that is not offered."""
     states, actions = np.nonzero(~np.isnan(rewards))
     shape = (*rewards.shape, successors.shape[-1])
@@ -49,13 +51,13 @@ def random_sparse(size: int, actions: int = 10, branching: int = 10, discount: f
     generator = np.random.default_rng(0)
     successors = generator.integers(size, size=(size, actions, branching))
     probabilities = generator.dirichlet(np.ones(branching), (size, actions))
-    return _pairs(successors, probabilities, generator.random((size, actions)), discount)
+    return from_arrays(successors, probabilities, generator.random((size, actions)), discount)
 
 
 def dense(size: int) -> Pairs:
     generator = np.random.default_rng(0)
     weights = generator.random((size, 20, size))
-    return _pairs(
+    return from_arrays(
         np.arange(size), weights / weights.sum(2, keepdims=True), generator.random((size, 20)), 0.95
     )
 
@@ -72,7 +74,7 @@ def grid(side: int, slip: float = 0.2, discount: float = 0.999, walls: float = 0
     targets = np.where(is_wall[targets], np.arange(side**2)[:, None], targets)
     rewards = np.full((side**2, 4), -1.0)
     targets[-1], rewards[-1] = side**2 - 1, 0.0
-    return _pairs(targets[:, None], (1 - slip) * np.eye(4) + slip / 4, rewards, discount)
+    return from_arrays(targets[:, None], (1 - slip) * np.eye(4) + slip / 4, rewards, discount)
 
 
 def inventory(levels: int) -> Pairs:
@@ -84,7 +86,7 @@ def inventory(levels: int) -> Pairs:
     stock = np.arange(levels)[:, None] + orders
     left = np.maximum(stock[..., None] - demands, 0)
     profit = 8 * (stock - left @ chances) - 0.1 * (left @ chances) - 2 * orders - 20 * (orders > 0)
-    return _pairs(left.clip(max=levels - 1), chances, np.where(stock < levels, profit, np.nan), 0.99)
+    return from_arrays(left.clip(max=levels - 1), chances, np.where(stock < levels, profit, np.nan), 0.99)
 
 
 def queue(size: int) -> Pairs:
@@ -92,7 +94,7 @@ def queue(size: int) -> Pairs:
     length, rates = np.arange(size)[:, None], np.array([0.2, 0.35, 0.45, 0.6])
     successors = (length + np.array([-1, 0, 1])).clip(0, size - 1)[:, None]
     chances = np.column_stack([rates, 0.6 - rates, np.full(4, 0.4)])
-    return _pairs(successors, chances, -(length / 1000 + 5 * rates**2), 0.999)
+    return from_arrays(successors, chances, -(length / 1000 + 5 * rates**2), 0.999)
 
 
 def tandem(side: int, discount: float = 0.995) -> Pairs:
@@ -103,7 +105,7 @@ def tandem(side: int, discount: float = 0.995) -> Pairs:
     rates = np.array([[0.2, 0.2], [0.2, 0.35], [0.35, 0.2], [0.35, 0.35]])
     chances = np.column_stack([np.full(4, 0.28), rates, 0.72 - rates.sum(1)])
     costs = (first + 2 * second)[:, None] / 10 + 20 * (rates**2).sum(1)
-    return _pairs((np.arange(side**2)[:, None] + np.stack(steps, 1))[:, None], chances, -costs, discount)
+    return from_arrays((np.arange(side**2)[:, None] + np.stack(steps, 1))[:, None], chances, -costs, discount)
 
 
 def replacement(size: int) -> Pairs:
@@ -111,7 +113,7 @@ def replacement(size: int) -> Pairs:
     wear = np.arange(size)
     successors = (np.stack([wear, 0 * wear], 1)[..., None] + np.arange(3)).clip(max=size - 1)
     costs = np.column_stack([20 * wear / size, np.full(size, 500.0)])
-    return _pairs(successors, np.array([0.35, 0.6, 0.05]), -costs, 0.9995)
+    return from_arrays(successors, np.array([0.35, 0.6, 0.05]), -costs, 0.9995)
 
 
 def growth(size: int) -> Pairs:
@@ -119,7 +121,7 @@ def growth(size: int) -> Pairs:
     capital = np.linspace(1e-3, 2, size)
     consumption = capital[:, None] ** 0.65 - capital
     utility = np.log(np.where(consumption > 0, consumption, np.nan))
-    return _pairs(np.arange(size)[:, None], np.ones(1), utility, 0.95)
+    return from_arrays(np.arange(size)[:, None], np.ones(1), utility, 0.95)
 
 
 def savings(size: int) -> Pairs:
@@ -128,7 +130,7 @@ def savings(size: int) -> Pairs:
     persistence = 0.9 * np.eye(5) + 0.02
     consumption = (1.03 * assets[:, None] + income).reshape(-1, 1) - assets
     utility = np.log(np.where(consumption > 0, consumption, np.nan))
-    return _pairs(
+    return from_arrays(
         5 * np.arange(size)[:, None] + np.arange(5), np.tile(persistence, (size, 1))[:, None], utility, 0.96
     )
 
@@ -140,14 +142,16 @@ def forest(size: int) -> Pairs:
         [np.column_stack([0 * age, (age + 1).clip(max=size - 1)]), np.zeros((size, 2), int)], 1
     )
     rewards = np.column_stack([4.0 * (age == size - 1), (age > 0) + 1.0 * (age == size - 1)])
-    return _pairs(successors, np.array([0.1, 0.9]), rewards, 0.99)
+    return from_arrays(successors, np.array([0.1, 0.9]), rewards, 0.99)
 
 
 def ring(size: int) -> Pairs:
     """Random rewards on a ring, with random steps to near neighbours."""
     generator = np.random.default_rng(0)
     successors = (np.arange(size)[:, None, None] + generator.integers(-5, 6, (size, 5, 4))) % size
-    return _pairs(successors, generator.dirichlet(np.ones(4), (size, 5)), generator.random((size, 5)), 0.99)
+    return from_arrays(
+        successors, generator.dirichlet(np.ones(4), (size, 5)), generator.random((size, 5)), 0.99
+    )
 
 
 def river(size: int) -> Pairs:
@@ -155,7 +159,7 @@ def river(size: int) -> Pairs:
     successors = (np.arange(size)[:, None] + np.array([-1, 0, 1])).clip(0, size - 1)[:, None]
     rewards = np.zeros((size, 2))
     rewards[0, 0], rewards[-1, 1] = 0.005, 1
-    return _pairs(successors, np.array([[1, 0, 0], [0.05, 0.6, 0.35]]), rewards, 0.999)
+    return from_arrays(successors, np.array([[1, 0, 0], [0.05, 0.6, 0.35]]), rewards, 0.999)
 
 
 def job_search(size: int) -> Pairs:
@@ -166,7 +170,7 @@ def job_search(size: int) -> Pairs:
     rows[:size, 0, :size], rows[offers, 1, size + offers] = chances, 1
     rows[size:, 0, :size], rows[size + offers, 0, size + offers] = 0.05 * chances, 0.95
     rewards[:size, 0], rewards[:size, 1], rewards[size:, 0] = 25, wages, wages
-    return _pairs(np.arange(2 * size), rows, rewards, 0.99)
+    return from_arrays(np.arange(2 * size), rows, rewards, 0.99)
 
 
 def gambler(goal: int) -> Pairs:
@@ -175,7 +179,7 @@ def gambler(goal: int) -> Pairs:
     room = np.minimum(capital, goal - capital)
     successors = (capital[..., None] + (stakes * (room > 0))[..., None] * np.array([1, -1])).clip(0, goal)
     rewards = np.where(stakes <= room.clip(min=1), 0.4 * (capital + stakes == goal), np.nan)
-    return _pairs(successors, np.array([0.4, 0.6]), rewards, 0.999)
+    return from_arrays(successors, np.array([0.4, 0.6]), rewards, 0.999)
 
 
 def batch_queue(size: int) -> Pairs:
@@ -183,7 +187,7 @@ def batch_queue(size: int) -> Pairs:
     length, served, arrivals = np.arange(size)[:, None], np.arange(6), np.arange(12)
     chances = stats.poisson.pmf(arrivals, 3)
     successors = (np.maximum(length - served, 0)[..., None] + arrivals).clip(max=size - 1)
-    return _pairs(successors, chances / chances.sum(), -(length / 100 + served**2 / 4), 0.995)
+    return from_arrays(successors, chances / chances.sum(), -(length / 100 + served**2 / 4), 0.995)
 
 
 def tree(size: int) -> Pairs:
@@ -191,7 +195,7 @@ def tree(size: int) -> Pairs:
     node = np.arange(size)[:, None]
     children = 2 * node + np.array([1, 2])
     successors = np.hstack([children * (children < size), (node - 1).clip(min=0) // 2])[:, None]
-    return _pairs(successors, 0.7 * np.eye(3) + 0.1, np.random.default_rng(0).random((size, 3)), 0.99)
+    return from_arrays(successors, 0.7 * np.eye(3) + 0.1, np.random.default_rng(0).random((size, 3)), 0.99)
 
 
 def stopping(size: int) -> Pairs:
@@ -200,7 +204,7 @@ def stopping(size: int) -> Pairs:
     successors, rewards = np.full((size + 1, 2, 2), size), np.zeros((size + 1, 2))
     successors[:size, 0] = (level[:, None] + np.array([-1, 1])).clip(0, size - 1)
     rewards[:size, 1] = np.maximum(1 - np.exp(20 * level / size - 10), 0)
-    return _pairs(successors, np.array([0.5, 0.5]), rewards, 0.9999)
+    return from_arrays(successors, np.array([0.5, 0.5]), rewards, 0.9999)
 
 
 def fishery(size: int) -> Pairs:
@@ -209,7 +213,7 @@ def fishery(size: int) -> Pairs:
     left = np.linspace(0, 1, 30) * stock
     grown = (left + 0.6 * left * (1 - left / size))[..., None] * np.linspace(0.8, 1.2, 5)
     chances = np.array([0.1, 0.2, 0.4, 0.2, 0.1])
-    return _pairs(grown.round().clip(0, size - 1).astype(int), chances, np.sqrt(stock - left), 0.97)
+    return from_arrays(grown.round().clip(0, size - 1).astype(int), chances, np.sqrt(stock - left), 0.97)
 
 
 def with_random_rewards(pairs: Pairs) -> Pairs:

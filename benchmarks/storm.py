@@ -45,17 +45,18 @@ def program_of(name: str, size: int):
     import stormpy
     import stormpy.examples.files
 
+    shipped = Path(stormpy.examples.files.testfile_dir) / "mdp" / name
+    text = RACE if name == "race.nm" else shipped.read_text()
+    for constant in MODELS[name][0].format(size).split(","):
+        text = text.replace(f" {constant.split('=')[0]};", f" {constant};", 1)
     with tempfile.TemporaryDirectory() as folder:
-        (own := Path(folder) / "race.nm").write_text(RACE)
-        shipped = Path(stormpy.examples.files.testfile_dir) / "mdp" / name
-        program = stormpy.parse_prism_program(str(own if name == own.name else shipped))
-    constants = MODELS[name][0].format(size)
-    return program.define_constants(stormpy.parse_constants_string(program.expression_manager, constants))
+        (file := Path(folder) / name).write_text(text)
+        return stormpy.parse_prism_program(str(file))
 
 
 def as_pairs(built) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
     matrix, first = built.transition_matrix, np.array(built.nondeterministic_choice_indices)
-    entries = [(row, e.column, e.value()) for row in range(matrix.nr_rows) for e in matrix.get_row(row)]
+    entries = [(row, e.column, e.value) for row in range(matrix.nr_rows) for e in matrix.get_row(row)]
     rows, columns, chances = map(np.array, zip(*entries, strict=True))
     states = np.repeat(np.arange(built.nr_states), np.diff(first))
     moves = sparse.csr_array((chances, (rows, columns)), (matrix.nr_rows, built.nr_states))
@@ -68,13 +69,13 @@ def queries(name: str, size: int):
 
     (reward, end), goal = MODELS[name][1:]
     program, sound = program_of(name, size), stormpy.Environment()
-    sound.solver_environment.set_force_sound()
+    sound.solver().force_soundness = True
     for kind, condition in (f'R{{"{reward}"}}', end), ("P", goal):
         texts = [f"{kind}min=? [F {condition}]", f"{kind}max=? [F {condition}]", condition]
         least, most, is_goal = stormpy.parse_properties(";".join(texts), program)
         built = stormpy.build_model(program, [least, most])
         states, actions, moves = as_pairs(built)
-        targets = list(stormpy.model_checking(built, is_goal).get_truth_values())
+        targets = list(stormpy.model_checking(built, is_goal).get_truth_values_vector())
         for sense, asked in ("min", least), ("max", most):
             if kind == "P":
                 model = FiniteMdp.from_pairs(states, actions, moves, np.zeros(len(states)))
@@ -101,7 +102,7 @@ def main(sizes: list[int]) -> None:
             peer, theirs = timed(run, 1, warm_up=False)
             peer = peer if peer > 1 else timed(run, 3, warm_up=False)[0]
             seconds, result = timed(lambda request=request: solve(**request), 3)
-            apart = np.abs(np.array(theirs.get_values()) - result.values) / np.maximum(result.values, 1)
+            apart = np.abs(np.array(theirs.get_value_vector()) - result.values) / np.maximum(result.values, 1)
             ratios.append(peer / seconds)
             figure = f"{seconds * 1e3:.1f} ms, {ratios[-1]:.1f}× Storm; apart by {apart.max():.0e}"
             show(title, figure, "≥ 1×", ratios[-1] >= 1 and result.converged and apart.max() < 1e-5)

@@ -194,9 +194,13 @@ class Bellman:
 
 
 def alternatives(
-    model: FiniteMdp, values: FloatArray, pairs: IntArray, is_allowed: BoolArray
+    model: FiniteMdp, values: FloatArray, pairs: IntArray, is_allowed: BoolArray | None = None
 ) -> tuple[IntArray, FloatArray | None]:
     """Return each state's best allowed pair but for its own, and its undiscounted shortfall."""
+    if is_allowed is None or is_allowed.all():
+        step = Bellman(model, 1.0).backup(values, pairs, ranks=True, holds=True)
+        assert step.runners_up is not None
+        return step.runners_up, step.margins
     kept = np.flatnonzero(is_allowed)
     held = np.where(pairs < 0, -1, np.searchsorted(kept, pairs))
     step = Bellman(model.with_pairs(kept), 1.0).backup(values, held, ranks=True, holds=True)

@@ -71,9 +71,9 @@ def avoiding_pairs(
     model: FiniteMdp, is_bad: BoolArray, predecessors: Predecessors
 ) -> tuple[BoolArray, BoolArray]:
     """Return the states that can keep out of the bad ones for ever, and the pairs by which they do."""
-    avoids, bad = ~is_bad[model.pair_states], np.flatnonzero(is_bad)
+    avoids = ~is_bad.take(model.pair_states)
     ways = np.where(is_bad, 0, np.maximum(np.diff(model.first_pair), 1)).astype(np.int64)
-    _cascade(predecessors, avoids, ways, np.resize(bad, len(ways)), len(bad))
+    _cascade(predecessors, avoids, ways, np.empty_like(ways))
     return ways > 0, avoids
 
 
@@ -122,7 +122,9 @@ def may_enter(model: FiniteMdp, is_bad: BoolArray) -> BoolArray:
 
 def safe_pairs(model: FiniteMdp, is_bad: BoolArray) -> BoolArray:
     """Return, by pair, whether it neither starts from nor can lead to a bad state."""
-    return ~is_bad[model.pair_states] & ~(is_bad.any() and may_enter(model, is_bad))
+    if not is_bad.any():
+        return np.ones(model.pair_count, dtype=bool)
+    return ~is_bad[model.pair_states] & ~may_enter(model, is_bad)
 
 
 @kernel()
@@ -195,15 +197,15 @@ def _withdraw(predecessors: Predecessors, is_allowed: BoolArray, is_goal: BoolAr
     """Disallow the pairs that lead into a state with no way on, and so on back. Say if there were any."""
     ways = np.bincount(predecessors.pair_states[is_allowed & predecessors.moves], minlength=len(is_goal))
     ways[is_goal] += 1
-    stuck = np.flatnonzero(ways == 0)
-    return _cascade(predecessors, is_allowed, ways, np.resize(stuck, len(ways)), len(stuck))
+    return _cascade(predecessors, is_allowed, ways, np.empty_like(ways))
 
 
 @kernel()
-def _cascade(
-    predecessors: Predecessors, is_allowed: BoolArray, ways: IntArray, stuck: IntArray, count: int
-) -> bool:
-    has_changed = False
+def _cascade(predecessors: Predecessors, is_allowed: BoolArray, ways: IntArray, stuck: IntArray) -> bool:
+    has_changed, count = False, 0
+    for state in range(len(ways)):
+        stuck[count] = state
+        count += ways[state] == 0
     while count:
         count -= 1
         state = stuck[count]

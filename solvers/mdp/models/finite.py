@@ -231,12 +231,10 @@ class FiniteMdp:
 
     def action_labels(self, pairs: IntArray) -> LabelArray:
         """Return the action of each pair, or None for -1."""
-        is_none = pairs < 0
-        if not is_none.any():
+        if pairs.min(initial=0) >= 0:
             return np.asarray(self.actions.take(self.pair_actions.take(pairs)))
-        labels = np.full(pairs.shape, None)
-        labels[~is_none] = self.actions.astype(object)[self.pair_actions[pairs[~is_none]]]
-        return labels
+        labels = np.append(self.actions.astype(object), np.array([None]))
+        return labels.take(np.append(self.pair_actions, np.int32(-1)).take(pairs))
 
     def pair_keys(self, states: IntArray | None = None, actions: IntArray | None = None) -> IntArray:
         """Give each state and action one number: by default those of the pairs. An action of -1 gets -1."""

@@ -108,10 +108,7 @@ class Rows(NamedTuple):
 
     def of_pairs(self, pairs: IntArray) -> "Rows":
         if self.sharing is None:
-            first_outcome, outcomes = members(self.first_outcome, pairs)
-            return Rows.of(
-                first_outcome, self.successors[outcomes], self.probabilities[outcomes], self.is_sorted
-            )
+            return gather(self, pairs)
         stored, rows = self, self.sharing.rows[pairs]
         if self.row_count > len(pairs):
             used, rows = np.unique(rows, return_inverse=True)

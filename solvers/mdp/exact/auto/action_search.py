@@ -28,7 +28,7 @@ def suits_search(bellman: Bellman, values: FloatArray) -> bool:
         return False
     states = np.arange(1, 2 * _SAMPLED, 2) * model.state_count // (2 * _SAMPLED)
     rises = np.diff(bellman.pair_values(values, members(model.first_pair, states)[1])) > 0
-    return np.count_nonzero(rises[:-1] & ~rises[1:]) <= _FEW_PEAKS * len(rises)
+    return bool(np.count_nonzero(rises[:-1] & ~rises[1:]) <= _FEW_PEAKS * len(rises))
 
 
 def search_actions(bellman: Bellman, values: FloatArray, pairs: IntArray) -> int:

@@ -30,7 +30,7 @@ _SWEEPS_PER_ROUND = 8
 # and yet over this share of the change remains.
 _MOST_ROUNDS, _SETTLED, _SLOW = 40, 0.002, 0.5
 # The floor leaves this share of the residuals below 0. Fewer start further off, and more may hide the goal.
-_FLOOR_LEVEL = 0.05
+_FLOOR_LEVEL = 0.1
 # Past this u a state is not over-relaxed: more can diverge.
 _MOST_UPPER = 0.4
 # The share of u that over-relaxation uses: nearer to 1 converges faster, if at all.

@@ -9,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from solvers.core.arrays import BoolArray, IntArray
-from solvers.mdp.backup.bellman import Bellman, greedy
-from solvers.mdp.exact.criteria.total import solve_total
+from solvers.mdp.backup.bellman import alternatives, greedy
+from solvers.mdp.exact.criteria.topological import solve_topologically
+from solvers.mdp.exact.criteria.total import solve_with_loops
 from solvers.mdp.exact.graphs import Predecessors, avoiding_pairs, proper_policy
-from solvers.mdp.exact.methods import Method
+from solvers.mdp.exact.methods import Auto, Method
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.models.finite import FiniteMdp
 
@@ -21,18 +22,23 @@ def solve_reach(model: FiniteMdp, is_target: BoolArray, method: Method, toleranc
     """The model pays nothing. Its `sign` is -1 for the least probability, which is then negated."""
     is_never, is_sure, pairs = (_most if model.sign > 0 else _least)(model, is_target)
     is_open, values = ~(is_never | is_sure), np.where(is_sure, model.sign, 0.0)
-    found = Optimum(values, pairs, 0.0, method="graph_search")
-    if is_open.any():
+    found = None if is_open.any() else Optimum(values, pairs, 0.0, method="graph_search")
+    if found is None and isinstance(method, Auto):
+        found = solve_topologically(model, is_open, values, pairs, tolerance)
+    if found is None:
         kept = np.flatnonzero(is_open[model.pair_states])
         inner = model.with_pairs(kept)
-        inner = inner.with_rewards(inner.means(values))
-        # The means round as those of values that the states of 1 held would.
-        found = solve_total(inner, method, tolerance, None, ranks=False)
-        values = np.where(is_open, model.sign * (model.sign * found.values).clip(0, 1), values)
-        pairs = np.where(is_open, kept.take(found.pairs), pairs)
-        found = replace(found, error_bound=found.error_bound + inner.precision)
-    step = Bellman(model, 1.0).backup(values, pairs, ranks=True, holds=True)
-    return replace(found, values=values, pairs=step.pairs, runners_up=step.runners_up, margins=step.margins)
+        found = solve_with_loops(inner.with_rewards(inner.means(values)), method, tolerance, None)
+        found = replace(
+            found,
+            values=np.where(is_open, found.values, values),
+            pairs=np.where(is_open, kept.take(found.pairs), pairs),
+            # A mean of ones rounds in proportion to itself, and those of a path add up to at most 1.
+            error_bound=found.error_bound + inner.precision,
+        )
+    values = found.values.clip(min(model.sign, 0), max(model.sign, 0))
+    runners_up, margins = alternatives(model, values, found.pairs)
+    return replace(found, values=values, runners_up=runners_up, margins=margins)
 
 
 def _most(model: FiniteMdp, is_target: BoolArray) -> tuple[BoolArray, BoolArray, IntArray]:

@@ -16,6 +16,7 @@ from solvers.mdp.backup.bellman import Bellman, Step, alternatives
 from solvers.mdp.exact.algorithms.linear_program import solve_program
 from solvers.mdp.exact.criteria.enclosure import enclose, greedy_where_proper, policy_values
 from solvers.mdp.exact.criteria.end_component_quotient import EndComponentQuotient
+from solvers.mdp.exact.criteria.topological import solve_topologically
 from solvers.mdp.exact.graphs import made_proper, proper_policy, safe_pairs
 from solvers.mdp.exact.iterate import iterate
 from solvers.mdp.exact.methods import Auto, LinearProgram, Method, ModifiedPolicyIteration, ValueIteration
@@ -31,15 +32,22 @@ _LOOSE, _STEP_COSTS = 1e-9, (1e2, 1e5)
 
 
 def solve_total(
-    model: FiniteMdp,
-    method: Method,
-    tolerance: float,
-    start: FloatArray | None,
-    *,
-    needs_bound: bool = True,
-    ranks: bool = True,
+    model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None, *, needs_bound: bool = True
 ) -> Optimum:
     """Unless it `needs_bound`, a residual that is down to a small rounding ends the work."""
+    found, size = None, model.state_count
+    if isinstance(method, Auto) and 0 < tolerance < math.inf:
+        found = solve_topologically(model, ~model.is_terminal, np.zeros(size), np.full(size, -1), tolerance)
+    found = found or solve_with_loops(model, method, tolerance, start, needs_bound)
+    is_safe = safe_pairs(model, np.isnan(found.values))
+    runners_up, margins = alternatives(model, np.nan_to_num(found.values), found.pairs, is_safe)
+    return replace(found, runners_up=runners_up, margins=margins)
+
+
+def solve_with_loops(
+    model: FiniteMdp, method: Method, tolerance: float, start: FloatArray | None, needs_bound: bool = True
+) -> Optimum:
+    """Solve any model, whatever its loops. It finds no runners-up."""
     quotient = EndComponentQuotient(model)
     collapsed = quotient.collapsed
     bellman = Bellman(collapsed, 1.0)
@@ -73,11 +81,7 @@ def solve_total(
                 values, pairs, bound = min((values, pairs, bound), again, key=lambda found: found[2])
     values, pairs = quotient.values(values), quotient.pairs(pairs)
     bound += EPSILON * float(np.abs(values[quotient.is_finite]).max(initial=0))
-    if not ranks:
-        return replace(run.optimum(values, bound), pairs=pairs)
-    is_safe = safe_pairs(model, np.isnan(values))
-    runners_up, margins = alternatives(model, np.nan_to_num(values), pairs, is_safe)
-    return replace(run.optimum(values, bound), pairs=pairs, runners_up=runners_up, margins=margins)
+    return replace(run.optimum(values, bound), pairs=pairs)
 
 
 def certify(bellman: Bellman, values: FloatArray, step: Step) -> tuple[float, IntArray]:

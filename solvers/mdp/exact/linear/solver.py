@@ -108,7 +108,7 @@ class LinearSolver:
         """Whether so many sweeps may reach the target, as far as the last measured rate tells."""
         if self._rate**count * chain.span(right_side) <= target:
             return True
-        return np.count_nonzero(chain.pairs != self._measured) > _ANOTHER_CHAIN * len(chain.pairs)
+        return bool(np.count_nonzero(chain.pairs != self._measured) > _ANOTHER_CHAIN * len(chain.pairs))
 
     def _by_structure(
         self, chain: Chain, right_side: FloatArray, target: float, budget: float

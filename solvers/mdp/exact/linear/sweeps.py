@@ -17,8 +17,8 @@ from solvers.mdp.exact.linear.chain import Chain, residual_span
 from solvers.mdp.models.rows import AHEAD, LONG_ROW, Rows, in_blocks, mean_value, prefetch_row
 
 # Sweeps are judged over this many: more judges better, and wastes more on a slow chain.
-_WINDOW = 4
-# A chain that mixes fast may start slowly, so the first window ends the sweeps only if each leaves this share.
+_WINDOW = 5
+# A chain that mixes fast may start slowly, so its first sweeps are given up only if each leaves this share.
 _STILL_RATE = 0.99
 # Extrapolation costs a sweep. It is tried if the ratio moves by at most this share of its distance from 1,
 # and kept if it leaves at most the second share of the residual.
@@ -161,7 +161,7 @@ def _sweep(
     first: int,
     last: int,
 ) -> tuple[float, float]:
-    """following = damping·γP·term + (1 − damping)·term − shift. Add its share to the total; return its range."""
+    """following = damping·γP·term + (1 − damping)·term − shift. Add it to the total. Return its range."""
     successors, probabilities, rows, pairs = moves
     start, stop = unsigned(first), unsigned(last)
     if successors.shape[1]:

@@ -16,7 +16,7 @@ def reach(targets, sense="max", avoid=()):
 
 
 def by_program(small, target, avoid, sense):
-    """The least x ≥ Px for a maximum. For a minimum, the greatest x ≤ Px that is 0 where a policy stays out."""
+    """The least x ≥ Px for a maximum. For a minimum, the greatest x ≤ Px that is 0 where it can be."""
     is_target, moves = np.arange(small.count) == target, small.probabilities.copy()
     for state in (target, *avoid):
         moves[state] = np.eye(small.count)[state]

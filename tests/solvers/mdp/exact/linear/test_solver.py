@@ -103,7 +103,7 @@ def test_sweeps_extrapolate_over_one_slow_mode(is_absorbing):
     sides = np.repeat([0, 1], 20)
     moves = np.where(sides[:, None] == sides, 0.98, 0.02) / 20
     right_side = 2.0 * sides - 1
-    solution, residual = Sweeper().solve(
+    solution, residual, _ = Sweeper().solve(
         chain_of(moves, is_absorbing), right_side, 1e-9, most=12, patience=1000
     )
     assert residual is None
