@@ -27,10 +27,10 @@ SHALLOW = 24
 # Sweeps of a fixed policy are cheaper than improvements, but are wasted once it is out of date.
 _SWEEPS_PER_ROUND = 8
 # A linear solve is the faster way on after so many rounds, or once at most this share of states switch action
-# and yet over this share of the change remains.
+# and yet two rounds leave over this share of the change.
 _MOST_ROUNDS, _SETTLED, _SLOW = 40, 0.002, 0.5
 # The floor leaves this share of the residuals below 0. Fewer start further off, and more may hide the goal.
-_FLOOR_LEVEL = 0.1
+_FLOOR_LEVEL = 0.03
 # Past this u a state is not over-relaxed: more can diverge.
 _MOST_UPPER = 0.4
 # The share of u that over-relaxation uses: nearer to 1 converges faster, if at all.
@@ -93,7 +93,7 @@ def gauss_seidel(
             values[:], relaxation, changes = floor[order], 0.0, [math.inf]
             change, switch_count = _improve(model, values, pairs, 4 * rounding)
         # What a settled policy leaves to converge is a loop, which a linear solve closes faster.
-        is_settled = switch_count < _SETTLED * size and change > _SLOW * changes[-1]
+        is_settled = switch_count < _SETTLED * size and change > _SLOW * changes[-2:][0]
         is_done = change <= max(target / 2, 4 * rounding) or turn == _MOST_ROUNDS
         if is_done or is_settled:
             break

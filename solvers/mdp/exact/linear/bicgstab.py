@@ -48,15 +48,17 @@ class Preconditioned:
         in_blocks(partial(_arrange, system, self.factors), size, count)
         _find_pivots(self.factors, 0.0 if chain.is_transposed else _LUMPING)
 
-    def solve(self, right_side: FloatArray, target: float, most_products: int) -> tuple[FloatArray, float]:
-        """Return the solution and about the span of its residual: at most `target` if all went well."""
+    def solve(
+        self, right_side: FloatArray, target: float, most_products: int
+    ) -> tuple[FloatArray, float, int]:
+        """Return the solution, about the span of its residual, and the number of products."""
         scale = float(np.abs(right_side).max()) or 1.0
         work = np.zeros((8, len(right_side)))
         np.divide(right_side.take(self.order), scale, out=work[1])
-        span = _bicgstab(self.factors, self.chain.is_absorbing, work, target / scale, most_products)
+        span, count = _bicgstab(self.factors, self.chain.is_absorbing, work, target / scale, most_products)
         solution = np.empty(len(right_side))
         solution[self.order] = scale * work[0]
-        return solution, scale * span
+        return solution, scale * span, count
 
 
 @kernel()
@@ -146,7 +148,7 @@ def _move(work: FloatArray, step: float, product: FloatArray, limit: float) -> i
 @kernel()
 def _bicgstab(
     factors: Factors, is_absorbing: bool, work: FloatArray, target: float, most_products: int
-) -> float:
+) -> tuple[float, int]:
     """Unless the chain is absorbing, a constant residual does not matter, which removes its slowest mode."""
     solution, residual, shadow, direction = work[0], work[1], work[2], work[3]
     solved, product, second_product, constant = work[4], work[5], work[6], work[7]
@@ -181,4 +183,4 @@ def _bicgstab(
     largest = 0.0
     for position in range(size):
         largest = max(largest, abs(residual[position]))
-    return 2 * largest
+    return 2 * largest, count

@@ -9,7 +9,7 @@ from solvers.core.arrays import BoolArray, IntArray
 from solvers.core.intrinsics import unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.exact.linear.chain import Chain
-from solvers.mdp.models.rows import Rows, outcomes_of, successor_of
+from solvers.mdp.models.rows import Rows, outcomes_of
 
 
 class Ordered(NamedTuple):
@@ -44,14 +44,6 @@ def following_order(chain: Chain) -> IntArray:
     return order
 
 
-def is_deep(first_pair: IntArray, rows: Rows, state: int, steps: int, most: float) -> bool:
-    """Whether so many steps from a state can lead to at most that many others. It looks no further."""
-    size = len(first_pair) - 1
-    order, depths = np.empty(size, np.int32), np.full(size, -1, np.int32)
-    order[0], depths[state] = state, 0
-    return _breadth_first(first_pair, rows, order, depths, steps, float(most))
-
-
 def places_in(order: IntArray) -> IntArray:
     places = np.empty(len(order), dtype=np.int32)
     _invert(np.ascontiguousarray(order, np.int32), places)
@@ -62,23 +54,6 @@ def places_in(order: IntArray) -> IntArray:
 def _invert(order: IntArray, places: IntArray) -> None:
     for place in range(len(order)):
         places[unsigned(order[place])] = place
-
-
-@kernel()
-def _breadth_first(
-    first_pair: IntArray, rows: Rows, order: IntArray, depths: IntArray, steps: int, most: float
-) -> bool:
-    position, count = 0, 1
-    while position < count <= most and depths[order[position]] < steps:
-        state = order[position]
-        position += 1
-        for pair in range(first_pair[state], first_pair[state + 1]):
-            for outcome in outcomes_of(rows, pair):
-                successor = unsigned(successor_of(rows, pair, outcome))
-                if depths[successor] < 0:
-                    depths[successor], order[count] = depths[state] + 1, successor
-                    count += 1
-    return count <= most
 
 
 @kernel()

@@ -10,15 +10,19 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.mdp.exact.linear.bicgstab import Preconditioned
 from solvers.mdp.exact.linear.chain import Chain
 from solvers.mdp.exact.linear.gaussian_elimination import eliminate
-from solvers.mdp.exact.linear.orders import following_order, is_deep, narrow_order, places_in
+from solvers.mdp.exact.linear.orders import following_order, narrow_order, places_in
 from solvers.mdp.exact.linear.periodic import Phases
 from solvers.mdp.exact.linear.substitution import substitute
 from solvers.mdp.exact.linear.sweeps import Sweeper
 
 # A dense solve that costs no more than this many sweeps is taken at once, though fewer might have done.
 _DENSE_SWEEPS = 20
-# BiCGStab costs about so many sweeps, and so many more over the length of a row: short rows sweep faster.
-_KRYLOV_SWEEPS, _KRYLOV_ROW_SWEEPS = 10, 100
+# BiCGStab is taken to need as many products as it last did, at first these, and its set-up so many more.
+_FIRST_PRODUCTS, _SETUP_PRODUCTS = 6, 4
+# A product costs as much as a sweep of rows that are this many outcomes longer.
+_PRODUCT_ROW_COST = 8
+# A solve of so many products costs as much as the search for a narrow order.
+_MANY_PRODUCTS = 25
 # A sweep of shared rows, which stay in the cache, is this many times cheaper beside it.
 _SHARED_ADVANTAGE = 4
 # An exact solve may cost this many sweeps, and one more for each outcome of a row. An order for it is sought
@@ -26,8 +30,6 @@ _SHARED_ADVANTAGE = 4
 _EXACT_SWEEPS, _SLOW_RATE = 40, 0.88
 # A rate is measured again once this share of the states has changed its action. Less costs more sweeps.
 _ANOTHER_CHAIN = 0.2
-# More steps tell a band from a lattice more surely, and take longer.
-_PROBED_STEPS = 64
 # After so many products BiCGStab is taken to have failed. More would delay the fallback.
 _MOST_PRODUCTS = 400
 # The fallback is sparse LU, which is exact, if states × bandwidth² is at most this; or else cheap sweeps.
@@ -55,7 +57,9 @@ class LinearSolver:
         self._rate, self._measured = 0.0, np.zeros(1, dtype=np.int32)
         self._phases: Phases | None = None
         self._may_be_periodic = True
-        self._attempts: list[_Attempt] = [_in_own_order, _in_reverse, _along_chain, _InNarrowOrder()]
+        self._attempts: list[_Attempt] = [_in_own_order, _in_reverse, _along_chain]
+        self._spare_attempts: list[_Attempt] = [_InNarrowOrder()]
+        self._product_count = _FIRST_PRODUCTS
 
     @property
     def has_solved(self) -> bool:
@@ -82,7 +86,7 @@ class LinearSolver:
         if self.means == "direct" or (dense_sweeps <= _DENSE_SWEEPS and self._rate < _SLOW_RATE):
             return self._exactly(chain.solve_directly(right_side))
         width, swept = chain.outcome_count / len(right_side), np.zeros(len(right_side))
-        price = _KRYLOV_SWEEPS + _KRYLOV_ROW_SWEEPS / max(width, 1)
+        price = (_SETUP_PRODUCTS + self._product_count) * (1 + _PRODUCT_ROW_COST / max(width, 1))
         price *= 1 if chain.rows.sharing is None else _SHARED_ADVANTAGE
         if not (self.is_exact or self._phases) and self._may_sweep(chain, right_side, target, price):
             self._measured = chain.pairs.copy()
@@ -102,7 +106,10 @@ class LinearSolver:
             return swept + self._exactly(chain.solve_directly(right_side))
         self.techniques["bicgstab"] += 1
         order = following_order(chain) if values is None else np.argsort(-values - swept).astype(np.int32)
-        return swept + _by_krylov(Preconditioned(chain, order), right_side, target)
+        solution, self._product_count = _by_krylov(Preconditioned(chain, order), right_side, target)
+        if self._product_count >= _MANY_PRODUCTS:
+            self._attempts, self._spare_attempts = self._attempts + self._spare_attempts, []
+        return swept + solution
 
     def _may_sweep(self, chain: Chain, right_side: FloatArray, target: float, count: float) -> bool:
         """Whether so many sweeps may reach the target, as far as the last measured rate tells."""
@@ -143,13 +150,6 @@ class _InNarrowOrder:
         solution = None if self._order is None else eliminate(chain, self._order, right_side, budget)
         if solution is not None:
             return solution
-        # A band that is cheap to eliminate lets so many steps reach only that many states.
-        size, steps = len(right_side), _PROBED_STEPS
-        most = 2 * steps * (budget / size) ** 0.5
-        if chain.has_long_rows or not is_deep(
-            np.arange(size + 1, dtype=np.int32), chain.rows_by_state(), size // 2, steps, most
-        ):
-            return None
         self._order = narrow_order(chain)
         return eliminate(chain, self._order, right_side, budget)
 
@@ -168,14 +168,15 @@ def _along_chain(chain: Chain, right_side: FloatArray, budget: float) -> FloatAr
     return solve(chain, following_order(chain), right_side, budget)
 
 
-def _by_krylov(system: Preconditioned, right_side: FloatArray, target: float) -> FloatArray:
+def _by_krylov(system: Preconditioned, right_side: FloatArray, target: float) -> tuple[FloatArray, int]:
+    """Also return the number of products."""
     chain = system.chain
-    solution, left = system.solve(right_side, target, _MOST_PRODUCTS)
+    solution, left, count = system.solve(right_side, target, _MOST_PRODUCTS)
     enough = max(target, chain.span(right_side) / 10)
     if left <= enough and np.isfinite(solution).all():
-        return solution
+        return solution, count
     places, entries = places_in(narrow_order(chain)), chain.matrix().tocoo()
     bandwidth = float(np.abs(places[entries.row] - places[entries.col]).max())
     if len(right_side) * bandwidth**2 <= _AFFORDABLE_BAND:
-        return chain.solve_directly(right_side)
-    return Sweeper().solve(chain, right_side, target, most=_MOST_PRODUCTS, damping=0.9)[0]
+        return chain.solve_directly(right_side), count
+    return Sweeper().solve(chain, right_side, target, most=_MOST_PRODUCTS, damping=0.9).solution, count

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.intrinsics import extremes, unsigned
-from solvers.core.kernels import kernel
+from solvers.core.kernels import inline, kernel
 from solvers.mdp.exact.linear.chain import Chain, residual_span
 from solvers.mdp.models.rows import AHEAD, LONG_ROW, Rows, in_blocks, mean_value, prefetch_row
 
@@ -162,15 +162,17 @@ def _sweep(
     last: int,
 ) -> tuple[float, float]:
     """following = damping·γP·term + (1 − damping)·term − shift. Add it to the total. Return its range."""
-    successors, probabilities, rows, pairs = moves
-    start, stop = unsigned(first), unsigned(last)
-    if successors.shape[1]:
-        # Rows of one length need no offsets, and leave no branch to mispredict.
-        for state in range(start, stop):
-            mean = 0.0
-            for slot in range(successors.shape[1]):
-                mean += probabilities[state, slot] * term[successors[state, slot]]
-            following[state] = mean
+    successors, _, rows, pairs = moves
+    start, stop, width = unsigned(first), unsigned(last), successors.shape[1]
+    # A constant width lets the compiler unroll the shortest rows, where the loop costs most.
+    if width == 2:
+        _padded_means(moves, term, following, start, stop, 2)
+    elif width == 3:
+        _padded_means(moves, term, following, start, stop, 3)
+    elif width == 4:
+        _padded_means(moves, term, following, start, stop, 4)
+    elif width:
+        _padded_means(moves, term, following, start, stop, width)
     else:
         for state in range(start, stop):
             following[state] = mean_value(rows, pairs[state], term) if pairs[state] >= 0 else term[state]
@@ -178,3 +180,15 @@ def _sweep(
         following[state] = damping * discount * following[state] + (1 - damping) * term[state] - shift
         total[state] += damping * following[state]
     return extremes(following[first:last])
+
+
+@inline
+def _padded_means(
+    moves: _Moves, term: FloatArray, means: FloatArray, start: int, stop: int, width: int
+) -> None:
+    """Rows of one length need no offsets, and leave no branch to mispredict."""
+    for state in range(start, stop):
+        mean = 0.0
+        for slot in range(width):
+            mean += moves.probabilities[state, slot] * term[moves.successors[state, slot]]
+        means[state] = mean
