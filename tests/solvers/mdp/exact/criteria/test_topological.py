@@ -34,7 +34,7 @@ def earned(model, actions):
     return values, (model.rewards + moves @ values - values[model.pair_states]).max()
 
 
-@pytest.mark.parametrize(("size", "retry_share"), [(3000, 0), (3000, 0.01), (60, 0.3), (300, 0.05)])
+@pytest.mark.parametrize(("size", "retry_share"), [(3000, 0), (3000, 0.002), (60, 0.3), (300, 0.05)])
 @pytest.mark.parametrize("tolerance", [1e-3, 1e-8])
 def test_the_bound_covers_the_values_and_the_policy(size, retry_share, tolerance):
     for seed in range(3):
@@ -63,7 +63,7 @@ def test_a_slow_loop_is_left_to_policy_iteration():
 
 @pytest.mark.parametrize("criterion", [{"type": "total"}, discounted(0.999)], ids=["total", "discounted"])
 def test_threads_change_no_digit(criterion):
-    model, results = protocol(0, 80_000, 0.3), []
+    model, results = protocol(0, 80_000, 0.03), []
     for count in 1, 2, 5:
         with using_threads(count):
             results.append(solve(model=model, criterion=criterion).dump())

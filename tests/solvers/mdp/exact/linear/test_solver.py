@@ -94,7 +94,9 @@ def test_a_sweeper_follows_a_policy_that_changes():
     rows, right_side = pairs.model().rows, generator.normal(size=100)
     for _ in range(3):
         policy = (5 * np.arange(100) + generator.integers(2, size=100)).astype(np.int32)
-        solution, _ = sweeper.solve(Chain.of(rows, policy, DISCOUNT, is_absorbing=True), right_side, 1e-12)
+        solution = sweeper.solve(
+            Chain.of(rows, policy, DISCOUNT, is_absorbing=True), right_side, 1e-12
+        ).solution
         assert solution == pytest.approx(exact(pairs.transitions[policy].toarray(), right_side))
 
 
