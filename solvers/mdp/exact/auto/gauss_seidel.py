@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray
-from solvers.core.intrinsics import signed, unsigned
+from solvers.core.intrinsics import extremes, signed, unsigned
 from solvers.core.kernels import kernel
 from solvers.mdp.backup.bellman import Bellman, Step
 from solvers.mdp.exact.graphs import Predecessors
@@ -20,8 +20,8 @@ from solvers.mdp.exact.linear.orders import places_in
 from solvers.mdp.models.finite import EPSILON, FiniteMdp
 from solvers.mdp.models.rows import Rows, gather, in_blocks, members, outcomes_of, scattered_mean
 
-# The goal is the states whose residual is in this top share of the span. More blurs the order.
-_GOAL_SHARE = 0.1
+# The goal is the states whose value is in this top share of the span. More blurs the order.
+_GOAL_SHARE = 0.01
 # Where every state is within this many steps of the goal, renumbering costs more than plain sweeps.
 SHALLOW = 24
 # Sweeps of a fixed policy are cheaper than improvements, but are wasted once it is out of date.
@@ -51,8 +51,9 @@ class _Renumbered(NamedTuple):
 
 
 def outward_order(model: FiniteMdp, step: Step) -> IntArray | None:
-    """Order the states by their distance from those whose values rise most, unless all are near."""
-    is_goal = step.backed_up - step.values >= step.high - _GOAL_SHARE * (step.high - step.low)
+    """Order the states by their distance from those that are worth most, unless all are near."""
+    low, high = extremes(step.backed_up)
+    is_goal = step.backed_up >= high - _GOAL_SHARE * (high - low)
     order, depths = Predecessors.of(model).search(is_goal)
     return None if depths[order[-1]] < SHALLOW else np.append(order, np.flatnonzero(depths < 0))
 
