@@ -176,6 +176,7 @@ class Calls(Generic[Answer]):
         date_order: Literal["day_first", "month_first"] | None = ...,
         expiry_time: Any | None = ...,
         greeks: bool = ...,
+        shifts: Spec | Mapping[str, Any] | None = ...,
         parent: options.ChainPrices | None = ...,
     ) -> options.ChainPrices: ...
     @overload

@@ -18,8 +18,9 @@ from solvers.options.grids.methods import (
 )
 from solvers.options.payoffs import plain_payoff
 from solvers.options.resolve import OptionRequest
-from solvers.options.rules import GridRule, PlainRule, TreeRule
+from solvers.options.rules import GridRule, HestonRule, PlainRule, TreeRule
 from solvers.options.valuation import BOUNDARY_TIMES, ExerciseThresholds, Greeks, Valuation
+from solvers.options.vanilla import heston
 from solvers.options.vanilla.american import (
     EUROPEAN,
     FIXED_TIME,
@@ -53,6 +54,17 @@ def by_best_method(terms: OptionRequest, deal: Deal, greeks: bool) -> tuple[Valu
         boundary=rule.boundary,
     )
     return valuation, rule
+
+
+def by_transform(terms: OptionRequest, deal: Deal, greeks: bool) -> tuple[Valuation, HestonRule]:
+    found, error = heston.measures(deal, float(deal.spots[0]), *deal.market.variances_now())
+    valuation = Valuation(
+        price=found[PRICE],
+        error_estimate=error,
+        method="characteristic_function",
+        greeks=_greeks(found) if greeks else None,
+    )
+    return valuation, HestonRule.model_construct(terms=terms)
 
 
 def by_lattice(terms: OptionRequest, deal: Deal, steps: int, greeks: bool) -> tuple[Valuation, GridRule]:

@@ -14,13 +14,14 @@ from solvers.markets import Binomial
 from solvers.markets.dates import DatedRequest
 from solvers.options import simulation
 from solvers.options.deal import Deal
-from solvers.options.deterministic import by_best_method, by_lattice, by_tree
+from solvers.options.deterministic import by_best_method, by_lattice, by_transform, by_tree
 from solvers.options.grids.binomial_tree import Tree
 from solvers.options.payoffs import plain_payoff
 from solvers.options.resolve import OptionRequest, resolve
-from solvers.options.rules import GridRule, PlainRule, TreeRule
+from solvers.options.rules import GridRule, HestonRule, PlainRule, TreeRule
 from solvers.options.simulation import FittedRule, Lsm, TsitsiklisVanRoy
 from solvers.options.valuation import ResolvedTimes, Valuation, calendar_of, read_time, terms_of
+from solvers.options.vanilla import heston
 
 _USUAL_STEPS = 1000
 # A lattice keeps at least five standard deviations on each side.
@@ -28,11 +29,11 @@ _NODES_PER_ROOT_STEP = 10
 # Sizes that take about a second, and so need not wait behind long jobs.
 _QUICK_STEPS, _QUICK_PERIODS = 50_000, 40
 
-Rule = PlainRule | GridRule | TreeRule | FittedRule
+Rule = PlainRule | GridRule | HestonRule | TreeRule | FittedRule
 
 
 class AutoPricing(Spec):
-    """The fastest accurate method: a closed form, the integral equation, finite differences, or `lsm`."""
+    """The fastest accurate method: a closed form, an integral, finite differences, or `lsm`."""
 
     type: Literal["auto"] = "auto"
 
@@ -79,7 +80,7 @@ class PriceRequest(OptionRequest):
         if isinstance(self.method, Lsm | TsitsiklisVanRoy):
             return self.method
         has_grid = _is_one_dimensional(deal) and not (deal.is_expiring and plain_payoff(deal) is None)
-        return None if has_grid or isinstance(self.market, Binomial) else Lsm()
+        return None if has_grid or heston.applies(deal) or isinstance(self.market, Binomial) else Lsm()
 
     def is_quick(self) -> bool:
         if self.market.awaits_dataset:
@@ -140,6 +141,8 @@ def price(request: PriceRequest, parent: OptionPrice | None) -> OptionPrice:
         valuation, rule = by_tree(terms, Tree.of(deal, request.market), request.greeks)
     elif isinstance(request.method, Lattice) and not deal.is_expiring:
         valuation, rule = by_lattice(terms, deal, request.method.steps or _USUAL_STEPS, request.greeks)
+    elif heston.applies(deal):
+        valuation, rule = by_transform(terms, deal, request.greeks)
     else:
         valuation, rule = by_best_method(terms, deal, request.greeks)
     times = ResolvedTimes.of(deal)

@@ -18,6 +18,7 @@ from solvers.options.grids.solution import GridSolution
 from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.resolve import OptionRequest, resolve
 from solvers.options.valuation import ExerciseBoundary, decisions, read_states
+from solvers.options.vanilla import heston
 from solvers.options.vanilla.american import EUROPEAN, FIXED_TIME, as_puts
 from solvers.options.vanilla.boundary_equation import boundary_at, quadrature
 from solvers.options.vanilla.boundary_kernels import premium_rate
@@ -160,6 +161,22 @@ class GridRule(_Rule):
     def _held(self, row: int, spots: FloatArray) -> FloatArray:
         wanted = (spots - self.escrows[row]) / self.centres[row]
         return interpolated(self.ratios, self.holding[row], wanted).clip(min=0.0)
+
+
+class HestonRule(_Rule):
+    """A European put or call under Heston, which is priced afresh in the states that are asked about."""
+
+    type: Literal["heston"] = "heston"
+
+    def act(self, states: Sequence[Any], time: float) -> Decisions:
+        rows = _read_spots(states, ["variance"])
+        for index in np.flatnonzero(rows[:, 1] < 0):
+            raise InputError("The variance should be 0 or more", f"/states/{index}")
+        payoffs = self._payoffs(rows[:, 0], time)
+        if self.deal.allows_exercise(time):
+            return decisions(payoffs > 0, payoffs)
+        values = [heston.measures(self.deal, spot, variance, time)[0][PRICE] for spot, variance in rows]
+        return decisions(np.zeros(len(rows), dtype=bool), np.array(values))
 
 
 class TreeRule(_Rule):

@@ -7,6 +7,7 @@ import numpy as np
 from app.pages.summaries.bounds import bracket
 from app.pages.summary import Summary, SummaryTable, ceiling, counted, estimate_text, number, spoken
 from solvers.core.estimates import Estimate
+from solvers.options.chains.book import Total
 from solvers.options.chains.result import ChainPrices
 from solvers.options.pricing import OptionPrice
 from solvers.options.simulation import OptionBounds
@@ -15,6 +16,7 @@ from solvers.options.valuation import Greeks
 _METHODS = {
     "closed_form": "a closed form",
     "integral_equation": "the integral equation of the exercise boundary",
+    "characteristic_function": "the characteristic function",
     "finite_difference": "finite differences",
     "lattice": "a binomial tree",
     "lsm": "least-squares Monte Carlo",
@@ -70,6 +72,10 @@ def chain(result: ChainPrices, request: Any) -> Summary:
         spoken(name): cells for name, cells in rows.present().items() if name != "error" and _has_any(cells)
     }
     tables, warnings = [SummaryTable.of("Options", columns)], []
+    if result.totals:
+        by_field = {name: [getattr(total, name) for total in result.totals] for name in Total.model_fields}
+        shown = {spoken(name): cells for name, cells in by_field.items() if any(cells) or name == "value"}
+        tables.insert(0, SummaryTable.of("Totals", shown, "Sums over positions, in money."))
     if result.error_count:
         is_faulty = rows.error.astype(bool)
         tables.append(SummaryTable.of("Errors", {"id": rows.id[is_faulty], "error": rows.error[is_faulty]}))

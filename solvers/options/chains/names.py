@@ -41,6 +41,8 @@ _FROM_VENDORS = {
     "dte": "",
     "valuation_date": "quote_date data_date as_of_date",
     "strike_thousandths": "",
+    "quantity": "qty",
+    "multiplier": "contract_multiplier contract_size",
     **{f"{name}_in_underlying": "" for name in ("price", "bid", "ask")},
 }
 # These may mean something else, and so serve only where the request would be refused without them.

@@ -1,5 +1,7 @@
 """Reads a chain's request into a `Sheet`, keeping a fault for each row that cannot be priced."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, LabelArray
@@ -8,11 +10,12 @@ from solvers.core.tables import Table, loaded
 from solvers.markets.curves import Curve
 from solvers.markets.dates import SAME_TIME
 from solvers.markets.fields import HIGHEST_VOLATILITY, LARGEST_PRICE, LEAST_PRICE
+from solvers.options.chains.book import read_positions
 from solvers.options.chains.columns import RATES, VOLATILITIES, ColumnReader, Faults
 from solvers.options.chains.curves import read_curve
 from solvers.options.chains.names import is_bare_vol
 from solvers.options.chains.quotes import read_quotes
-from solvers.options.chains.request import ChainRequest
+from solvers.options.chains.request import ChainRequest, Shifts
 from solvers.options.chains.schedules import Schedules, read_schedules
 from solvers.options.chains.sheet import Sheet
 from solvers.options.chains.sides import note_sides, stacked
@@ -41,6 +44,7 @@ def read_sheet(request: ChainRequest) -> Sheet:
         options = _read_options(request, reader, _read_expiries(calendar, reader, default_expiry), curve)
         quotes = read_quotes(table, defaults.price, options)
         ids, underlyings = _ids(table), _underlyings(reader)
+        positions = read_positions(table, defaults, is_wanted=request.shifts is not None)
         note_sides(table, sides)
     quotes.faults.add(
         np.isnan(options.volatilities) & np.isnan(quotes.marks), "Give a 'volatility' or a 'price'."
@@ -49,23 +53,48 @@ def read_sheet(request: ChainRequest) -> Sheet:
     if request.dividend_table is not None:
         with located("/defaults/dividends" if request.dividends is None else "/dividends"):
             schedules = read_schedules(loaded(request.dividend_table), reader, calendar.request)
-    values, durations = _value_dividends(options, curve, schedules)
-    is_escrowed = defaults.dividend_model == "escrowed"
-    options = options._replace(has_dividends=values > 0)
-    if is_escrowed:
-        options = options._replace(escrows=values, escrow_durations=durations)
-        reader.faults.add(~(values < options.spots), "Its escrowed dividends are worth more than the spot.")
-    return Sheet(
-        ids=ids,
-        underlyings=underlyings,
-        options=options,
-        quotes=quotes,
-        curve=curve,
-        schedules=schedules,
-        is_escrowed=is_escrowed,
-        dividend_values=values,
-        faults=reader.faults,
+    is_escrowed, nothing = defaults.dividend_model == "escrowed", np.zeros(len(table))
+    return _with_dividends(
+        Sheet(
+            ids,
+            underlyings,
+            options,
+            quotes,
+            curve,
+            schedules,
+            is_escrowed,
+            nothing,
+            reader.faults,
+            positions,
+        )
     )
+
+
+@np.errstate(all="ignore")
+def shifted(sheet: Sheet, shifts: Shifts, days_a_year: float) -> Sheet:
+    """As days pass, the curve keeps its rate for each term, and an option that expires has its payoff."""
+    options, curve, passed = sheet.options, sheet.curve.shifted(shifts.rate), shifts.days / days_a_year
+    expiries = np.maximum(options.expiries - passed, 0)
+    options = options._replace(
+        spots=options.spots * (1 + shifts.spot),
+        expiries=expiries,
+        rates=np.where(
+            options.has_curve, np.interp(expiries, curve.times, curve.rates), options.rates + shifts.rate
+        ),
+        short_rates=options.short_rates + shifts.rate,
+        lowest_forwards=options.lowest_forwards + shifts.rate,
+    )
+    schedules = sheet.schedules._replace(times=sheet.schedules.times - passed)
+    return _with_dividends(replace(sheet, options=options, curve=curve, schedules=schedules))
+
+
+def _with_dividends(sheet: Sheet) -> Sheet:
+    values, durations = _value_dividends(sheet.options, sheet.curve, sheet.schedules)
+    options = sheet.options._replace(has_dividends=values > 0)
+    if sheet.is_escrowed:
+        options = options._replace(escrows=values, escrow_durations=durations)
+        sheet.faults.add(~(values < options.spots), "Its escrowed dividends are worth more than the spot.")
+    return replace(sheet, options=options, dividend_values=values)
 
 
 def _read_expiries(calendar: Calendar, reader: ColumnReader, default: FloatArray | float) -> FloatArray:

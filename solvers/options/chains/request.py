@@ -67,8 +67,23 @@ class ChainDefaults(Spec):
     )
     volatility: Volatility | None = Field(default=None, description="To price with, a year (0.2 is 20%).")
     price: float | None = Field(default=None, ge=0, le=LARGEST_PRICE, description="To imply from, in money.")
+    quantity: float | None = Field(default=None, description="Contracts held: negative if short.")
+    multiplier: float | None = Field(default=None, gt=0, description="Units of the underlying in a contract.")
     dividends: TableField | None = Field(default=None, description="The same as the request's `dividends`.")
     dividend_model: DividendModel
+
+
+class Shifts(Spec):
+    """A scenario under which to price every row. Volatilities are implied before it."""
+
+    spot: float = Field(
+        default=0.0, gt=-1, le=100, description="As a share of each spot: -0.1 is a fall of 10%."
+    )
+    volatility: float = Field(
+        default=0.0, ge=-5, le=5, description="Added to each volatility: 0.01 is a point."
+    )
+    rate: float = Field(default=0.0, ge=-1, le=1, description="Added to each rate, and to the whole curve.")
+    days: float = Field(default=0.0, ge=0, le=36_600, description="Calendar days that pass.")
 
 
 class ChainRequest(DatedRequest):
@@ -79,7 +94,8 @@ class ChainRequest(DatedRequest):
     rows: TableField = Field(
         description="One option a row: `id`, `underlying`, `type`, `spot`, `strike`, `expiry` (years or a "
         "date), `rate`, `dividend_yield`, `exercise`, and `volatility` to price, or else `price` or `bid` "
-        "and `ask` to imply. Calls and puts may also stand side by side."
+        "and `ask` to imply. A book adds `quantity` and `multiplier`. Calls and puts may also stand "
+        "side by side."
     )
     defaults: ChainDefaults = Field(
         default_factory=lambda: ChainDefaults.parse({}), description="For missing columns and cells."
@@ -98,6 +114,7 @@ class ChainRequest(DatedRequest):
         "in `valuation_date`. Left out, such a date is whole days away.",
     )
     greeks: bool = Field(default=True, description="Whether to give delta, gamma, vega, theta and rho.")
+    shifts: Shifts | None = Field(default=None, description="Reprices the rows under a scenario.")
 
     _sides: list[Table] = PrivateAttr(default=[])
 

@@ -12,6 +12,7 @@ from solvers.core.arrays import Floats, LabelArray, Labels, to_json
 from solvers.core.columns import distinct_cells
 from solvers.core.result import Columns, Record, Result
 from solvers.core.threads import blocks
+from solvers.options.chains.book import Total
 
 if TYPE_CHECKING:
     import polars as pl
@@ -41,6 +42,7 @@ class ChainRow(Record):
     error: str | None = Field(description="Why a figure is missing, and what to do.")
     bid_implied_volatility: float | None = Field(default=None, description="Of the bid, if there are bids.")
     ask_implied_volatility: float | None = Field(default=None, description="Of the ask, if there are asks.")
+    value: float | None = Field(default=None, description="In a book: `price` × quantity × multiplier.")
 
 
 class ChainColumns(Record):
@@ -62,6 +64,7 @@ class ChainColumns(Record):
     error: Labels
     bid_implied_volatility: Floats | None = None
     ask_implied_volatility: Floats | None = None
+    value: Floats | None = None
 
     def present(self) -> dict[str, LabelArray]:
         return {name: column for name, column in self if column is not None}
@@ -96,6 +99,7 @@ class ChainPrices(Result):
 
     rows: ChainColumns = Field(description="One for each row of the request.")
     error_count: int = Field(description="How many rows have an `error`.")
+    totals: list[Total] | None = Field(default=None, description="In a book: one for each underlying.")
 
     def table(self) -> Columns:
         return self.rows.present()

@@ -10,6 +10,7 @@ from solvers.core.threads import blocks, parallel_map
 from solvers.markets import BlackScholes
 from solvers.markets.curves import Curve
 from solvers.markets.dividends import dividends_until
+from solvers.options.chains.book import Positions
 from solvers.options.chains.columns import Faults
 from solvers.options.chains.quotes import Quotes
 from solvers.options.chains.schedules import Schedules
@@ -38,6 +39,7 @@ class Sheet:
     # The present value of each row's dividends, under either model.
     dividend_values: FloatArray
     faults: Faults
+    positions: Positions | None = None
 
     def measures(self, rows: IntArray, volatilities: FloatArray, greeks: bool = False) -> FloatArray:
         """Return the measures of some rows. One that cannot be priced gets NaN and a fault."""

@@ -8,9 +8,10 @@ from solvers.core import progress
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.task import Task
 from solvers.core.threads import blocks
+from solvers.options.chains.book import totals
 from solvers.options.chains.columns import Faults
 from solvers.options.chains.implied import implied_volatilities
-from solvers.options.chains.reading import read_sheet
+from solvers.options.chains.reading import read_sheet, shifted
 from solvers.options.chains.request import ChainRequest
 from solvers.options.chains.result import ChainColumns, ChainPrices
 from solvers.options.chains.sheet import Sheet
@@ -31,6 +32,8 @@ def chain(request: ChainRequest, parent: ChainPrices | None) -> ChainPrices:
     by_side = {side: np.full(count, np.nan) for side in sheet.quotes.sides}
     # A bid below the intrinsic value is usual, and is no error.
     quiet = replace(sheet, faults=Faults(count)) if by_side else sheet
+    shifts = request.shifts
+    marked = sheet if shifts is None else shifted(sheet, shifts, request.days_a_year)
     batches = _batches(sheet)
     for index, rows in enumerate(batches):
         progress.report(index / len(batches), "pricing")
@@ -38,25 +41,35 @@ def chain(request: ChainRequest, parent: ChainPrices | None) -> ChainPrices:
         for side, prices in sheet.quotes.sides.items():
             _imply(by_side[side], quiet, rows, prices)
         volatilities = np.where(np.isnan(given[rows]), implied[rows], given[rows])
-        is_wanted = ~np.isnan(volatilities if request.greeks else given[rows])
-        measures = sheet.measures(rows[is_wanted], volatilities[is_wanted], request.greeks)
+        is_wanted = ~np.isnan(volatilities if request.greeks or shifts else given[rows])
+        if shifts:
+            volatilities += shifts.volatility
+            sheet.faults.add(rows[volatilities < 0], "The shift takes its volatility below 0.")
+            is_wanted &= volatilities >= 0
+        measures = marked.measures(rows[is_wanted], volatilities[is_wanted], request.greeks)
         found[: len(measures), rows[is_wanted]] = measures + 0.0
     sheet.faults.adopt(sheet.quotes.faults)
+    if shifts is None:
+        found[PRICE] = np.where(np.isnan(given) & ~np.isnan(implied), marks, found[PRICE])
+    if positions := sheet.positions:
+        sheet.faults.adopt(positions.faults)
     columns = ChainColumns(
         id=sheet.ids,
         underlying=sheet.underlyings,
         type=np.array([None, "put", "call"])[was_read * (1 + (sheet.options.signs > 0))],
         strike=np.where(was_read, sheet.options.strikes, np.nan),
         expiry=np.where(was_read, sheet.options.expiries, np.nan),
-        price=np.where(np.isnan(given) & ~np.isnan(implied), marks, found[PRICE]),
+        price=found[PRICE],
         implied_volatility=implied,
         difference=np.where(np.isnan(given), np.nan, found[PRICE] - marks),
         **dict(zip(GREEK_NAMES, found[PRICE + 1 :], strict=True)),
         error=sheet.faults.messages,
+        value=None if positions is None else found[PRICE] * positions.sizes + 0.0,
         **{f"{side}_implied_volatility": column for side, column in by_side.items()},
     )
     error_count = count - int(sheet.faults.is_clear.sum())
-    return ChainPrices(rows=columns, error_count=error_count)
+    by_underlying = None if positions is None else totals(sheet.underlyings, positions.sizes, found)
+    return ChainPrices(rows=columns, error_count=error_count, totals=by_underlying)
 
 
 def _imply(into: FloatArray, sheet: Sheet, rows: IntArray, prices: FloatArray) -> None:
