@@ -27,7 +27,7 @@ SWEEP_COUNTS = (20, None, 5, 100, 500, 0)
 # Its sparse LU would take minutes on these.
 UNSTRUCTURED = ("random sparse", "Garnet", "taxi", "restless bandit")
 _MOST_ITERATIONS = 1000
-DRAW_COUNT, FIRST_SEED = 48, 70_000
+DRAW_COUNT, FIRST_SEED = 48, 81_000
 # Snell's own methods that `auto` is set beside. Value iteration is never faster than both.
 NAMED = "modified_policy_iteration", "policy_iteration"
 

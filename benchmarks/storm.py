@@ -112,6 +112,6 @@ def main(sizes: list[int]) -> None:
 
 if __name__ == "__main__":
     if importlib.util.find_spec("stormpy"):
-        main([int(size) for size in sys.argv[1:]] or [36, 16, 1000])
+        main([int(size) for size in sys.argv[1:]] or [33, 20, 600])
     else:
         print("Skipped: stormpy is not installed.")

@@ -10,7 +10,7 @@ from app.pages.summaries.limits import Use, uses
 from app.pages.summary import percent
 from solvers.mdp import Evaluation, Solution
 
-_MOST_MEASURES, _MOST_PERIODS, _MOST_LEVELS, _MOST_STATES = 4, 1000, 5, 7
+_MOST_MEASURES, _MOST_PERIODS, _MOST_LEVELS, _MOST_STATES = 4, 1000, 5, 4
 
 
 def by_period(result: Solution, request: Any) -> Iterator[Chart]:

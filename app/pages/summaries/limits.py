@@ -36,13 +36,13 @@ def remarks(result: Solution, request: Any) -> list[str]:
     """Say what one more unit of each limit buys, where it buys most."""
     dearest = {use.measure: use for use in sorted(uses(result, request), key=lambda use: abs(use.price))}
     words = []
-    for use in reversed(dearest.values()):
+    for use in sorted(dearest.values(), key=lambda use: -abs(use.price)):
         when = "" if use.period is None else f" in period {use.period}"
         change = (
             f"{'raises' if use.price > 0 else 'lowers'} the {result.objective} by {number(abs(use.price), 4)}"
         )
         words.append(
-            f"Each unit by which the limit on {listed([use.measure])}{when} rises {change}."
+            f"One more unit in the limit on {listed([use.measure])}{when} {change}."
             if use.price
             else f"The limit on {listed([use.measure])} costs nothing."
         )

@@ -198,7 +198,8 @@ def _stranded(reach: float | None, request: Any) -> list[str]:
 
 def _setting(result: Solution, request: Any) -> list[str]:
     remarks = []
-    if request.get("start") is not None and result.start_value is not None and result.gain is None:
+    has_start = request.get("start") is not None and not request.get("outcome")
+    if has_start and result.start_value is not None and result.gain is None:
         remarks.append(f"From the start, the {value_name(result, request)} is {number(result.start_value)}.")
     if result.robustness and result.gain is None:
         robustness = result.robustness

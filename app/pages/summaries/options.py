@@ -7,7 +7,7 @@ import numpy as np
 from app.pages.summaries.bounds import bracket
 from app.pages.summary import Summary, SummaryTable, ceiling, counted, estimate_text, number, spoken
 from solvers.core.estimates import Estimate
-from solvers.options.chains.book import Total
+from solvers.options.chains.book import BookTotal
 from solvers.options.chains.result import ChainPrices
 from solvers.options.pricing import OptionPrice
 from solvers.options.simulation import OptionBounds
@@ -73,7 +73,9 @@ def chain(result: ChainPrices, request: Any) -> Summary:
     }
     tables, warnings = [SummaryTable.of("Options", columns)], []
     if result.totals:
-        by_field = {name: [getattr(total, name) for total in result.totals] for name in Total.model_fields}
+        by_field = {
+            name: [getattr(total, name) for total in result.totals] for name in BookTotal.model_fields
+        }
         shown = {spoken(name): cells for name, cells in by_field.items() if any(cells) or name == "value"}
         tables.insert(0, SummaryTable.of("Totals", shown, "Sums over positions, in money."))
     if result.error_count:

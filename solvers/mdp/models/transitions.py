@@ -23,7 +23,7 @@ from solvers.mdp.models.outcomes import (
     read_shares,
     reward_sign,
 )
-from solvers.mdp.models.unread import refuse_pooling
+from solvers.mdp.models.unread import refuse_pooling, refuse_twins
 
 PAIR_COLUMNS = ("state", "action", "reward", "cost")
 # The first that a table has is read.
@@ -133,7 +133,10 @@ class Transitions:
     ) -> FiniteMdp:
         """Assemble the outcomes that are used, for these states and actions."""
         model, order = (outcomes if is_used.all() else outcomes.take(is_used)).grouped(*labels, self.sign)
-        if self.weight == "probability" and normalize:
+        if self.weight != "probability":
+            for own, noun in zip(labels, ("state", "action"), strict=True):
+                refuse_twins(own, noun, self.weight)
+        elif normalize:
             self._refuse_pooling(outcomes, is_used)
         try:
             model = completed(self._with_totals(model), normalize or self.weight != "probability")

@@ -1,11 +1,12 @@
 """Refuses a table in which a column that is not read would change what the others mean."""
 
+import unicodedata
 from collections.abc import Collection
 from itertools import combinations
 
 import numpy as np
 
-from solvers.core.arrays import FloatArray, IntArray
+from solvers.core.arrays import FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError, quote
 from solvers.core.labels import encode
 from solvers.core.tables import Table
@@ -67,3 +68,15 @@ def refuse_pooling(
 def _codes(table: Table, name: str) -> IntArray:
     """Number a column's distinct cells from 0, whatever they hold."""
     return encode(list(map(str, table.unnoted().cells(name)))).codes
+
+
+def refuse_twins(labels: LabelArray, noun: str, weight: str) -> None:
+    """Counts and rates have no sum to check, so a label in two spellings would split its rows in silence."""
+    spellings: dict[str, str] = {}
+    for label in map(str, labels.tolist() if labels.dtype == object else ()):
+        first = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().removesuffix("."), label)
+        if first != label:
+            raise InputError(
+                f"The {noun}s {quote(first)} and {quote(label)} are spelled almost alike, and each would get "
+                f"only its own rows' {quote(weight)}. Spell them the same, or clearly apart."
+            )

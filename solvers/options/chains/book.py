@@ -50,7 +50,7 @@ def read_positions(table: Table, defaults: ChainDefaults, is_wanted: bool) -> Po
     return Positions(np.where(reader.faults.is_clear, quantities * multipliers, np.nan), reader.faults)
 
 
-class Total(Record):
+class BookTotal(Record):
     """The positions on one underlying: sums of each row's figures times its quantity and multiplier."""
 
     underlying: str | None = Field(description="As its first row spells it.")
@@ -63,7 +63,7 @@ class Total(Record):
     missing_count: int = Field(description="How many of its positions have no value.")
 
 
-def totals(underlyings: LabelArray, sizes: FloatArray, measures: FloatArray) -> list[Total]:
+def totals(underlyings: LabelArray, sizes: FloatArray, measures: FloatArray) -> list[BookTotal]:
     """`sizes` are quantity × multiplier by row. Names that differ only in case are one underlying."""
     names, codes = number_cells(underlyings.tolist())
     _, groups = number_cells([name and name.casefold() for name in names])
@@ -71,7 +71,7 @@ def totals(underlyings: LabelArray, sizes: FloatArray, measures: FloatArray) -> 
     amounts = np.where(sizes == 0, 0.0, sizes * measures)
     sums = np.array([np.bincount(codes, each) for each in amounts]).T.tolist()
     return [
-        Total(
+        BookTotal(
             underlying=names[first],
             missing_count=int(missing_count),
             **{

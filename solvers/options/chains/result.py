@@ -12,7 +12,7 @@ from solvers.core.arrays import Floats, LabelArray, Labels, to_json
 from solvers.core.columns import distinct_cells
 from solvers.core.result import Columns, Record, Result
 from solvers.core.threads import blocks
-from solvers.options.chains.book import Total
+from solvers.options.chains.book import BookTotal
 
 if TYPE_CHECKING:
     import polars as pl
@@ -99,7 +99,7 @@ class ChainPrices(Result):
 
     rows: ChainColumns = Field(description="One for each row of the request.")
     error_count: int = Field(description="How many rows have an `error`.")
-    totals: list[Total] | None = Field(default=None, description="In a book: one for each underlying.")
+    totals: list[BookTotal] | None = Field(default=None, description="In a book: one for each underlying.")
 
     def table(self) -> Columns:
         return self.rows.present()

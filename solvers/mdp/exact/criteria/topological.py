@@ -26,7 +26,10 @@ from solvers.mdp.models.rows import ROW_COST, Rows, outcomes_of
 # state, and to start. Below the last, sweeps also go on to full precision.
 _OUTCOME_WORK, _STATE_WORK, _SETUP_WORK = 8, 150, 1e5
 # A component is given up after so many sweeps in a row whose rate would not finish it within that work.
-_PATIENCE = 4
+# One that leaves this share of the probability inside counts thrice: some policy may well stay for ever.
+_PATIENCE, _STUCK = 6, 0.999
+# ρ is followed until it is this low, which is expected once its mean over the states is the second.
+_MOST_INSIDE, _MEAN_INSIDE = 0.8, 0.2
 _SOLVED = 2**31 - 1
 
 
@@ -156,18 +159,20 @@ def _solve(
 
 @inline
 def _survey(model: _Model, found: _Solution, state: int) -> tuple[float, float, float, int]:
-    """Return the most steps of any successor outside the component, and inside; the least probability of
-    leaving the state, which is 0 if it must stay or gains by that; and the number of outcomes."""
+    """Return the most steps of a successor outside the component, and their highest mean inside it; the least
+    probability of leaving the state, which is 0 if it must stay or gains by that; and its work."""
     first_pair, rows, rewards = model
     outside, inside, least, length = 0.0, 0.0, 2.0, 0
     for pair in range(unsigned(first_pair[state]), unsigned(first_pair[state + 1])):
-        leaving = 0.0
+        leaving = within = 0.0
         for outcome in outcomes_of(rows, pair):
             successor = unsigned(rows.successors[outcome])
             leaving += rows.probabilities[outcome] * (rows.successors[outcome] != state)
             steps, is_inside = found.steps[successor], found.insides[successor]
-            outside, inside = max(outside, steps * (1 - is_inside)), max(inside, steps * is_inside)
+            outside = max(outside, steps * (1 - is_inside))
+            within += rows.probabilities[outcome] * steps * is_inside
             length += 1
+        inside = max(inside, within / leaving) if within else inside
         least = min(least, leaving) if leaving or rewards[pair] > 0 else least
     return outside, inside, least if least < 2 else 0.0, length
 
@@ -204,9 +209,9 @@ def _iterate(
     m is infinite if that would take more than the `most` sweeps.
     """
     returns, inside, inside_sum, count = math.inf, 1.0, 0.0, 0
-    distance, slow_count = float(len(states)), 0
+    distance, slow_count = 1 / _MEAN_INSIDE, 0
     while count < most and slow_count < _PATIENCE:
-        tracks, earlier, count = inside > 0.5, distance, count + 1
+        tracks, earlier, count = inside > _MOST_INSIDE, distance, count + 1
         change = size = mass = 0.0
         if tracks:
             inside = 0.0
@@ -216,7 +221,7 @@ def _iterate(
                 size = max(size, abs(found.values[state]))
             inside_sum += inside
             # That margin is far more than these probabilities could have been rounded.
-            returns = inside_sum / (0.999 - inside) if inside <= 0.5 else math.inf
+            returns = inside_sum / (0.999 - inside) if inside <= _MOST_INSIDE else math.inf
         else:
             for state in states:
                 change = max(change, _back_up(model, found, state, False))
@@ -225,7 +230,8 @@ def _iterate(
         aim = max(min(target, COARSEST * size) / returns, floor)
         if math.isfinite(returns) and change <= (floor if count < spare else aim):
             return returns, change, count
-        distance = mass if inside > 0.5 else change / aim
+        distance = mass / len(states) / _MEAN_INSIDE if inside > _MOST_INSIDE else change / aim
         is_slow = distance * min(distance / earlier, 1) ** (most - count) > 1 and count >= spare
-        slow_count = slow_count + 1 if is_slow else 0
+        is_stuck = inside > _MOST_INSIDE and distance > _STUCK * earlier
+        slow_count = slow_count + 1 + 2 * is_stuck if is_slow else 0
     return math.inf, 0.0, count

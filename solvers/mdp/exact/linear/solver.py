@@ -21,7 +21,7 @@ _DENSE_SWEEPS = 20
 _FIRST_PRODUCTS, _SETUP_PRODUCTS = 6, 4
 # A product costs as much as a sweep of rows that are this many outcomes longer.
 _PRODUCT_ROW_COST = 8
-# A solve of so many products costs as much as the search for a narrow order.
+# So many products cost as much as the search for a narrow order. Without a discount, expect more.
 _MANY_PRODUCTS = 25
 # A sweep of shared rows, which stay in the cache, is this many times cheaper beside it.
 _SHARED_ADVANTAGE = 4
@@ -107,8 +107,6 @@ class LinearSolver:
         self.techniques["bicgstab"] += 1
         order = following_order(chain) if values is None else np.argsort(-values - swept).astype(np.int32)
         solution, self._product_count = _by_krylov(Preconditioned(chain, order), right_side, target)
-        if self._product_count >= _MANY_PRODUCTS:
-            self._attempts, self._spare_attempts = self._attempts + self._spare_attempts, []
         return swept + solution
 
     def _may_sweep(self, chain: Chain, right_side: FloatArray, target: float, count: float) -> bool:
@@ -128,6 +126,8 @@ class LinearSolver:
                 self._phases = phases
                 return solution
             self._phases, self._may_be_periodic = None, False
+        if self._product_count >= _MANY_PRODUCTS or chain.discount == 1:
+            self._attempts, self._spare_attempts = self._attempts + self._spare_attempts, []
         chain = chain.unshared() if self._attempts else chain
         while self._attempts:
             if (solution := self._attempts[0](chain, right_side, budget)) is not None:

@@ -58,7 +58,7 @@ def test_ties_far_out_of_the_money_do_not_hold_up_a_stopping_problem():
 
 @pytest.mark.parametrize("band", [0, np.inf])
 def test_a_failing_krylov_solve_has_a_fallback(monkeypatch, band):
-    monkeypatch.setattr(solver.Preconditioned, "solve", lambda self, right_side, *_: (right_side, np.nan))
+    monkeypatch.setattr(solver.Preconditioned, "solve", lambda self, right_side, *_: (right_side, np.nan, 0))
     monkeypatch.setattr(solver, "_AFFORDABLE_BAND", band)
     pairs = families.tandem(30, 0.98)
     assert_optimal(pairs, solve(model=pairs.model(), criterion=discounted(0.98)))

@@ -330,3 +330,17 @@ def test_rates_are_edited_and_reported_in_time():
 def test_what_does_not_fit_is_refused_by_name(task, fields, words):
     with pytest.raises(InputError, match=words):
         task(**{"criterion": discounted()} | fields)
+
+
+@pytest.mark.parametrize("weight", ["count", "rate"])
+@pytest.mark.parametrize("twin", ["Run", "run.", "ｒｕｎ"])
+def test_a_label_in_two_spellings_does_not_split_its_rows(weight, twin):
+    rows = {
+        "state": ["s", "s"],
+        "action": ["run", twin],
+        "next_state": ["s", "s"],
+        weight: [3, 1],
+        "cost": [0, 4],
+    }
+    with pytest.raises(InputError, match="spelled almost alike"):
+        solve(model={"type": "table", "transitions": rows}, criterion={"type": "average"})
