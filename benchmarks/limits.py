@@ -110,4 +110,4 @@ def in_units(name: str, request: dict, target: float) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 5151)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 4242)

@@ -4,6 +4,7 @@
 `small`, the families have a tenth of their size, so that fixed costs count. Draws count up from the seed.
 """
 
+import itertools
 import math
 import statistics
 import sys
@@ -26,7 +27,6 @@ TOLERANCE = 1e-6
 SWEEP_COUNTS = (20, None, 5, 100, 500, 0)
 # Its sparse LU would take minutes on these.
 UNSTRUCTURED = ("random sparse", "Garnet", "taxi", "restless bandit")
-_MOST_ITERATIONS = 1000
 DRAW_COUNT, FIRST_SEED = 48, 81_000
 # Snell's own methods that `auto` is set beside. Value iteration is never faster than both.
 NAMED = "modified_policy_iteration", "policy_iteration"
@@ -50,8 +50,13 @@ def peer_seconds(name: str, pairs: Pairs, guess: float) -> tuple[float, str, np.
         )
     else:
         peer = DiscreteDP(pairs.rewards, pairs.transitions, pairs.discount, pairs.states, pairs.actions)
-    truth = peer.solve("mpi", epsilon=TOLERANCE / 50, k=50, max_iter=_MOST_ITERATIONS)
-    truth = truth.v if truth.num_iter < _MOST_ITERATIONS else peer.solve("pi", truth.v).v
+    # Rounding can keep one method from ever stopping, and a slow change the other.
+    truth = None
+    for method, most in itertools.cycle([("mpi", 2000), ("pi", 5)]):
+        found = peer.solve(method, truth, epsilon=TOLERANCE / 50, k=20, max_iter=most)
+        truth = found.v
+        if found.num_iter < most:
+            break
 
     def run(sweeps: int | None, most: int) -> np.ndarray:
         method = "pi" if sweeps is None else "mpi"
