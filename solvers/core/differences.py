@@ -1,4 +1,4 @@
-"""Central differences, for any quantity that can be valued again with one input moved."""
+"""Differences between values of one quantity: with an input moved, or on grids of two sizes."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,3 +16,8 @@ def central_slope(
 ) -> Slope:
     low, high = at - step if least is None else max(at - step, least), at + step
     return Slope((value_at(high) - value_at(low)) / (high - low), high - low)
+
+
+def extrapolated(coarse: Any, fine: Any, gain: float) -> Any:
+    """Return Richardson's limit of two values, the coarse one's error being `gain` times the fine one's."""
+    return fine + (fine - coarse) / (gain - 1)

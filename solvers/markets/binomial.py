@@ -12,6 +12,7 @@ from solvers.core.errors import InputError
 from solvers.markets.base import Assets, Market, Moved
 from solvers.markets.curves import Interest, resolve_curve
 from solvers.markets.dates import DatedRequest
+from solvers.markets.dividends import Futures
 from solvers.markets.fields import Price
 
 MOST_SCENARIOS = 20
@@ -33,6 +34,7 @@ class Binomial(Market):
     )
     period: float = Field(ge=1e-9, le=1000, description="Years between moves.")
     rate: Interest
+    futures: Futures
     scenario_rule: Literal["observed", "lowest", "highest"] = Field(
         default="observed",
         description="`observed`: each period's scenario is drawn uniformly and seen before deciding. "
@@ -41,7 +43,9 @@ class Binomial(Market):
 
     def assets(self, calendar: DatedRequest, expiry: float) -> Assets:
         curve = resolve_curve(calendar, self.rate, "/market/rate")
-        return Assets(market=self, expiry=expiry, curve=curve, spots=np.array([self.spot]))
+        return Assets(
+            market=self, expiry=expiry, curve=curve, spots=np.array([self.spot]), is_futures=self.futures
+        )
 
     def volatilities_now(self, assets: Assets) -> FloatArray:
         """The volatility is ln(u/d)/2√Δ, on average over the scenarios."""

@@ -2,9 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from datetime import datetime
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -14,12 +14,18 @@ from solvers.core.errors import InputError
 from solvers.core.kernels import kernel
 from solvers.core.paths import PathSource
 from solvers.core.random_normals import PathIds, Singles, Stream
-from solvers.core.spec import Spec
 from solvers.core.vector_math import exp
-from solvers.markets.base import Assets, Market, Traits
-from solvers.markets.curves import Interest, VolatilityCurve, ZeroCurve, resolve_curve
-from solvers.markets.dates import SAME_TIME, DatedRequest
-from solvers.markets.dividends import Dividend, DividendModel, Dividends, dividends_until
+from solvers.markets.base import Assets, Market, Traits, step_drops, step_growths
+from solvers.markets.curves import (
+    Interest,
+    VarianceCurve,
+    VolatilityCurve,
+    ZeroCurve,
+    resolve_curve,
+    resolve_volatility,
+)
+from solvers.markets.dates import DatedRequest
+from solvers.markets.dividends import DividendList, DividendModel, Futures, check_payouts, resolve_dividends
 from solvers.markets.fields import MOST_ASSETS, Correlation, Price, Rate, Volatility, correlation_matrix
 from solvers.markets.jumps import JumpPaths, Jumps
 from solvers.markets.process import Modelled, Process, Variant
@@ -28,6 +34,7 @@ from solvers.markets.stepped import SteppedProcess
 
 # More groups of assets would find rarer joint moves, and make every search for them slower.
 _MOST_TAIL_DIRECTIONS = 256
+Resolved = TypeVar("Resolved")
 _BY_ASSET = Field(min_length=1, max_length=MOST_ASSETS)
 
 
@@ -39,18 +46,18 @@ class BlackScholes(Market, Modelled):
     type: Literal["black_scholes"] = "black_scholes"
     spot: Price | Annotated[list[Price], _BY_ASSET] = Field(description="The price now, in money.")
     volatility: Volatility | Annotated[list[Volatility], _BY_ASSET] | VolatilityCurve = Field(
-        description="Standard deviation of the log return over a year (0.2 is 20%). "
-        "Only `contracts` takes a curve."
+        description="Standard deviation of the log return over a year (0.2 is 20%), or a curve of them."
     )
     rate: Interest
     dividend_yield: Rate | Annotated[list[Rate], _BY_ASSET] | ZeroCurve = Field(
-        default=0.0, description="Continuous yield a year (0.02 is 2%). Only `contracts` takes a curve."
+        default=0.0, description="Continuous yield a year (0.02 is 2%), or a zero curve of yields."
     )
     correlation: Correlation | Annotated[list[Annotated[list[Correlation], _BY_ASSET]], _BY_ASSET] = Field(
         default=0.0, description="Of log returns: one number for every pair, or a matrix, singular or not."
     )
-    dividends: list[Dividend] = Field(default=[], max_length=1000, description="Cash dividends of one asset.")
+    dividends: DividendList
     dividend_model: DividendModel
+    futures: Futures
     jumps: Jumps | None = Field(
         default=None, exclude_if=lambda jumps: jumps is None, description="Only for `contracts`."
     )
@@ -61,78 +68,71 @@ class BlackScholes(Market, Modelled):
         return max(len(field) if isinstance(field, list) else 1 for field in given)
 
     def assets(self, calendar: DatedRequest, expiry: float) -> Assets:
-        for name in ("volatility", "dividend_yield", "jumps"):
-            if isinstance(getattr(self, name), Spec):
-                what = "`jumps`" if name == "jumps" else f"a curve of `{name}`"
-                raise InputError(
-                    f"Options are not priced with {what}. "
-                    "State the option as a contract, for the task `contracts.value`.",
-                    f"/market/{name}",
-                )
-        return self._assets(calendar, expiry, self.volatility, self.dividend_yield)
+        if self.jumps:
+            raise InputError(
+                "Options are not priced with `jumps`. "
+                "State the option as a contract, for the task `contracts.value`.",
+                "/market/jumps",
+            )
+        return self._assets(calendar, expiry)
 
     def process(self, calendar: DatedRequest, times: FloatArray, variant: Variant) -> Process:
-        count, expiry, quotes, yields = (
-            self.asset_count,
-            float(times[-1]),
-            self.volatility,
-            self.dividend_yield,
+        assets = self._assets(calendar, float(times[-1]))
+        count = assets.asset_count
+        curves = zip(assets.variance_curves, variant.shift("volatility", count), strict=True)
+        moved = replace(
+            assets,
+            curve=assets.curve.shifted(variant.shift("rate")[0]),
+            spots=assets.spots + variant.shift("spot", count),
         )
-        shifts = variant.shift("volatility", count)
-        typical = quotes if not isinstance(quotes, VolatilityCurve) else quotes.implied(calendar, expiry)
-        assets = self._assets(calendar, expiry, typical, 0.0 if isinstance(yields, ZeroCurve) else yields)
-        growth = rates = assets.curve.shifted(variant.shift("rate")[0])
-        if isinstance(yields, ZeroCurve):
-            growth = rates.less(resolve_curve(calendar, yields, "/market/dividend_yield"))
-        assets = replace(assets, curve=growth, spots=assets.spots + variant.shift("spot", count))
+
+        shifted = tuple(
+            VarianceCurve.flat(0.0) if variant.is_still else curve.shifted(shift) for curve, shift in curves
+        )
 
         def paths(steps: Steps) -> PathSource:
-            spans = np.diff(steps.times)[:, None]
-            volatilities = np.abs(assets.volatilities + shifts) * np.ones_like(spans)
-            if isinstance(quotes, VolatilityCurve):
-                totals = np.array([quotes.variances(calendar, steps.times, shift) for shift in shifts])
-                volatilities = np.sqrt(np.diff(totals).T.clip(min=0) / spans)
-            source = LognormalPaths(assets, steps, volatilities * (not variant.is_still))
+            source = LognormalPaths(replace(moved, variance_curves=shifted), steps)
             if self.jumps is None or variant.is_still:
                 return source
-            return JumpPaths(source, (volatilities * np.sqrt(spans))[:, 0], self.jumps)
+            return JumpPaths(source, source.deviations[:, 0], self.jumps)
 
-        return SteppedProcess(assets, rates, times, paths, variant)
+        return SteppedProcess(moved, times, paths, variant)
 
-    def _assets(self, calendar: DatedRequest, expiry: float, volatility: Any, dividend_yield: Any) -> Assets:
+    def _assets(self, calendar: DatedRequest, expiry: float) -> Assets:
         count = self.asset_count
+
+        def by_asset(
+            name: str, resolved: Callable[[DatedRequest, Any, str], Resolved]
+        ) -> tuple[Resolved, ...]:
+            given = getattr(self, name)
+            if isinstance(given, list):
+                return tuple(resolved(calendar, each, f"/market/{name}") for each in given)
+            return (resolved(calendar, given, f"/market/{name}"),) * count
+
         return Assets(
             market=self,
             expiry=expiry,
             curve=resolve_curve(calendar, self.rate, "/market/rate"),
             spots=np.full(count, self.spot),
-            volatilities=np.full(count, volatility),
-            yields=np.full(count, dividend_yield),
+            variance_curves=by_asset("volatility", resolve_volatility),
+            dividend_curves=by_asset("dividend_yield", resolve_curve),
+            is_futures=self.futures,
             correlation=correlation_matrix(self.correlation, count),
-            dividends=self._dividends(calendar, expiry) if self.dividends else Dividends(),
+            dividends=resolve_dividends(calendar, self.dividends, self.dividend_model, expiry, count),
         )
 
     def paths(self, assets: Assets, steps: Steps) -> PathSource:
         return LognormalPaths(assets, steps)
 
-    def _dividends(self, calendar: DatedRequest, expiry: float) -> Dividends:
-        # An asset goes ex-dividend before its day's trading begins.
-        times = [
-            calendar.years(paid.time, f"/market/dividends/{index}/time", bare=datetime.min.time())
-            for index, paid in enumerate(self.dividends)
-        ]
-        amounts = [paid.amount for paid in self.dividends]
-        return dividends_until(expiry, np.array(times), np.array(amounts), self.dividend_model == "escrowed")
-
     @model_validator(mode="after")
     def _check_assets(self) -> Self:
-        count = self.asset_count
+        count, yields = self.asset_count, self.dividend_yield
+        has_yield = any(yields) if isinstance(yields, list) else bool(yields)
         for name in ("spot", "volatility", "dividend_yield"):
             given = getattr(self, name)
             if isinstance(given, list) and len(given) != count:
                 raise InputError(f"Should be a number, or a list for all {count} assets", f"/{name}")
-        if self.dividends and count > 1:
-            raise InputError("Cash dividends need one asset. Give a basket `dividend_yield`.", "/dividends")
+        check_payouts(self.dividends, self.dividend_model, has_yield, self.futures, count)
         if self.jumps and count > 1:
             raise InputError("Jumps need one asset. State others in a `formula` market.", "/jumps")
         correlation_matrix(self.correlation, count)
@@ -142,19 +142,13 @@ class BlackScholes(Market, Modelled):
 class LognormalPaths(PathSource):
     """Takes exact steps S·exp((r − q − σ²/2)Δ + σ√Δ·ε). A cash dividend then comes off, down to nothing."""
 
-    def __init__(self, assets: Assets, grid: Steps, volatilities: FloatArray | None = None) -> None:
-        """`volatilities`, by step and by asset, take the place of the constant ones."""
-        volatilities, real = assets.volatilities if volatilities is None else volatilities, grid.precision
-        self._loadings = principal_factor(assets.correlation)
+    def __init__(self, assets: Assets, grid: Steps) -> None:
+        self._loadings, real = principal_factor(assets.correlation), grid.precision
         self.times, (self.width, self.factor_count) = grid.times, self._loadings.shape
-        steps = np.diff(grid.times)[:, None]
-        drifts = -np.diff(np.log(grid.discounts))[:, None] - (assets.yields + volatilities**2 / 2) * steps
-        self._drifts = drifts.astype(real)
-        self._deviations = (volatilities * np.sqrt(steps)).astype(real)
-        self._drops = np.zeros(len(steps), real)
-        if not assets.dividends.is_escrowed:
-            arrivals = np.searchsorted(grid.times[1:], assets.dividends.times - SAME_TIME)
-            np.add.at(self._drops, arrivals, assets.dividends.amounts / grid.price_unit)
+        variances = np.diff(assets.variances(grid.times), axis=0).clip(min=0)
+        self._drifts = np.ascontiguousarray(step_growths(assets, grid) - variances / 2, real)
+        self.deviations = np.ascontiguousarray(np.sqrt(variances), real)
+        self._drops = step_drops(assets, grid).astype(real)
         self._spots = (
             ((assets.spots - grid.escrows[0]) / grid.price_unit)
             .clip(1 / PRICE_RANGE, PRICE_RANGE)
@@ -188,16 +182,16 @@ class LognormalPaths(PathSource):
 
     def advance(self, step: int, states: Singles, noise: Singles) -> Singles:
         moved = np.empty_like(states)
-        _grow(states, noise, self._drifts[step], self._deviations[step], self._drops[step], moved)
+        _grow(states, noise, self._drifts[step], self.deviations[step], self._drops[step], moved)
         return moved
 
 
 @kernel()
 def _grow(
-    prices: Singles, noise: Singles, drifts: Singles, deviations: Singles, drop: float, moved: Singles
+    prices: Singles, noise: Singles, drifts: Singles, deviations: Singles, drops: Singles, moved: Singles
 ) -> None:
     for asset in range(len(prices)):
-        drift, deviation = drifts[asset], deviations[asset]
+        drift, deviation, drop = drifts[asset], deviations[asset], drops[asset]
         before, shocks, after = prices[asset], noise[asset], moved[asset]
         for path in range(len(before)):
             after[path] = in_range(before[path] * exp(drift + deviation * shocks[path]) - drop)

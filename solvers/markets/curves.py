@@ -61,27 +61,14 @@ class VolatilityCurve(Spec):
             raise InputError(f"Should hold one for each of the {len(self.times)} times", "/volatilities")
         return self
 
-    def implied(self, calendar: DatedRequest, expiry: float) -> float:
-        times = np.array([max(expiry, SAME_TIME)])
-        return float(np.sqrt(self.variances(calendar, times) / times)[0])
-
-    def variances(self, calendar: DatedRequest, times: FloatArray, shift: float = 0.0) -> FloatArray:
-        """Return the total variance up to each time, with `shift` added to every quote."""
-        expiries = calendar.rising_years(self.times, "/market/volatility/times")
-        for index in np.flatnonzero(np.diff(np.square(self.volatilities) * expiries) < -1e-12):
-            raise InputError(
-                f"Total variance, volatility² × time, falls {calendar.spoken(expiries[index + 1])}. "
-                "That is an arbitrage: check the quotes.",
-                f"/market/volatility/volatilities/{index + 1}",
-            )
-        squares = np.square(np.add(self.volatilities, shift))
-        within = np.interp(times, [0, *expiries], [0, *(squares * expiries)])
-        return np.asarray(within + squares[-1] * (times - expiries[-1]).clip(min=0))
-
 
 Interest = Annotated[
     Rate | ZeroCurve,
     Field(description="The risk-free rate a year, continuously compounded (0.05 is 5%), or a zero curve."),
+]
+Yield = Annotated[
+    Rate | ZeroCurve,
+    Field(default=0.0, description="Continuous yield a year (0.02 is 2%), or a zero curve of yields."),
 ]
 
 
@@ -100,9 +87,16 @@ class Curve:
     def is_flat(self) -> bool:
         return bool((self.rates == self.rates[0]).all())
 
+    def zero_rates(self, times: Any) -> Any:
+        return np.interp(times, self.times, self.rates)
+
     def interest(self, times: Any) -> Any:
         """Return the integral of the short rate from now to each time."""
-        return np.interp(times, self.times, self.rates) * times
+        return self.zero_rates(times) * times
+
+    def accrued_at_knots(self, until: float) -> FloatArray:
+        """Return the interest up to a time, and up to each of the curve's own before it."""
+        return np.asarray(self.interest(np.append(self.times.clip(max=until), until)))
 
     def discount(self, times: Any) -> Any:
         return np.exp(-self.interest(times))
@@ -113,19 +107,71 @@ class Curve:
             return float(self.rates[0]), float(self.rates[0])
         # The forward rate z + t·z′ is linear between the curve's times, so its extremes are at them.
         times = np.concatenate([[0.0], self.times[(self.times > 0) & (self.times < until)], [until]])
-        zeros = np.interp(times, self.times, self.rates)
+        zeros = self.zero_rates(times)
         slopes = (zeros[1:] - zeros[:-1]) / np.maximum(times[1:] - times[:-1], SAME_TIME)
         forwards = np.concatenate([zeros[:-1] + times[:-1] * slopes, zeros[1:] + times[1:] * slopes])
         return float(forwards.min()), float(forwards.max())
 
-    def less(self, other: "Curve") -> "Curve":
-        times = np.union1d(self.times, other.times)
-        return Curve(
-            times, np.interp(times, self.times, self.rates) - np.interp(times, other.times, other.rates)
-        )
-
     def shifted(self, change: float) -> "Curve":
         return Curve(self.times, self.rates + change)
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceCurve:
+    """Implied volatilities. Total variance is linear between their times, and volatility flat outside."""
+
+    times: FloatArray
+    quotes: FloatArray
+
+    @classmethod
+    def flat(cls, volatility: float) -> "VarianceCurve":
+        return cls(np.ones(1), np.array([volatility]))
+
+    @property
+    def is_flat(self) -> bool:
+        return len(self.quotes) == 1 or bool((self.quotes == self.quotes[0]).all())
+
+    def variances(self, times: Any) -> Any:
+        """Return the total variance from now to each time."""
+        squares = self.quotes**2
+        if len(squares) == 1:
+            return squares[0] * times
+        # A shift down may take the whole of a forward variance, and no more.
+        totals = np.maximum.accumulate(squares * self.times)
+        before, after = np.minimum(times - self.times[0], 0), np.maximum(times - self.times[-1], 0)
+        return np.interp(times, self.times, totals) + squares[0] * before + squares[-1] * after
+
+    def implied(self, expiries: Any) -> Any:
+        if len(self.quotes) == 1:
+            return self.quotes[0] + 0 * expiries
+        expiries = np.maximum(expiries, self.times[0])
+        return np.sqrt(self.variances(expiries) / expiries)
+
+    def implied_slopes(self, expiries: Any) -> Any:
+        """Return how far each implied volatility rises for a unit added to every quote."""
+        expiries = np.clip(expiries, self.times[0], self.times[-1])
+        rises, totals = np.interp(expiries, self.times, self.quotes * self.times), self.variances(expiries)
+        return np.divide(rises, np.sqrt(totals * expiries), out=np.ones_like(rises), where=totals > 0)
+
+    def shifted(self, change: float) -> "VarianceCurve":
+        return VarianceCurve(self.times, np.maximum(self.quotes + change, 0.0))
+
+
+def resolve_volatility(request: DatedRequest, given: float | VolatilityCurve, pointer: str) -> VarianceCurve:
+    if not isinstance(given, VolatilityCurve):
+        return VarianceCurve.flat(given)
+    times, quotes = request.rising_years(given.times, f"{pointer}/times"), np.array(given.volatilities)
+    for index in np.flatnonzero(np.diff(quotes**2 * times) < -1e-12):
+        raise InputError(
+            f"Total variance, volatility² × time, falls {request.spoken(times[index + 1])}. "
+            "That is an arbitrage: check the quotes.",
+            f"{pointer}/volatilities/{index + 1}",
+        )
+    # A quote for now has no variance, and so says nothing unless it is the only one.
+    is_later = times > 0
+    return (
+        VarianceCurve(times[is_later], quotes[is_later]) if is_later.any() else VarianceCurve.flat(quotes[0])
+    )
 
 
 def resolve_curve(request: DatedRequest, rate: float | ZeroCurve, pointer: str) -> Curve:

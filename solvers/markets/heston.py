@@ -13,10 +13,10 @@ logarithm makes the discounted price an exact martingale.
 import math
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 from scipy.special import exprel
 
 from solvers.core.arrays import FloatArray
@@ -24,10 +24,11 @@ from solvers.core.kernels import kernel
 from solvers.core.paths import PathSource
 from solvers.core.random_normals import PathIds, Singles, Stream
 from solvers.core.vector_math import exp, log, normal_cdf
-from solvers.markets.base import Assets, Market, Moved, Traits
-from solvers.markets.curves import Interest, resolve_curve
+from solvers.markets.base import Assets, Market, Moved, Traits, step_drops, step_growths
+from solvers.markets.curves import Interest, Yield, resolve_curve
 from solvers.markets.dates import DatedRequest
-from solvers.markets.fields import Correlation, Price, Rate
+from solvers.markets.dividends import DividendList, DividendModel, Futures, check_payouts, resolve_dividends
+from solvers.markets.fields import Correlation, Price
 from solvers.markets.process import Modelled, Process, Variant
 from solvers.markets.sources import Steps, in_range, scattering
 from solvers.markets.stepped import SteppedProcess
@@ -56,11 +57,26 @@ class Heston(Market, Modelled):
     vol_of_vol: float = Field(ge=0, le=10, description="ξ, the volatility of the variance, a year.")
     correlation: Correlation = Field(description="Between the shocks to the price and to its variance.")
     rate: Interest
-    dividend_yield: Rate = Field(default=0.0, description="Continuous yield a year (0.02 is 2%).")
+    dividend_yield: Yield
+    dividends: DividendList
+    dividend_model: DividendModel
+    futures: Futures
+
+    @model_validator(mode="after")
+    def _check_payouts(self) -> Self:
+        check_payouts(self.dividends, self.dividend_model, bool(self.dividend_yield), self.futures)
+        return self
 
     def assets(self, calendar: DatedRequest, expiry: float) -> Assets:
-        curve, yields = resolve_curve(calendar, self.rate, "/market/rate"), np.array([self.dividend_yield])
-        return Assets(market=self, expiry=expiry, curve=curve, spots=np.array([self.spot]), yields=yields)
+        return Assets(
+            market=self,
+            expiry=expiry,
+            curve=resolve_curve(calendar, self.rate, "/market/rate"),
+            spots=np.array([self.spot]),
+            dividend_curves=(resolve_curve(calendar, self.dividend_yield, "/market/dividend_yield"),),
+            is_futures=self.futures,
+            dividends=resolve_dividends(calendar, self.dividends, self.dividend_model, expiry),
+        )
 
     def paths(self, assets: Assets, steps: Steps) -> PathSource:
         return HestonPaths(self, assets, steps)
@@ -74,7 +90,7 @@ class Heston(Market, Modelled):
         rates = assets.curve.shifted(variant.shift("rate")[0])
         assets = replace(assets, curve=rates, spots=assets.spots + variant.shift("spot"))
         steps_a_year = self.step_count(expiry, None) / max(expiry, 1e-9)
-        return SteppedProcess(assets, rates, times, partial(market.paths, assets), variant, steps_a_year)
+        return SteppedProcess(assets, times, partial(market.paths, assets), variant, steps_a_year)
 
     def variances_now(self) -> list[float]:
         return [self.variance]
@@ -147,11 +163,13 @@ class HestonPaths(PathSource):
         spread = np.array([level * speed * memory**2 / 2, decay * memory])
         integral = np.array([level * (steps - memory), memory])
         own = integral - rho**2 * (1 + speed * weight) ** 2 * spread
-        carry = -np.diff(np.log(grid.discounts)) - market.dividend_yield * steps
+        carry, drop = step_growths(assets, grid)[:, 0], step_drops(assets, grid)[:, 0]
         loading = rho * (1 + speed * weight) / xi - rho**2 * weight / 2
-        columns = [*mean, *(xi**2 * spread), *own, (1 - rho**2) * weight, loading, carry]
+        columns = [*mean, *(xi**2 * spread), *own, (1 - rho**2) * weight, loading, carry, drop]
         self._steps = np.array(columns, grid.precision).T.copy()
-        self._start = np.array([assets.spots[0] / grid.price_unit, market.variance], np.float32)
+        self._start = np.array(
+            [(assets.spots[0] - grid.escrows[0]) / grid.price_unit, market.variance], np.float32
+        )
         volatilities = market.typical_volatilities(assets)
         self._reach = volatilities * math.sqrt(grid.times[-1] - grid.times[0])
         self._typical_variance, self._correlation = float(volatilities[0] ** 2), rho
@@ -194,7 +212,7 @@ def _step(
     next_variances: Singles,
 ) -> None:
     """Take one step of the module's scheme. Both branches are computed, so that the loop vectorises."""
-    mean_0, mean_1, spread_0, spread_1, own_0, own_1, own_slope, loading, carry = constants
+    mean_0, mean_1, spread_0, spread_1, own_0, own_1, own_slope, loading, carry, drop = constants
     zero, half, one, two = np.float32(0), np.float32(0.5), np.float32(1), np.float32(2)
     # E exp(A·v′) is finite only below 1, which steps of a usual length never approach.
     pole = np.float32(0.9)
@@ -223,5 +241,5 @@ def _step(
         cumulant = square_shift - half * logarithm if is_quadratic else logarithm - loading * mean
         own = max(own_0 + own_1 * variance + own_slope * move, zero)
         growth = carry + loading * move - cumulant + math.sqrt(own) * price_noise[path] - half * own
-        next_prices[path] = in_range(prices[path] * exp(growth))
+        next_prices[path] = in_range(prices[path] * exp(growth) - drop)
         next_variances[path] = max(mean + move, zero)

@@ -16,7 +16,6 @@ from solvers.core.arrays import BoolArray, FloatArray
 from solvers.core.errors import InputError
 from solvers.core.paths import PathSource
 from solvers.markets.base import Assets
-from solvers.markets.curves import Curve
 from solvers.markets.dates import SAME_TIME, distinct_times
 from solvers.markets.process import (
     BUMP,
@@ -39,13 +38,11 @@ class SteppedProcess(Process):
     def __init__(
         self,
         assets: Assets,
-        rates: Curve,
         times: FloatArray,
         paths: Callable[[Steps], PathSource],
         variant: Variant,
         steps_a_year: float = 0.0,
     ) -> None:
-        """Prices grow along `assets.curve`, and payments are discounted along `rates`."""
         super().__init__(times)
         market, count = assets.market, assets.asset_count
         knots = distinct_times(np.concatenate([[0.0], times, assets.dividends.times]))
@@ -62,7 +59,7 @@ class SteppedProcess(Process):
         self._escrows, self._count = escrows[self._ends], count
         self.factor_count, self.is_exact = self._source.factor_count, not steps_a_year
         self.start = np.array([*(assets.spots - escrows[0]), *market.variances_now()])
-        self.discounts = step_discounts(rates.interest(times))
+        self.discounts = step_discounts(assets.curve.interest(times))
         self._others = market.traits.variances
         self.shapes = {"s": (count,) if count > 1 else ()} | dict.fromkeys(self._others, ())
         self.prices = tuple(f"s[{asset}]" for asset in range(count)) if count > 1 else ("s",)
@@ -71,7 +68,7 @@ class SteppedProcess(Process):
         check_deviation(
             deviations.max(), "/market/variance" if self._others else "/market/volatility", variant
         )
-        growths = assets.curve.interest(times).max() - assets.yields * times[-1]
+        growths = (assets.curve.interest(times)[:, None] - assets.accrued_yields(times)).max(axis=0)
         if (np.log(assets.spots) + growths.clip(min=0) + _FAR * deviations).max() > np.log(PRICE_RANGE):
             raise InputError(
                 f"Prices could pass {PRICE_RANGE:g}. State them in larger units.", "/market/spot"

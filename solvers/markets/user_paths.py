@@ -12,7 +12,7 @@ from solvers.core.random_normals import PathIds, Singles, Stream
 from solvers.core.spec import DatasetReference
 from solvers.core.tables import TableField, is_table
 from solvers.markets.base import Assets, Market, Traits
-from solvers.markets.curves import Interest, resolve_curve
+from solvers.markets.curves import Curve, Interest, VarianceCurve, resolve_curve
 from solvers.markets.dates import MOST_DATES, DatedRequest, Time
 from solvers.markets.path_tables import read_paths
 from solvers.markets.sources import PRICE_RANGE, Steps
@@ -57,8 +57,8 @@ class Paths(Market):
             expiry=expiry,
             curve=resolve_curve(calendar, self.rate, "/market/rate"),
             spots=values[:, 0].mean(axis=0),
-            volatilities=np.zeros(count),
-            yields=np.zeros(count),
+            variance_curves=(VarianceCurve.flat(0.0),) * count,
+            dividend_curves=(Curve.flat(0.0),) * count,
             correlation=np.eye(count),
             path_times=times,
             path_values=values,

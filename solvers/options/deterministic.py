@@ -16,9 +16,11 @@ from solvers.options.grids.methods import (
     lattice_greeks,
     on_lattice,
 )
+from solvers.options.grids.two_factor.method import TARGET, Grids, plane_greeks, price_on_plane
+from solvers.options.grids.two_factor.scope import Scope
 from solvers.options.payoffs import plain_payoff
 from solvers.options.resolve import OptionRequest
-from solvers.options.rules import GridRule, HestonRule, PlainRule, TreeRule
+from solvers.options.rules import GridRule, HestonRule, PlainRule, PlaneRule, TreeRule
 from solvers.options.valuation import BOUNDARY_TIMES, ExerciseThresholds, Greeks, Valuation
 from solvers.options.vanilla import heston
 from solvers.options.vanilla.american import (
@@ -65,6 +67,19 @@ def by_transform(terms: OptionRequest, deal: Deal, greeks: bool) -> tuple[Valuat
         greeks=_greeks(found) if greeks else None,
     )
     return valuation, HestonRule.model_construct(terms=terms)
+
+
+def by_plane(terms: OptionRequest, deal: Deal, scope: Scope, greeks: bool) -> tuple[Valuation, PlaneRule]:
+    grids = Grids(deal, scope)
+    priced = price_on_plane(grids)
+    valuation = Valuation(
+        price=priced.price,
+        error_estimate=priced.error,
+        method="finite_difference",
+        converged=priced.error <= TARGET * scope.scale,
+        greeks=plane_greeks(grids, priced) if greeks else None,
+    )
+    return valuation, PlaneRule.model_construct(terms=terms)
 
 
 def by_lattice(terms: OptionRequest, deal: Deal, steps: int, greeks: bool) -> tuple[Valuation, GridRule]:

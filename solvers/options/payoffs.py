@@ -1,7 +1,7 @@
 """What exercise pays, in NumPy, for every kind of payoff."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,33 @@ def exercise_values(payoff: Put | Call | FormulaPayoff, prices: FloatArray, time
             f"Is undefined or overflows at s = {where}. Guard it with `where` or `min`.", _FORMULA
         )
     return values.astype(np.float64)
+
+
+class Sections(NamedTuple):
+    """A payoff as a function of one price. Each row has its own time, and holds any other prices fixed."""
+
+    payoff: Put | Call | FormulaPayoff
+    times: FloatArray
+    # By row and asset, with NaN for the price that varies.
+    held: FloatArray
+
+    @classmethod
+    def of_one_asset(cls, payoff: Put | Call | FormulaPayoff, times: FloatArray) -> "Sections":
+        return cls(payoff, times, np.full((len(times), 1), np.nan))
+
+    def take(self, rows: Any) -> "Sections":
+        return Sections(self.payoff, self.times[rows], self.held[rows])
+
+    def paid(self, prices: FloatArray) -> FloatArray:
+        """`prices` has a row for each section."""
+        return exercise_values(self.payoff, self._spots(prices), self.times[:, None])
+
+    def evaluate(self, formula: Formula, prices: FloatArray) -> FloatArray:
+        spots = self._spots(prices) if self.held.shape[1] > 1 else prices
+        return np.broadcast_to(formula.evaluate({"s": spots, "t": self.times[:, None]}), prices.shape)
+
+    def _spots(self, prices: FloatArray) -> FloatArray:
+        return np.where(np.isnan(self.held[:, None]), prices[..., None], self.held[:, None])
 
 
 def plain_payoff(deal: Deal) -> Put | Call | None:

@@ -14,11 +14,12 @@ from solvers.markets import Binomial
 from solvers.markets.dates import DatedRequest
 from solvers.options import simulation
 from solvers.options.deal import Deal
-from solvers.options.deterministic import by_best_method, by_lattice, by_transform, by_tree
+from solvers.options.deterministic import by_best_method, by_lattice, by_plane, by_transform, by_tree
 from solvers.options.grids.binomial_tree import Tree
+from solvers.options.grids.two_factor.scope import scope_of
 from solvers.options.payoffs import plain_payoff
 from solvers.options.resolve import OptionRequest, resolve
-from solvers.options.rules import GridRule, HestonRule, PlainRule, TreeRule
+from solvers.options.rules import GridRule, HestonRule, PlainRule, PlaneRule, TreeRule
 from solvers.options.simulation import FittedRule, Lsm, TsitsiklisVanRoy
 from solvers.options.valuation import ResolvedTimes, Valuation, calendar_of, read_time, terms_of
 from solvers.options.vanilla import heston
@@ -29,7 +30,7 @@ _NODES_PER_ROOT_STEP = 10
 # Sizes that take about a second, and so need not wait behind long jobs.
 _QUICK_STEPS, _QUICK_PERIODS = 50_000, 40
 
-Rule = PlainRule | GridRule | HestonRule | TreeRule | FittedRule
+Rule = PlainRule | GridRule | HestonRule | PlaneRule | TreeRule | FittedRule
 
 
 class AutoPricing(Spec):
@@ -80,7 +81,8 @@ class PriceRequest(OptionRequest):
         if isinstance(self.method, Lsm | TsitsiklisVanRoy):
             return self.method
         has_grid = _is_one_dimensional(deal) and not (deal.is_expiring and plain_payoff(deal) is None)
-        return None if has_grid or heston.applies(deal) or isinstance(self.market, Binomial) else Lsm()
+        is_exact = heston.applies(deal) or isinstance(self.market, Binomial)
+        return None if has_grid or is_exact or scope_of(deal) else Lsm()
 
     def is_quick(self) -> bool:
         if self.market.awaits_dataset:
@@ -90,6 +92,8 @@ class PriceRequest(OptionRequest):
             return not self.greeks and simulation.is_quick(deal, method)
         if isinstance(self.market, Binomial):
             return deal.expiry / self.market.period <= _QUICK_PERIODS
+        if not _is_one_dimensional(deal):
+            return len(deal.exercise_times) + len(deal.dividends) <= _QUICK_PERIODS
         return not isinstance(self.method, Lattice) or (self.method.steps or 0) <= _QUICK_STEPS
 
 
@@ -143,6 +147,8 @@ def price(request: PriceRequest, parent: OptionPrice | None) -> OptionPrice:
         valuation, rule = by_lattice(terms, deal, request.method.steps or _USUAL_STEPS, request.greeks)
     elif heston.applies(deal):
         valuation, rule = by_transform(terms, deal, request.greeks)
+    elif scope := scope_of(deal):
+        valuation, rule = by_plane(terms, deal, scope, request.greeks)
     else:
         valuation, rule = by_best_method(terms, deal, request.greeks)
     times = ResolvedTimes.of(deal)

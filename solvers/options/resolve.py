@@ -1,6 +1,6 @@
 """The one step that turns dates, curves, dividends and lists by asset into a `Deal`, checking as it goes."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import date
 from typing import Self
 
@@ -49,7 +49,7 @@ def resolve(request: OptionRequest) -> Deal:
         exercise_times = _among_path_times(exercise_times, assets.path_times)
         assets = replace(assets, expiry=float(exercise_times[-1]))
     deal = Deal(
-        **vars(assets),
+        **{field.name: getattr(assets, field.name) for field in fields(assets)},
         payoff=option.payoff,
         exercise_times=exercise_times,
         is_american=isinstance(option.exercise, American) and len(exercise_times) > 1,
@@ -97,10 +97,8 @@ def _among_path_times(exercise_times: FloatArray, path_times: FloatArray) -> Flo
 
 
 def _check_amounts(deal: Deal) -> None:
-    times = np.append(deal.curve.times.clip(max=deal.expiry), deal.expiry)
-    growths = {"rate": -deal.curve.interest(times).min(), "dividend_yield": -deal.yields.min() * deal.expiry}
-    for name, growth in growths.items():
-        if growth > LARGEST_GROWTH:
+    for name, curve in deal.named_curves():
+        if -curve.accrued_at_knots(deal.expiry).min() > LARGEST_GROWTH:
             raise InputError(
                 "Is so negative that values overflow before expiry. It is a fraction: write −1% as -0.01.",
                 f"/market/{name}",

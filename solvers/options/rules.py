@@ -1,4 +1,4 @@
-"""The exercise rules of the methods that do not sample, as stored with a result. They need only NumPy."""
+"""The exercise rules of the methods that do not sample, as stored with a result."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,11 +10,14 @@ from solvers.core.arrays import FloatArray, Floats, FloatTable, Ints
 from solvers.core.errors import InputError
 from solvers.core.result import Decisions, Record
 from solvers.markets import Binomial
+from solvers.markets.dates import SAME_TIME
 from solvers.markets.fields import LEAST_PRICE
 from solvers.options.deal import Deal
 from solvers.options.grids.binomial_tree import Tree
 from solvers.options.grids.rollback import interpolated
 from solvers.options.grids.solution import GridSolution
+from solvers.options.grids.two_factor.scope import scope_of
+from solvers.options.grids.two_factor.states import values_at
 from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.resolve import OptionRequest, resolve
 from solvers.options.valuation import ExerciseBoundary, decisions, read_states
@@ -69,11 +72,16 @@ class PlainRule(_Rule):
         spots, deal = _read_spots(states)[:, 0], self.deal
         row = Vanillas.of(deal)
         time_left = deal.expiry - time
-        interest = deal.curve.interest(deal.expiry) - deal.curve.interest(time)
+        accrued = deal.curve.interest, deal.yield_curves[0].interest, deal.variance_curves[0].variances
+        rate, carry, variance = (
+            (total(deal.expiry) - total(time)) / max(time_left, 1e-100) for total in accrued
+        )
         options = row.take(np.zeros(len(spots), dtype=int))._replace(
             spots=spots,
             expiries=np.full(len(spots), time_left),
-            rates=np.full(len(spots), interest / max(time_left, 1e-100)),
+            rates=np.full(len(spots), rate),
+            yields=np.full(len(spots), carry),
+            volatilities=np.full(len(spots), np.sqrt(max(variance, 0.0))),
             escrows=np.minimum(deal.pending_dividends(time), spots),
         )
         values = (at_best_fixed_time if self.route == FIXED_TIME else european)(options, False)[PRICE]
@@ -169,14 +177,27 @@ class HestonRule(_Rule):
     type: Literal["heston"] = "heston"
 
     def act(self, states: Sequence[Any], time: float) -> Decisions:
-        rows = _read_spots(states, ["variance"])
-        for index in np.flatnonzero(rows[:, 1] < 0):
-            raise InputError("The variance should be 0 or more", f"/states/{index}")
+        rows = _read_factors(self.deal, states)
         payoffs = self._payoffs(rows[:, 0], time)
         if self.deal.allows_exercise(time):
             return decisions(payoffs > 0, payoffs)
         values = [heston.measures(self.deal, spot, variance, time)[0][PRICE] for spot, variance in rows]
         return decisions(np.zeros(len(rows), dtype=bool), np.array(values))
+
+
+class PlaneRule(_Rule):
+    """The rule on a grid in two factors, which is solved afresh around the states that are asked about."""
+
+    type: Literal["plane"] = "plane"
+
+    def act(self, states: Sequence[Any], time: float) -> Decisions:
+        deal, rows = self.deal, _read_factors(self.deal, states)
+        if not len(rows) or deal.expiry - time < 2 * SAME_TIME:
+            paid = exercise_values(deal.payoff, rows[:, : deal.asset_count], deal.expiry)
+            return decisions(paid > 0, paid)
+        scope = scope_of(deal)
+        assert scope is not None
+        return decisions(*values_at(deal, scope, rows, time))
 
 
 class TreeRule(_Rule):
@@ -204,6 +225,17 @@ class TreeRule(_Rule):
                 raise InputError(f"The scenario should be a whole number below {count}", f"/states/{index}")
             values = np.maximum(level.holding[rows[:, 1].astype(int), nodes], payoffs)
         return decisions((payoffs > 0) & (payoffs >= values * (1 - 1e-12)), values)
+
+
+def _read_factors(deal: Deal, states: Sequence[Any]) -> FloatArray:
+    """Read states of two numbers: two spots, or a spot and its variance."""
+    variances = deal.market.traits.variances
+    rows = read_states(states, ["spot", *variances] if variances else ["spot 1", "spot 2"])
+    for index, factor in np.argwhere(rows < 0):
+        name = "variance" if factor >= deal.asset_count else "spot"
+        raise InputError(f"The {name} should be 0 or more", f"/states/{index}")
+    rows[:, : deal.asset_count] = np.maximum(rows[:, : deal.asset_count], LEAST_PRICE)
+    return rows
 
 
 def _read_spots(states: Sequence[Any], others: Sequence[str] = ()) -> FloatArray:

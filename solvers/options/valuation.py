@@ -114,7 +114,9 @@ class Valuation(Record):
     )
     method: str = Field(description="The method that ran.")
     converged: bool = Field(
-        default=True, description="False if `std_error` or `shortfall` is above `target_std_error`."
+        default=True,
+        description="False if `std_error` or `shortfall` is above `target_std_error`, or if a grid in two "
+        "factors has an `error_estimate` above 2e-5 of the strike.",
     )
     paths: int | None = Field(default=None, description="How many paths `price` is the mean of.")
     greeks: Greeks | None = Field(default=None, description="Sensitivities, when asked for.")

@@ -41,6 +41,7 @@ _FROM_VENDORS = {
     "dte": "",
     "valuation_date": "quote_date data_date as_of_date",
     "strike_thousandths": "",
+    "futures": "is_futures is_future",
     "quantity": "qty",
     "multiplier": "contract_multiplier contract_size",
     **{f"{name}_in_underlying": "" for name in ("price", "bid", "ask")},

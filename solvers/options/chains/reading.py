@@ -7,7 +7,7 @@ import numpy as np
 from solvers.core.arrays import BoolArray, FloatArray, LabelArray
 from solvers.core.errors import located
 from solvers.core.tables import Table, loaded
-from solvers.markets.curves import Curve
+from solvers.markets.curves import Curve, VarianceCurve, resolve_curve, resolve_volatility
 from solvers.markets.dates import SAME_TIME
 from solvers.markets.fields import HIGHEST_VOLATILITY, LARGEST_PRICE, LEAST_PRICE
 from solvers.options.chains.book import read_positions
@@ -20,6 +20,7 @@ from solvers.options.chains.schedules import Schedules, read_schedules
 from solvers.options.chains.sheet import Sheet
 from solvers.options.chains.sides import note_sides, stacked
 from solvers.options.chains.symbols import with_terms
+from solvers.options.chains.term_structures import TermStructures
 from solvers.options.chains.times import LONGEST_EXPIRY, Calendar
 from solvers.options.resolve import LARGEST_GROWTH
 from solvers.options.terms import Call, Put
@@ -27,6 +28,8 @@ from solvers.options.vanilla.closed_form import Vanillas
 
 # India's exchanges add the style to the type: E for European, A for American.
 _TYPE_SPELLINGS = {"ce": "call", "pe": "put", "pa": "put", "call option": "call", "put option": "put"}
+_FLAG_SPELLINGS = {"yes": "true", "y": "true", "1": "true", "1.0": "true"}
+_FLAG_SPELLINGS |= {"no": "false", "n": "false", "0": "false", "0.0": "false"}
 # No market lists most of its strikes at this many times the spot.
 _FARTHEST_STRIKES = 50
 
@@ -39,9 +42,16 @@ def read_sheet(request: ChainRequest) -> Sheet:
         table = with_terms(stacked(sides))
         reader = ColumnReader(table)
         calendar = Calendar(request).dated_by(table)
-    curve, default_expiry = read_curve(calendar.request), calendar.default_expiry()
+    curves = (
+        read_curve(calendar.request),
+        resolve_curve(calendar.request, defaults.dividend_yield, "/defaults/dividend_yield"),
+        resolve_volatility(calendar.request, defaults.volatility or 0.0, "/defaults/volatility"),
+    )
+    default_expiry = calendar.default_expiry()
     with located("/rows"):
-        options = _read_options(request, reader, _read_expiries(calendar, reader, default_expiry), curve)
+        options, followed = _read_options(
+            request, reader, _read_expiries(calendar, reader, default_expiry), *curves
+        )
         quotes = read_quotes(table, defaults.price, options)
         ids, underlyings = _ids(table), _underlyings(reader)
         positions = read_positions(table, defaults, is_wanted=request.shifts is not None)
@@ -53,6 +63,7 @@ def read_sheet(request: ChainRequest) -> Sheet:
     if request.dividend_table is not None:
         with located("/defaults/dividends" if request.dividends is None else "/dividends"):
             schedules = read_schedules(loaded(request.dividend_table), reader, calendar.request)
+    schedules = schedules._replace(counts=schedules.counts * ~options.is_futures)
     is_escrowed, nothing = defaults.dividend_model == "escrowed", np.zeros(len(table))
     return _with_dividends(
         Sheet(
@@ -60,7 +71,7 @@ def read_sheet(request: ChainRequest) -> Sheet:
             underlyings,
             options,
             quotes,
-            curve,
+            followed,
             schedules,
             is_escrowed,
             nothing,
@@ -72,24 +83,30 @@ def read_sheet(request: ChainRequest) -> Sheet:
 
 @np.errstate(all="ignore")
 def shifted(sheet: Sheet, shifts: Shifts, days_a_year: float) -> Sheet:
-    """As days pass, the curve keeps its rate for each term, and an option that expires has its payoff."""
-    options, curve, passed = sheet.options, sheet.curve.shifted(shifts.rate), shifts.days / days_a_year
-    expiries = np.maximum(options.expiries - passed, 0)
+    """As days pass, a curve keeps its figure for each term, and an option that expires has its payoff."""
+    options, curves, passed = sheet.options, sheet.curves, shifts.days / days_a_year
+    # A row that would take a curve's quote below 0 leaves the curve, and is refused for that quote.
+    lowest = curves.volatilities.quotes.min()
+    is_refused = curves.on_volatilities & (lowest + shifts.volatility < 0)
+    curves = curves._replace(
+        rates=curves.rates.shifted(shifts.rate),
+        volatilities=curves.volatilities.shifted(shifts.volatility),
+        on_volatilities=curves.on_volatilities & ~is_refused,
+    )
     options = options._replace(
         spots=options.spots * (1 + shifts.spot),
-        expiries=expiries,
-        rates=np.where(
-            options.has_curve, np.interp(expiries, curve.times, curve.rates), options.rates + shifts.rate
-        ),
-        short_rates=options.short_rates + shifts.rate,
-        lowest_forwards=options.lowest_forwards + shifts.rate,
+        expiries=np.maximum(options.expiries - passed, 0),
+        rates=options.rates + shifts.rate,
+        volatilities=np.where(is_refused, lowest, options.volatilities) + shifts.volatility,
     )
     schedules = sheet.schedules._replace(times=sheet.schedules.times - passed)
-    return _with_dividends(replace(sheet, options=options, curve=curve, schedules=schedules))
+    return _with_dividends(
+        replace(sheet, options=curves.applied(options), curves=curves, schedules=schedules)
+    )
 
 
 def _with_dividends(sheet: Sheet) -> Sheet:
-    values, durations = _value_dividends(sheet.options, sheet.curve, sheet.schedules)
+    values, durations = _value_dividends(sheet.options, sheet.curves, sheet.schedules)
     options = sheet.options._replace(has_dividends=values > 0)
     if sheet.is_escrowed:
         options = options._replace(escrows=values, escrow_durations=durations)
@@ -137,20 +154,24 @@ def _read_styles(reader: ColumnReader, default: str | None) -> BoolArray:
     return np.where(np.isnan(styles), is_american, styles == 1)
 
 
-def _read_volatilities(reader: ColumnReader, default: float | None) -> FloatArray:
+def _read_volatilities(reader: ColumnReader) -> FloatArray:
     given = reader.fractions("volatility", VOLATILITIES)
     if is_bare_vol(reader.table) and (given > VOLATILITIES.alone).any() and not np.nansum(given % 1):
         reason = "in a column of whole numbers: percentages, or traded volume. Write 20% as 0.2 or as 20%."
         reader.refuse(given >= 0, "volatility", given, reason)
-    volatilities = given if default is None else np.where(np.isnan(given), default, given)
-    is_outside = (volatilities < 0) | (volatilities > HIGHEST_VOLATILITY)
-    reader.refuse(is_outside, "volatility", volatilities, f"but should be from 0 to {HIGHEST_VOLATILITY:g}.")
-    return volatilities
+    is_outside = (given < 0) | (given > HIGHEST_VOLATILITY)
+    reader.refuse(is_outside, "volatility", given, f"but should be from 0 to {HIGHEST_VOLATILITY:g}.")
+    return given
 
 
 def _read_options(
-    request: ChainRequest, reader: ColumnReader, expiries: FloatArray, curve: Curve
-) -> Vanillas:
+    request: ChainRequest,
+    reader: ColumnReader,
+    expiries: FloatArray,
+    rates: Curve,
+    yields: Curve,
+    volatilities: VarianceCurve,
+) -> tuple[Vanillas, TermStructures]:
     defaults = request.defaults
     types = reader.words("type", {"put": Put.sign, "call": Call.sign}, defaults.type, _TYPE_SPELLINGS)
     signs = reader.require("type", types)
@@ -168,47 +189,50 @@ def _read_options(
         expiries > LONGEST_EXPIRY, "expiry", expiries, f"past the limit of {LONGEST_EXPIRY:g} years."
     )
     own_rates = reader.fractions("rate", RATES)
-    has_default = np.isnan(own_rates) & (defaults.rate is not None)
-    rates = reader.require(
-        "rate", np.where(has_default, np.interp(expiries, curve.times, curve.rates), own_rates)
-    )
-    has_curve = has_default & (not curve.is_flat)
-    lowest = np.where(
-        has_curve, curve.forward_range(expiries[reader.faults.is_clear].max(initial=0))[0], rates
-    )
-    yields = reader.fractions("dividend_yield", RATES, defaults.dividend_yield)
-    growths = -np.minimum(np.where(has_curve, curve.rates.min(), rates), yields) * expiries
+    takes_rate = np.isnan(own_rates) & (defaults.rate is not None)
+    own_rates = reader.require("rate", np.where(takes_rate, rates.rates.min(), own_rates))
+    flags = reader.words("futures", {"true": 1, "false": 0}, str(defaults.futures).lower(), _FLAG_SPELLINGS)
+    is_futures, own_yields = flags == 1, reader.fractions("dividend_yield", RATES)
+    reason = "but a futures price allows for it already. Leave it empty."
+    reader.refuse(is_futures & (np.abs(own_yields) > 0), "dividend_yield", own_yields, reason)
+    takes_yield = np.isnan(own_yields) & ~is_futures
+    own_yields = np.where(takes_yield, yields.rates.min(), np.nan_to_num(own_yields))
+    growths = -np.minimum(own_rates, own_yields) * expiries
     reader.faults.add(growths > LARGEST_GROWTH, "The rate or yield is so negative that values overflow.")
     is_american = _read_styles(reader, defaults.exercise)
-    volatilities = _read_volatilities(reader, defaults.volatility)
+    own_volatilities = _read_volatilities(reader)
+    takes_volatility = np.isnan(own_volatilities) & (defaults.volatility is not None)
+    curves = TermStructures(
+        rates,
+        yields,
+        volatilities,
+        on_rates=takes_rate & (not rates.is_flat),
+        on_yields=takes_yield & (not yields.is_flat),
+        on_volatilities=takes_volatility & (not volatilities.is_flat),
+    )
     nothing = np.zeros(len(spots))
-    return Vanillas(
+    options = Vanillas._make([nothing] * len(Vanillas._fields))._replace(
         signs=signs,
         spots=spots,
         strikes=strikes,
         expiries=expiries,
-        volatilities=volatilities,
-        yields=yields,
         is_american=is_american,
-        rates=rates,
-        short_rates=np.where(has_curve, curve.rates[0], rates),
-        lowest_forwards=lowest,
-        has_curve=has_curve,
-        has_dividends=nothing > 0,
-        escrows=nothing,
-        escrow_durations=nothing,
+        is_futures=is_futures,
+        rates=own_rates,
+        yields=own_yields,
+        volatilities=np.where(takes_volatility, volatilities.quotes[0], own_volatilities),
     )
+    return curves.applied(options), curves
 
 
-def _value_dividends(options: Vanillas, curve: Curve, schedules: Schedules) -> tuple[FloatArray, FloatArray]:
+def _value_dividends(
+    options: Vanillas, curves: TermStructures, schedules: Schedules
+) -> tuple[FloatArray, FloatArray]:
     """Return what `Deal.dividend_values` sums to for each row, and that sum's fall per unit of the rate."""
     values, durations = np.zeros((2, len(options.spots)))
     for rows, times, amounts in schedules.in_turn():
-        interest = np.where(options.has_curve[rows], curve.interest(times), options.rates[rows] * times)
         counts = (times > 0) & (times <= options.expiries[rows] + SAME_TIME) & (options.expiries[rows] > 0)
-        today = np.where(
-            counts, amounts * np.exp(np.minimum(options.yields[rows] * times - interest, 600)), 0
-        )
+        today = np.where(counts, amounts * np.exp(np.minimum(-curves.growths(options, rows, times), 600)), 0)
         values[rows] += today
         durations[rows] += today * times
     return values, durations

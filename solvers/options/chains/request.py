@@ -17,9 +17,9 @@ from solvers.core.errors import InputError, located
 from solvers.core.limits import Size, check_size
 from solvers.core.spec import DatasetReference, Spec
 from solvers.core.tables import Table, TableField, is_table, loaded
-from solvers.markets.curves import ZeroCurve, resolve_curve
+from solvers.markets.curves import VolatilityCurve, Yield, ZeroCurve, resolve_curve, resolve_volatility
 from solvers.markets.dates import DatedRequest, Time
-from solvers.markets.dividends import DividendModel
+from solvers.markets.dividends import DividendModel, Futures
 from solvers.markets.fields import LARGEST_PRICE, Price, Rate, Volatility
 from solvers.markets.typed_dates import DateOrder
 from solvers.options.chains.names import check_columns
@@ -61,11 +61,14 @@ class ChainDefaults(Spec):
         description="The risk-free rate a year, continuously compounded, or a zero curve. The curve may be a "
         "table with the columns `time` (years, a date or a tenor) and `rate` or `discount_factor`.",
     )
-    dividend_yield: Rate = Field(default=0.0, description="Continuous yield a year (0.02 is 2%).")
+    dividend_yield: Yield
+    futures: Futures
     exercise: Literal["american", "european"] | None = Field(
         default=None, description="When to exercise. Left out, american, but european for a type CE or PE."
     )
-    volatility: Volatility | None = Field(default=None, description="To price with, a year (0.2 is 20%).")
+    volatility: Volatility | VolatilityCurve | None = Field(
+        default=None, description="To price with, a year (0.2 is 20%), or a curve of implied volatilities."
+    )
     price: float | None = Field(default=None, ge=0, le=LARGEST_PRICE, description="To imply from, in money.")
     quantity: float | None = Field(default=None, description="Contracts held: negative if short.")
     multiplier: float | None = Field(default=None, gt=0, description="Units of the underlying in a contract.")
@@ -93,9 +96,9 @@ class ChainRequest(DatedRequest):
 
     rows: TableField = Field(
         description="One option a row: `id`, `underlying`, `type`, `spot`, `strike`, `expiry` (years or a "
-        "date), `rate`, `dividend_yield`, `exercise`, and `volatility` to price, or else `price` or `bid` "
-        "and `ask` to imply. A book adds `quantity` and `multiplier`. Calls and puts may also stand "
-        "side by side."
+        "date), `rate`, `dividend_yield`, `futures`, `exercise`, and `volatility` to price, or else `price` "
+        "or `bid` and `ask` to imply. A book adds `quantity` and `multiplier`. Calls and puts may also "
+        "stand side by side."
     )
     defaults: ChainDefaults = Field(
         default_factory=lambda: ChainDefaults.parse({}), description="For missing columns and cells."
@@ -136,6 +139,8 @@ class ChainRequest(DatedRequest):
         if self.valuation_date is not None or not rows_may_be_dated:
             if isinstance(self.defaults.rate, ZeroCurve):
                 resolve_curve(self, self.defaults.rate, "/defaults/rate")
+            resolve_curve(self, self.defaults.dividend_yield, "/defaults/dividend_yield")
+            resolve_volatility(self, self.defaults.volatility or 0.0, "/defaults/volatility")
             if self.defaults.expiry is not None:
                 self.default_expiry(self.defaults.expiry)
         return self
@@ -164,5 +169,6 @@ class ChainRequest(DatedRequest):
         rate, dividends = self.defaults.rate, self.dividend_table
         if not isinstance(self.rows, Table) or DatasetReference in (type(rate), type(dividends)):
             return False
-        needs_grids = dividends is not None or isinstance(rate, ZeroCurve | Table)
+        curves = rate, self.defaults.dividend_yield, self.defaults.volatility
+        needs_grids = dividends is not None or any(isinstance(each, Spec | Table) for each in curves)
         return len(self.rows) <= (_QUICK_GRID_ROWS if needs_grids else _QUICK_ROWS)

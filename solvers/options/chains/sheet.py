@@ -1,6 +1,7 @@
 """A chain's rows as checked columns of numbers, and their prices at any volatilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -8,12 +9,12 @@ from solvers.core.arrays import FloatArray, IntArray, LabelArray
 from solvers.core.errors import InputError
 from solvers.core.threads import blocks, parallel_map
 from solvers.markets import BlackScholes
-from solvers.markets.curves import Curve
 from solvers.markets.dividends import dividends_until
 from solvers.options.chains.book import Positions
 from solvers.options.chains.columns import Faults
 from solvers.options.chains.quotes import Quotes
 from solvers.options.chains.schedules import Schedules
+from solvers.options.chains.term_structures import TermStructures
 from solvers.options.deal import Deal
 from solvers.options.grids.methods import by_finite_differences, finite_difference_greeks
 from solvers.options.terms import Call, Put
@@ -33,7 +34,7 @@ class Sheet:
     # A row without a volatility holds NaN there.
     options: Vanillas
     quotes: Quotes
-    curve: Curve
+    curves: TermStructures
     schedules: Schedules
     is_escrowed: bool
     # The present value of each row's dividends, under either model.
@@ -63,19 +64,29 @@ class Sheet:
         parallel_map(on_grid, np.flatnonzero(route == GRID).tolist())
         return found
 
+    @cached_property
+    def with_flat_volatility(self) -> "Sheet":
+        """An implied volatility is one number, whatever curve the row is priced on."""
+        if not self.curves.on_volatilities.any():
+            return self
+        curves = self.curves._replace(on_volatilities=np.zeros(len(self.ids), dtype=bool))
+        return replace(self, curves=curves, options=curves.applied(self.options))
+
     def _deal(self, row: int, volatility: float) -> Deal:
         option = self.options.take(row)
-        expiry = float(option.expiries)
+        expiry, (times, amounts) = float(option.expiries), self.schedules.of_row(row)
+        rates, yields, volatilities = self.curves.of_row(row, option, volatility)
         return Deal(
             payoff=(Call if option.signs > 0 else Put).model_construct(strike=float(option.strikes)),
             market=_MARKET,
             expiry=expiry,
             exercise_times=np.array([0.0, expiry] if option.is_american else [expiry]),
             is_american=bool(option.is_american),
-            curve=self.curve if option.has_curve else Curve.flat(float(option.rates)),
+            curve=rates,
             spots=np.array([option.spots]),
-            volatilities=np.array([volatility]),
-            yields=np.array([option.yields]),
+            variance_curves=(volatilities,),
+            dividend_curves=(yields,),
+            is_futures=bool(option.is_futures),
             correlation=np.ones((1, 1)),
-            dividends=dividends_until(expiry, *self.schedules.of_row(row), self.is_escrowed),
+            dividends=dividends_until(expiry, times, amounts[:, None], self.is_escrowed),
         )

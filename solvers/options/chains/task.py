@@ -40,10 +40,12 @@ def chain(request: ChainRequest, parent: ChainPrices | None) -> ChainPrices:
         _imply(implied, sheet, rows, marks)
         for side, prices in sheet.quotes.sides.items():
             _imply(by_side[side], quiet, rows, prices)
-        volatilities = np.where(np.isnan(given[rows]), implied[rows], given[rows])
+        volatilities = marked.options.volatilities[rows]
+        volatilities = np.where(
+            np.isnan(volatilities), implied[rows] + (shifts.volatility if shifts else 0.0), volatilities
+        )
         is_wanted = ~np.isnan(volatilities if request.greeks or shifts else given[rows])
         if shifts:
-            volatilities += shifts.volatility
             sheet.faults.add(rows[volatilities < 0], "The shift takes its volatility below 0.")
             is_wanted &= volatilities >= 0
         measures = marked.measures(rows[is_wanted], volatilities[is_wanted], request.greeks)
@@ -75,7 +77,7 @@ def chain(request: ChainRequest, parent: ChainPrices | None) -> ChainPrices:
 def _imply(into: FloatArray, sheet: Sheet, rows: IntArray, prices: FloatArray) -> None:
     rows = rows[~np.isnan(prices[rows])]
     if len(rows):
-        into[rows] = implied_volatilities(sheet, rows, prices[rows])
+        into[rows] = implied_volatilities(sheet.with_flat_volatility, rows, prices[rows])
 
 
 def _batches(sheet: Sheet) -> list[IntArray]:

@@ -83,8 +83,8 @@ class Tree:
         probabilities = tree.probabilities()
         for period, scenario in np.argwhere(~((probabilities > 0) & (probabilities < 1))):
             raise InputError(
-                f"Allows arbitrage: money grows by e^{tree.interest()[period]:.6g} in a period, which should "
-                f"lie strictly between the down and up factors, {np.exp(tree.moves[scenario, ::-1])}.",
+                f"Allows arbitrage: the forward grows by e^{tree.growths()[period]:.6g} in a period, which "
+                f"should lie strictly between the down and up factors, {np.exp(tree.moves[scenario, ::-1])}.",
                 f"/market/up/{scenario}" if isinstance(market.up, list) else "/market/up",
             )
         check_size("lattice_nodes", tree.period_count * len(tree.moves) * _FEWEST_NODES, "/market/period")
@@ -100,10 +100,13 @@ class Tree:
     def interest(self) -> FloatArray:
         return np.diff(np.asarray(self.deal.curve.interest(self.times())))
 
+    def growths(self) -> FloatArray:
+        return np.diff(np.asarray(self.deal.growths(self.times())))
+
     def probabilities(self) -> FloatArray:
         """Return the probability of an up move, by period and scenario."""
         ups, downs = np.expm1(self.moves.T)
-        return np.asarray((np.expm1(self.interest().clip(max=100))[:, None] - downs) / (ups - downs))
+        return np.asarray((np.expm1(self.growths().clip(max=100))[:, None] - downs) / (ups - downs))
 
     def level_at(self, period: int, spots: FloatArray, coarsening: int = 1) -> tuple[Level, bool]:
         """Value some prices, in rising order, at one period. Also say whether the tree was kept whole."""

@@ -66,5 +66,6 @@ def _subdivided(line: Timeline, end: int) -> Timeline:
         durations=np.repeat(line.durations[:end] / _PARTS, _PARTS),
         discounts=np.repeat(line.discounts[:end] ** (1 / _PARTS), _PARTS),
         growths=np.repeat(line.growths[:end] / _PARTS, _PARTS),
+        variances=np.repeat(line.variances[:end] / _PARTS, _PARTS),
         drops=np.zeros(end * _PARTS),
     )

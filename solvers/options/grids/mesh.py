@@ -42,21 +42,23 @@ class Style(NamedTuple):
 
 def lay_out(deal: Deal, line: Timeline, style: Style, with_history: bool) -> tuple[Mesh, int]:
     """Return the mesh, and its node that holds the spot."""
-    volatility, root_expiry = float(deal.volatilities[0]), math.sqrt(deal.expiry)
-    deviation = max(volatility * root_expiry, LEAST_DEVIATION)
+    root_expiry = math.sqrt(deal.expiry)
+    deviation = max(float(deal.volatilities[0]) * root_expiry, LEAST_DEVIATION)
     is_binomial = style.is_binomial and deviation > LEAST_DEVIATION
     spacing = deviation / root_expiry * math.sqrt(style.step * (1 if is_binomial else 3))
+    if not is_binomial:  # However a curve gathers the variance, no step may move more often than it stays.
+        spacing = max(spacing, math.sqrt(2 * line.variances.max()))
     if np.abs(line.growths).sum() + deviation * (deviation + _FARTHEST) + 3 * spacing > _WIDEST_LOG_RANGE:
         raise InputError(
             "The volatility, rate or yield is too large for a grid of prices over so long a time. "
             "Check that they are fractions (0.2 for 20%), or shorten the expiry.",
             "/market",
         )
-    moves = _binomial_moves(line, spacing) if is_binomial else _even_moves(line, spacing, volatility)
+    moves = _binomial_moves(line, spacing) if is_binomial else _even_moves(line, spacing)
     ups, downs, shifts = moves
     diffusing = max(deal.spots[0] - line.escrows[0], 1e-15 * deal.spots[0])
     centres = diffusing * np.exp(np.concatenate([[0.0], shifts.cumsum()]))
-    stretch = _follow_dividends(centres, line, deviation)
+    stretch = follow_dividends(centres, line.drops, deviation)
     reach = _REACH * deviation
     reach = min(reach * stretch, max(2 * reach, min(_REACH, _MOST_STRETCHED_NODES * spacing)))
     # The grid must also cover the drift that it does not follow. A call's value comes from higher
@@ -78,7 +80,7 @@ def lay_out(deal: Deal, line: Timeline, style: Style, with_history: bool) -> tup
     check_size("lattice_nodes", count * len(centres))
     ratios = np.exp(spacing * np.arange(-middle, count - middle))
     # A correction stands for an average over nodes, so the price must have had time to spread.
-    is_kinked = line.is_discrete & (volatility**2 * line.times >= 2 * spacing**2)
+    is_kinked = line.is_discrete & (deal.variance_curves[0].variances(line.times) >= 2 * spacing**2)
     is_kinked &= style.is_smooth and plain_payoff(deal) is not None
     return Mesh(ratios, centres, ups, downs, is_kinked, 2 if is_binomial else 1), middle
 
@@ -91,20 +93,20 @@ def _binomial_moves(line: Timeline, spacing: float) -> _Moves:
     return ups, is_move - ups, shifts
 
 
-def _even_moves(line: Timeline, spacing: float, volatility: float) -> _Moves:
+def _even_moves(line: Timeline, spacing: float) -> _Moves:
     """Equally likely moves that give the variance, on a grid that shifts to give the exact forward."""
-    probabilities = line.durations * (volatility**2 / (2 * spacing**2))
+    probabilities = line.variances / (2 * spacing**2)
     shifts = line.growths - np.log1p(probabilities * 4 * math.sinh(spacing / 2) ** 2)
     return probabilities, probabilities, shifts
 
 
-def _follow_dividends(centres: FloatArray, line: Timeline, deviation: float) -> float:
+def follow_dividends(centres: FloatArray, drops: FloatArray, deviation: float) -> float:
     """Lower the grid by each dividend. Return how much wider the same spread in money then is in logs."""
     stretch = 1.0
-    for step in line.drops.nonzero()[0]:
+    for step in drops.nonzero()[0]:
         # A dividend may take the whole price, but a grid in logs must stay above 0.
         least = min(max(deviation, 0.01), 0.25) if stretch < 1e6 else 1.0
-        kept = max(1 - line.drops[step] / centres[step], least)
+        kept = max(1 - drops[step] / centres[step], least)
         centres[step + 1 :] *= kept
         stretch /= kept
     return stretch

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import FloatArray
+from solvers.core.differences import extrapolated
 from solvers.core.errors import InputError
 from solvers.markets.fields import LEAST_PRICE
 from solvers.options.bumping import rho, vega
@@ -20,8 +21,8 @@ from solvers.options.grids.local_refinement import is_near_boundary, refined_ope
 from solvers.options.grids.mesh import LEAST_DEVIATION, Style
 from solvers.options.grids.narrow_peaks import find_spikes
 from solvers.options.grids.solution import GridSolution, solve_grid
-from solvers.options.grids.timeline import fitted_timelines, timeline, waits_between_dividends
-from solvers.options.payoffs import exercise_values, plain_payoff
+from solvers.options.grids.timeline import fitted_timelines, step_clock, timeline, waits_between_dividends
+from solvers.options.payoffs import Sections, exercise_values, plain_payoff
 from solvers.options.terms import FormulaPayoff
 from solvers.options.vanilla.closed_form import (
     DELTA,
@@ -39,6 +40,8 @@ from solvers.options.vanilla.closed_form import (
 # Steps of the coarse run: at least, for each date, for each unit of interest that exercise can earn
 # (the error near the boundary is in proportion to that interest over a step), and at most.
 _LEAST_STEPS, _STEPS_PER_DATE, _STEPS_PER_INTEREST, _MOST_STEPS = 300, 12, 16_000, 100_000
+# Where a curve has hardly any variance, its time counts for this much.
+_QUIET_WEIGHT = 0.1
 # A formula is tabulated at every step and node, so it gets fewer.
 _MOST_FORMULA_STEPS = 2_000
 # The fine run has so many times the steps. Four halves the spacing, so the two grids share nodes.
@@ -49,6 +52,8 @@ _CHECK_SHARES = (0.8, 0.6, 0.4, 0.25)
 _BEYOND_THE_GRID, _AT_THE_MONEY = 5e-7, 0.4
 # A lattice's leading error rules from this many steps on, and as many for each unit of variance.
 _MANY_STEPS = 50
+# A stretch without variance still takes some of a lattice's clock, so that the clock can be read backwards.
+_LATTICE_TIME_WEIGHT = 1e-9
 # Relative to the volatility, and absolute. Shorter bumps would pick up the grid's own roughness.
 _BUMP, _RATE_BUMP = 0.01, 5e-4
 # In years: the step of a difference in time of the payoff itself.
@@ -77,11 +82,12 @@ def by_finite_differences(deal: Deal, effort: float = 1.0, with_history: bool = 
     coarse = solve_grid(deal, coarse_line, Style(step))
     fine = solve_grid(deal, fine_line, Style(step / _REFINEMENT), with_history)
     _check_no_spike(fine)
-    correction = (fine.value - coarse.value) / (_REFINEMENT - 1)
     floor = fine.payoff_now
     if plain_payoff(deal) and not len(deal.dividends):
         floor = max(floor, float(european(Vanillas.of(deal), False)[PRICE, 0]))
-    return GridPrice(max(fine.value + correction, floor), coarse.value, fine, steps)
+    return GridPrice(
+        max(extrapolated(coarse.value, fine.value, _REFINEMENT), floor), coarse.value, fine, steps
+    )
 
 
 def finite_difference_error(priced: GridPrice) -> float:
@@ -104,18 +110,20 @@ def finite_difference_greeks(priced: GridPrice) -> tuple[FloatArray, FloatArray]
     deal, steps = priced.solution.deal, priced.coarse_steps
     step = deal.expiry / steps / _REFINEMENT
     refinements = _OPENING_REFINEMENTS * is_near_boundary(priced.solution)
+    times = np.unique(priced.solution.line.times)
 
     def solve(bumped: Deal) -> list[GridSolution]:
-        is_same_line = bumped.curve is deal.curve
-        line = priced.solution.line if is_same_line else fitted_timelines(bumped, steps, (_REFINEMENT,))[0]
-        return refined_openings(bumped, line, step, refinements)
+        # The same times, since another number of steps would move the price by itself.
+        return refined_openings(bumped, timeline(bumped, times), step, refinements)
 
     found = _measures(priced.price, solve(deal) if refinements else [priced.solution], solve)
     return found[-1], np.ptp(found[-2:], axis=0)
 
 
 def on_lattice(deal: Deal, steps: int, with_history: bool = False, is_smooth: bool = False) -> GridSolution:
-    line = timeline(deal, np.linspace(0, deal.expiry, steps + 1))
+    """Every step of a lattice has the same variance, so under a curve their lengths differ."""
+    times, clock = step_clock(deal, time_weight=_LATTICE_TIME_WEIGHT)
+    line = timeline(deal, np.interp(np.linspace(0, clock[-1], steps + 1), clock, times))
     return solve_grid(deal, line, Style(deal.expiry / steps, True, is_smooth), with_history)
 
 
@@ -130,7 +138,7 @@ def lattice_error(solution: GridSolution, steps: int) -> float:
     payoff = plain_payoff(deal)
     spot, variance = float(deal.spots[0]), float(deal.volatilities[0]) ** 2 * deal.expiry
     is_always_open = deal.is_american and deal.exercise_times[0] == 0
-    has_dates = len(deal.dividends) or not (deal.is_european or is_always_open)
+    has_dates = len(deal.dividends) or deal.has_asset_curves or not (deal.is_european or is_always_open)
     is_fine = steps >= _MANY_STEPS * max(variance, 1.0) and variance > LEAST_DEVIATION**2
     if payoff is None or has_dates or not is_fine:
         priced = by_finite_differences(deal)
@@ -170,7 +178,9 @@ def _check_no_spike(solution: GridSolution) -> None:
     prices = np.outer(mesh.centres[points], mesh.ratios) + line.escrows[points, None]
     fixed = cell * (_FINEST_PEAK if deal.is_european or deal.is_american else 1)
     moving = fixed if deal.is_european else cell
-    for price, width in find_spikes(deal.payoff, line.times[points], prices, fixed, moving):
+    for price, width in find_spikes(
+        Sections.of_one_asset(deal.payoff, line.times[points]), prices, fixed, moving
+    ):
         raise InputError(
             f"Has a peak at s = {price:.6g} narrower than {width:.2g}, which the grid could miss. Widen it.",
             "/option/payoff/formula",
@@ -190,11 +200,11 @@ def _coarse_steps(deal: Deal, effort: float) -> int:
     steps = _LEAST_STEPS * max(1.0, deviation)
     dates = len(deal.exercise_times) + len(deal.dividends)
     steps = max(steps, _STEPS_PER_DATE * dates)
-    steps = max(steps, _STEPS_PER_DATE * deal.expiry / _first_kink(deal))
+    steps = max(steps, _STEPS_PER_DATE / np.interp(_first_kink(deal), *step_clock(deal, _QUIET_WEIGHT)))
     if deal.is_american and not waits_between_dividends(deal):
         lowest, highest = deal.curve.forward_range(deal.expiry)
-        payoff, carry = plain_payoff(deal), deal.yields[0]
-        put_gain, call_gain = max(highest, highest - carry), max(carry, carry - lowest)
+        payoff, (least_yield, most_yield) = plain_payoff(deal), deal.forward_yield_range()
+        put_gain, call_gain = max(highest, highest - least_yield), max(most_yield, most_yield - lowest)
         gain = max(put_gain, call_gain) if payoff is None else call_gain if payoff.sign > 0 else put_gain
         steps = max(steps, _STEPS_PER_INTEREST * gain * deal.expiry)
     most = _MOST_STEPS if plain_payoff(deal) else _MOST_FORMULA_STEPS

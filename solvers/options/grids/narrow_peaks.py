@@ -12,7 +12,7 @@ from solvers.core.arrays import FloatArray, IntArray
 from solvers.formulas import Formula
 from solvers.formulas.building import Builder
 from solvers.formulas.nodes import COMPARISONS, dependence, walk
-from solvers.options.payoffs import exercise_values, payoff_formula
+from solvers.options.payoffs import Sections, payoff_formula
 from solvers.options.terms import FormulaPayoff
 
 # Enough to reach double precision from a cell.
@@ -25,17 +25,17 @@ _NEIGHBOURS = np.array([-3.0, -1.0, 1.0, 3.0])
 
 
 def find_spikes(
-    payoff: FormulaPayoff, times: FloatArray, prices: FloatArray, fixed_width: float, moving_width: float
+    sections: Sections, prices: FloatArray, fixed_width: float, moving_width: float
 ) -> Iterator[tuple[float, float]]:
     """Yield the price and the width of peaks among the rows of `prices` that are narrower than that width.
 
     The widths that are given are shares of the price, for a peak that stays in place and for one that moves.
     """
-    for difference in _differences(payoff):
-        rows, roots = _roots(difference, times, prices)
+    for difference in _differences(sections):
+        rows, roots = _roots(difference, sections, prices)
         width = moving_width if "t" in difference.names else fixed_width
         at_root, around = (
-            exercise_values(payoff, np.outer(roots, 1 + shifts)[..., None], times[rows, None])
+            sections.take(rows).paid(np.outer(roots, 1 + shifts))
             for shifts in (_BESIDE, width / 2 * _NEIGHBOURS)
         )
         height = at_root.max(axis=1) * (1 - 1e-9) - around[:, 1:3].max(axis=1)
@@ -43,8 +43,9 @@ def find_spikes(
             yield root, width * root
 
 
-def _differences(payoff: FormulaPayoff) -> list[Formula]:
-    formula, build = payoff_formula(payoff.formula, 1), Builder()
+def _differences(sections: Sections) -> list[Formula]:
+    assert isinstance(sections.payoff, FormulaPayoff)
+    formula, build = payoff_formula(sections.payoff.formula, sections.held.shape[1]), Builder()
     moves = dependence(formula.root, ["s"])
     nodes = [node for node in walk(formula.root) if moves[node] and not node.shape]
     differences = [node for node in nodes if node.operation in ("add", "subtract", "log")]
@@ -56,12 +57,13 @@ def _differences(payoff: FormulaPayoff) -> list[Formula]:
     return [formula.part(node) for node in differences]
 
 
-def _roots(difference: Formula, times: FloatArray, prices: FloatArray) -> tuple[IntArray, FloatArray]:
-    is_above = difference.evaluate({"s": prices, "t": times[:, None]}) > 0
+def _roots(difference: Formula, sections: Sections, prices: FloatArray) -> tuple[IntArray, FloatArray]:
+    is_above = sections.evaluate(difference, prices) > 0
     rows, cells = np.nonzero(np.diff(is_above))
     lows, highs, starts_above = prices[rows, cells], prices[rows, cells + 1], is_above[rows, cells]
+    crossed = sections.take(rows)
     for _ in range(_BISECTIONS if len(rows) else 0):
         middles = (lows + highs) / 2
-        is_before = (difference.evaluate({"s": middles, "t": times[rows]}) > 0) == starts_above
+        is_before = (crossed.evaluate(difference, middles[:, None])[:, 0] > 0) == starts_above
         lows, highs = np.where(is_before, middles, lows), np.where(is_before, highs, middles)
     return rows, lows

@@ -7,7 +7,7 @@ from solvers.core.threads import blocks
 from solvers.options.deal import Deal
 from solvers.options.grids.rollback import Mesh, PayoffKinks
 from solvers.options.grids.timeline import Timeline
-from solvers.options.payoffs import exercise_values, payoff_formula
+from solvers.options.payoffs import Sections, payoff_formula
 from solvers.options.terms import FormulaPayoff
 
 NO_KINKS = PayoffKinks(np.empty((1, 0)), np.empty((1, 0)))
@@ -36,25 +36,25 @@ def find_kinks(deal: Deal, line: Timeline, mesh: Mesh, payoff_table: FloatArray)
     """
     low, high = mesh.centres.min() * mesh.ratios[0], mesh.centres.max() * mesh.ratios[-1]
     scan = np.geomspace(low, high, min(_POINTS_PER_CELL * len(mesh.ratios), _MOST_POINTS))[None]
-    expiry = line.times[-1:]
-    fixed = _search(deal, expiry, scan, _payoffs(deal, scan, expiry))[2]
+    sections = Sections.of_one_asset(deal.payoff, line.times)
+    fixed = concave_kinks(sections.take([-1]), scan, sections.take([-1]).paid(scan))[2]
     may_move = isinstance(deal.payoff, FormulaPayoff) and "t" in payoff_formula(deal.payoff.formula, 1).names
     prices = np.full((len(line.times), len(fixed) + _MOST_KINKS * may_move), np.nan)
     prices[:, : len(fixed)] = fixed
     for part in blocks(len(line.times) - 1, _ROWS_AT_ONCE) if may_move else ():
         nodes = np.outer(mesh.centres[part], mesh.ratios) + line.escrows[part, None]
-        rows, ranks, moving = _search(deal, line.times[part], nodes, payoff_table[part])
+        rows, ranks, moving = concave_kinks(sections.take(part), nodes, payoff_table[part])
         prices[part][rows, len(fixed) + ranks] = moving
     prices[~line.may_stop] = np.nan
     prices = _distinct(prices, _SAME_KINK * (mesh.ratios[1] / mesh.ratios[0] - 1))
     points, kinks = np.nonzero(~np.isnan(prices))
     payoffs = np.zeros_like(prices)
-    payoffs[points, kinks] = _payoffs(deal, prices[points, kinks, None], line.times[points])[:, 0]
+    payoffs[points, kinks] = sections.take(points).paid(prices[points, kinks, None])[:, 0]
     return PayoffKinks(prices, payoffs)
 
 
-def _search(
-    deal: Deal, times: FloatArray, prices: FloatArray, payoffs: FloatArray
+def concave_kinks(
+    sections: Sections, prices: FloatArray, payoffs: FloatArray
 ) -> tuple[IntArray, IntArray, FloatArray]:
     """Return each kink's row of `prices`, its rank there by sharpness, and its own price."""
     bulges = _bulges(prices, payoffs)
@@ -66,7 +66,7 @@ def _search(
     lows, highs, every = prices[rows, columns], prices[rows, columns + 2], np.arange(len(rows))
     for _ in range(_ZOOMS):
         near = np.linspace(lows, highs, _ZOOM_POINTS, axis=1)
-        sharpest = 1 + _bulges(near, _payoffs(deal, near, times[rows])).argmax(axis=1)
+        sharpest = 1 + _bulges(near, sections.take(rows).paid(near)).argmax(axis=1)
         lows, found, highs = (near[every, sharpest + side] for side in (-1, 0, 1))
     return rows, ranks, found
 
@@ -76,10 +76,6 @@ def _bulges(prices: FloatArray, payoffs: FloatArray) -> FloatArray:
     widths = np.maximum(prices[:, 2:] - prices[:, :-2], np.finfo(float).tiny)
     shares = (prices[:, 1:-1] - prices[:, :-2]) / widths
     return np.asarray(payoffs[:, 1:-1] - payoffs[:, :-2] - shares * (payoffs[:, 2:] - payoffs[:, :-2]))
-
-
-def _payoffs(deal: Deal, prices: FloatArray, times: FloatArray) -> FloatArray:
-    return exercise_values(deal.payoff, prices[..., None], times[:, None])
 
 
 def _distinct(prices: FloatArray, tolerance: float) -> FloatArray:

@@ -98,8 +98,8 @@ class GridSolution:
         durations = np.append(line.durations, np.inf)[points]
         if self.mesh.stride == 1:
             # Exercise at steps of Δt starts 0.5826·σ√Δt sooner than it does in continuous time.
-            gaps = np.where(line.is_discrete[points], 0.0, durations)
-            ranges *= np.exp(np.outer(0.5826 * self.deal.volatilities[0] * np.sqrt(gaps), [1, -1]))
+            variances = np.append(line.variances, 0.0)[points] * ~line.is_discrete[points]
+            ranges *= np.exp(np.outer(0.5826 * np.sqrt(variances.clip(min=0)), [1, -1]))
         ranges += escrows[:, None]
         ranges[~line.may_stop[points] | (ranges[:, 0] > ranges[:, 1])] = np.nan
         # The point before a dividend is shown an instant earlier than the point after it.

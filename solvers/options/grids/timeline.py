@@ -3,6 +3,7 @@
 A cash dividend is a step of no duration, from the price with the dividend to the price without it.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +21,12 @@ class Timeline(NamedTuple):
     # A discrete exercise date, as against one in a continuous stretch: it puts a kink in the value.
     is_discrete: BoolArray
     escrows: FloatArray
-    # By step: its length, its discount factor, the growth of the log forward price, and any cash drop.
+    # By step: its length, its discount factor, and of the first asset the growth of the log forward price,
+    # the variance and any cash drop.
     durations: FloatArray
     discounts: FloatArray
     growths: FloatArray
+    variances: FloatArray
     drops: FloatArray
 
 
@@ -35,28 +38,54 @@ def waits_between_dividends(deal: Deal) -> bool:
     payoff = plain_payoff(deal)
     if payoff is None or payoff.sign < 0:
         return False
-    return bool(deal.yields[0] <= 0 <= deal.curve.forward_range(deal.expiry)[0])
+    return bool(deal.forward_yield_range()[1] <= 0 <= deal.curve.forward_range(deal.expiry)[0])
 
 
-def fitted_timelines(deal: Deal, coarse_steps: int, refinements: tuple[int, ...]) -> list[Timeline]:
-    """Return timelines that meet every exercise and dividend time, with each coarse step cut in parts."""
-    knots = distinct_times(np.concatenate([[0.0], deal.exercise_times, deal.dividends.times]))
-    knots[0] = 0.0
-    counts = np.maximum(np.rint(np.diff(knots) * coarse_steps / deal.expiry), 1)
-    starts = np.concatenate([[0.0], np.cumsum(counts)])
-    return [
-        timeline(deal, np.interp(np.arange(starts[-1] * parts + 1), starts * parts, knots))
-        for parts in refinements
-    ]
+def fitted_timelines(
+    deal: Deal, coarse_steps: int, refinements: Sequence[int], start: float = 0.0, grading: float = 1.0
+) -> list[Timeline]:
+    """Return timelines that meet every exercise and dividend time, with each coarse step cut in parts.
+
+    Before each of those times, steps are even in this root of the time that is left until it.
+    """
+    times, clock = step_clock(deal)
+    knots = distinct_times(np.concatenate([[start], deal.exercise_times, deal.dividends.times]))
+    knots[0] = start
+    readings = np.interp(knots, times, clock)
+    spans = np.diff(readings)
+    counts = np.maximum(
+        np.rint((spans / (1 - start / deal.expiry)) ** (1 / grading) * coarse_steps), 1
+    ).astype(int)
+    lines = []
+    for parts in refinements:
+        ends, intervals = np.cumsum(counts * parts), np.arange(len(counts)).repeat(counts * parts)
+        left = (ends[intervals] - np.arange(1, ends[-1] + 1)) / (parts * counts[intervals])
+        steps = np.interp(readings[1:][intervals] - spans[intervals] * left**grading, clock, times)
+        steps[ends - 1] = knots[1:]
+        lines.append(timeline(deal, np.append(start, steps)))
+    return lines
+
+
+def step_clock(deal: Deal, time_weight: float = 1.0) -> tuple[FloatArray, FloatArray]:
+    """Return some times, and a clock's readings at them. Steps that are even on it suit a volatility curve.
+
+    Each stretch counts for its share of the variance, or for `time_weight` times that of the time if more.
+    """
+    curve = deal.variance_curves[0]
+    if curve.is_flat or not deal.volatilities[0]:
+        return np.array([0.0, deal.expiry]), np.array([0.0, 1.0])
+    times = np.union1d([0.0, deal.expiry], curve.times.clip(max=deal.expiry))
+    variances = curve.variances(times)
+    shares = np.maximum(np.diff(variances) / variances[-1], time_weight * np.diff(times) / deal.expiry)
+    return times, np.append(0.0, shares.cumsum())
 
 
 def timeline(deal: Deal, times: FloatArray) -> Timeline:
     """Move each exercise and dividend time to the nearest of `times`, keeping their order."""
     paid = deal.dividends
     slots = _nearest(times, paid.times)
-    amounts = np.bincount(slots, paid.amounts, len(times))
     # Point i of `times` becomes the points before[i] and after[i], which differ where a dividend is paid.
-    is_paid = amounts > 0
+    is_paid = np.bincount(slots, minlength=len(times)) > 0
     after = np.arange(len(times)) + is_paid.cumsum()
     before, points = after - is_paid, times.repeat(1 + is_paid)
     exercise_slots = _nearest(times, deal.exercise_times)
@@ -69,16 +98,25 @@ def timeline(deal: Deal, times: FloatArray) -> Timeline:
         is_discrete[before[slots][before[slots] >= stops[0]]] = True
         may_stop[stops[0] :] = is_discrete[stops[0] :] if waits_between_dividends(deal) else True
     accrued = deal.curve.interest(points)
-    escrows, drops = np.zeros(len(points)), np.zeros(len(points) - 1)
+    grown, total = accrued - deal.yield_curves[0].interest(points), deal.variance_curves[0].variances(points)
+    escrows, drops = np.zeros(len(points)), paid.drops(before[slots], len(points) - 1)[:, 0]
     if paid.is_escrowed:
         released = np.bincount(before[slots], deal.dividend_values(), len(points))
-        carried = np.exp(np.minimum(accrued - deal.yields[0] * points, 600))
-        escrows = released[::-1].cumsum()[::-1] * carried
-    else:
-        drops[before[slots]] = amounts[slots]
-    durations, interest = points[1:] - points[:-1], accrued[1:] - accrued[:-1]
-    growths = interest - deal.yields[0] * durations
-    return Timeline(points, may_stop, is_discrete, escrows, durations, np.exp(-interest), growths, drops)
+        escrows = released[::-1].cumsum()[::-1] * np.exp(np.minimum(grown, 600))
+    durations, interest, growths, variances = (
+        each[1:] - each[:-1] for each in (points, accrued, grown, total)
+    )
+    return Timeline(
+        points,
+        may_stop,
+        is_discrete,
+        escrows,
+        durations,
+        np.exp(-interest),
+        growths,
+        variances,
+        np.ascontiguousarray(drops),
+    )
 
 
 def _nearest(times: FloatArray, wanted: FloatArray) -> IntArray:

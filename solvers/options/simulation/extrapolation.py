@@ -86,7 +86,7 @@ def bias_beyond_noise(errors: FloatArray) -> float:
 def american_dates(deal: Deal, orders: Sequence[float] = _SMOOTH_ORDERS) -> int:
     """Return about how many dates the finest grid has."""
     window = deal.expiry - deal.exercise_times[0]
-    carry = max(np.abs(deal.curve.rates).max(), np.abs(deal.yields).max()) * window
+    carry = max(np.abs(deal.curve.rates).max(), *np.abs(deal.forward_yield_range())) * window
     limits = _SMOOTH_DATES if orders == _SMOOTH_ORDERS else _KINKED_DATES
     return int(np.clip(_DATES_PER_ROOT_CARRY * math.sqrt(carry), *limits))
 

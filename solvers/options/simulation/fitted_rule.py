@@ -188,7 +188,7 @@ class FittedRule(Record):
         changes = spots[np.diff(stops, prepend=False)].tolist()
         if not changes:
             return math.nan, math.nan
-        can_end = scaled.yields[0] < 0 or (np.diff(scaled.discounts) > 0).any()
+        can_end = (np.diff(scaled.yields_left[:, 0]) > 0).any() or (np.diff(scaled.discounts) > 0).any()
         return changes[0], changes[1] if can_end and len(changes) > 1 else _deepest(payoff)
 
     def _ceiling(self, prices: FloatArray, step: int) -> FloatArray | float:
@@ -200,10 +200,11 @@ class FittedRule(Record):
             return math.inf
         if payoff.on in ("weighted_sum", "running_average") or scaled.has_dividends or payoff.strike == 0:
             return math.inf
-        remaining = scaled.remaining[step]
-        deviation = scaled.volatilities.max() * math.sqrt(remaining)
+        deviation = math.sqrt(scaled.variances_left[step].max())
         interest = np.abs(np.log(scaled.discounts[step:] / scaled.discounts[step])).max()
-        drift = interest + np.abs(scaled.yields).max() * remaining + deviation**2 / 2
+        drift = (
+            interest + np.abs(scaled.yields_left[step] - scaled.yields_left[step:]).max() + deviation**2 / 2
+        )
         distance = -payoff.sign * np.log((underlying(payoff, prices) + 1e-300) / payoff.strike) - drift
         chance = 2 * scaled.asset_count * ndtr(-distance / (deviation + 1e-12))
         return np.where(chance < _REMOTE, chance * payoff.strike * math.exp(drift), math.inf)

@@ -100,10 +100,10 @@ class StrikeReward:
 class NetReward(StrikeReward, ABC):
     """Pays that less the value of a claim at expiry, which is a martingale once discounted."""
 
-    def __init__(self, scaled: ScaledDeal, payoff: Put | Call, dividend_yield: float) -> None:
+    def __init__(self, scaled: ScaledDeal, payoff: Put | Call, yields_left: FloatArray) -> None:
         super().__init__(scaled, payoff)
         self.payoff = payoff
-        self._assets = scaled.discounts * np.exp(-dividend_yield * scaled.remaining)
+        self._assets = scaled.discounts * np.exp(-yields_left)
         self._cash = scaled.discounts[-1] * payoff.strike / scaled.money_unit
 
     @abstractmethod
@@ -115,7 +115,7 @@ class OverForward(NetReward):
     """A call less the forward, which bears its heavy tail. By parity, what is left at expiry is a put."""
 
     def __init__(self, scaled: ScaledDeal, payoff: Put | Call) -> None:
-        super().__init__(scaled, payoff, scaled.yields[0])
+        super().__init__(scaled, payoff, scaled.yields_left[:, 0])
         self._slopes = np.append((self._slopes - self._assets)[:-1], -self._assets[-1])
         self._levels = np.append((self._levels - self._cash)[:-1], -self._cash)
 
@@ -127,9 +127,9 @@ class OverAverageForward(NetReward):
     """A European call on the average, less its forward: a put. It is asked for no reward before expiry."""
 
     def __init__(self, scaled: ScaledDeal, payoff: Put | Call) -> None:
-        super().__init__(scaled, payoff, scaled.yields[0])
+        super().__init__(scaled, payoff, scaled.yields_left[:, 0])
         self._slopes, self._levels = -self._slopes, -self._levels
-        forwards = np.exp(-scaled.yields[0] * scaled.times) / scaled.discounts
+        forwards = np.exp(scaled.yields_left[:, 0]) / scaled.discounts
         # By date, what the average so far and the price add to the discounted mean of the final average.
         self._shares = np.tile([scaled.discounts[-1], 0.0], (len(scaled.times), 1))
         for step in reversed(range(len(scaled.times) - 1)):
@@ -146,10 +146,10 @@ class Premium(NetReward):
     """Net of the European value: by parity, a linear carry less the opposite European option."""
 
     def __init__(self, scaled: ScaledDeal, payoff: Put | Call) -> None:
-        volatility, dividend_yield = scaled.geometric_law
-        super().__init__(scaled, payoff, dividend_yield)
+        variances_left, yields_left = scaled.geometric_law
+        super().__init__(scaled, payoff, yields_left)
         self._sign = payoff.sign
-        self._deviations = np.maximum(volatility * np.sqrt(scaled.remaining), NO_DEVIATION)
+        self._deviations = np.maximum(np.sqrt(variances_left), NO_DEVIATION)
 
     def netted(self, step: int, states: FloatArray) -> FloatArray:
         asset = self._assets[step] * self.underlying(states)

@@ -47,6 +47,10 @@ class ScaledDeal(Record):
     has_dividends: bool = Field(description="Whether any cash dividend is to be paid.")
     nets_european: bool = Field(description="Whether rewards are net of the European option's value.")
     nets_forward: bool = Field(default=False, description="Whether a call's rewards are net of the forward.")
+    curves: FloatTable | None = Field(
+        default=None,
+        description="By time, each asset's total variance and then its accrued yield, unless all are flat.",
+    )
 
     @classmethod
     def of(cls, deal: Deal, grid: Grid, controlled: bool) -> Self:
@@ -68,13 +72,19 @@ class ScaledDeal(Record):
             has_dividends=len(deal.dividends) > 0,
             nets_european=controlled and deal.market.traits.is_lognormal and _has_closed_form(deal),
             nets_forward=_is_put_by_parity(deal) and deal.market.has_infinite_moment(deal.expiry, 2),
+            curves=_curves(deal, times),
         )
 
     def with_time(self, deal: Deal, step: int, time: float) -> Self:
         """Move one date forward, but not past the next."""
         times = np.where(np.arange(len(self.times)) == step, time, self.times)
         escrows = deal.pending_dividends(times) * deal.dividends.is_escrowed
-        moved = {"times": times, "discounts": deal.curve.discount(times), "escrows": escrows}
+        moved = {
+            "times": times,
+            "discounts": deal.curve.discount(times),
+            "escrows": escrows,
+            "curves": _curves(deal, times),
+        }
         return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | moved)
 
     @property
@@ -88,6 +98,20 @@ class ScaledDeal(Record):
     @cached_property
     def remaining(self) -> FloatArray:
         return np.asarray(self.times[-1] - self.times)
+
+    @cached_property
+    def variances_left(self) -> FloatArray:
+        """By time and asset, the variance of the log price from then to expiry."""
+        if self.curves is None:
+            return np.outer(self.remaining, self.volatilities**2)
+        return np.asarray((self.curves[-1] - self.curves)[:, : self.asset_count].clip(min=0))
+
+    @cached_property
+    def yields_left(self) -> FloatArray:
+        """By time and asset, the integral of the yield from then to expiry."""
+        if self.curves is None:
+            return np.outer(self.remaining, self.yields)
+        return np.asarray((self.curves[-1] - self.curves)[:, self.asset_count :])
 
     @cached_property
     def next_exercises(self) -> FloatArray:
@@ -114,10 +138,19 @@ class ScaledDeal(Record):
         return principal_factor(self.correlation)
 
     @cached_property
-    def geometric_law(self) -> tuple[float, float]:
-        """Return the volatility and the yield of the assets' geometric mean, which is lognormal too."""
-        variance = float(np.square(self.volatilities @ self.factor / self.asset_count).sum())
-        return math.sqrt(variance), float(np.mean(self.yields + self.volatilities**2 / 2)) - variance / 2
+    def geometric_law(self) -> tuple[FloatArray, FloatArray]:
+        """Return `variances_left` and `yields_left` of the assets' geometric mean, which is lognormal too."""
+        deviations = np.sqrt(np.diff(self.variances_left[::-1], axis=0, prepend=0).clip(min=0))
+        variances = np.square(deviations @ self.factor / self.asset_count).sum(axis=1).cumsum()[::-1]
+        return variances, np.mean(self.yields_left + self.variances_left / 2, axis=1) - variances / 2
+
+
+def _curves(deal: Deal, times: FloatArray) -> FloatArray | None:
+    if not deal.has_asset_curves:
+        return None
+    typical = np.outer(times, deal.market.typical_volatilities(deal) ** 2)
+    variances = deal.variances(times) if deal.market.traits.is_lognormal else typical
+    return np.hstack([variances, deal.accrued_yields(times)])
 
 
 def typical_price(deal: Deal) -> float:
@@ -131,7 +164,7 @@ def typical_price(deal: Deal) -> float:
 def _is_put_by_parity(deal: Deal) -> bool:
     """Whether the option less its forward is much like a put. Early exercise of an average is not."""
     is_plain = plain_payoff(deal) is not None or (deal.is_asian and deal.is_european)
-    return is_plain and isinstance(deal.payoff, Call)
+    return is_plain and isinstance(deal.payoff, Call) and not len(deal.dividends)
 
 
 def _has_closed_form(deal: Deal) -> bool:

@@ -48,7 +48,7 @@ def tilt_for(deal: Deal, controlled: bool, seed: int) -> Tilt | None:
         return None
     scaled = ScaledDeal.of(deal, make_grid(deal, _SEARCHED_DATES), controlled)
     # With the European value netted only the premium is sampled, and without a yield that is bounded.
-    if not (scaled.nets_european and (deal.is_european or scaled.geometric_law[1] <= 0)):
+    if not (scaled.nets_european and (deal.is_european or (scaled.geometric_law[1] <= 0).all())):
         _check_moments(deal, scaled)
     if scaled.nets_forward or (scaled.nets_european and deal.is_european) or not scaled.volatilities.any():
         return None
@@ -98,13 +98,8 @@ def can_pay(deal: Deal, scaled: ScaledDeal) -> bool:
 
 
 def _check_growth(deal: Deal) -> None:
-    times = np.append(deal.curve.times.clip(max=deal.expiry), deal.expiry)
-    growths = {
-        "rate": np.abs(deal.curve.interest(times)).max(),
-        "dividend_yield": np.abs(deal.yields).max() * deal.expiry,
-    }
-    for name, growth in growths.items():
-        if growth > _MOST_GROWTH / 2:
+    for name, curve in deal.named_curves():
+        if (growth := np.abs(curve.accrued_at_knots(deal.expiry)).max()) > _MOST_GROWTH / 2:
             raise InputError(
                 f"Compounds to e^{growth:.3g} by expiry, which is too much to simulate. "
                 "It is a fraction: write 5% as 0.05.",

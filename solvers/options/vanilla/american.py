@@ -58,7 +58,7 @@ def routes(options: Vanillas) -> IntArray:
     gain = np.maximum(puts.rates, puts.rates - puts.yields) * puts.expiries
     route[(gain < _NEGLIGIBLE) & ~is_still] = EUROPEAN
     route[options.has_curve] = GRID
-    waits = (options.signs > 0) & (options.yields <= 0) & (options.lowest_forwards >= 0)
+    waits = (options.signs > 0) & (options.highest_yields <= 0) & (options.lowest_forwards >= 0)
     route[waits & options.has_curve] = EUROPEAN
     route[~options.is_american] = EUROPEAN
     route[options.has_dividends & (options.is_american | (options.escrows == 0))] = GRID
@@ -104,8 +104,11 @@ def _with_premium(options: Vanillas, found: FloatArray, scheme: Scheme) -> Float
         step = _BUMP * puts.volatilities
         livelier = puts._replace(volatilities=puts.volatilities + step)
         found[VEGA] += unit * (premiums(livelier, scheme).values - premium.values) / step
-        step = _rate_bumps(puts, is_call)
-        dearer = puts._replace(rates=puts.rates + step * ~is_call, yields=puts.yields + step * is_call)
+        step, moves_both = _rate_bumps(puts, is_call & ~options.is_futures), options.is_futures
+        dearer = puts._replace(
+            rates=puts.rates + step * (~is_call | moves_both),
+            yields=puts.yields + step * (is_call | moves_both),
+        )
         found[RHO] += unit * (premiums(dearer, scheme).values - premium.values) / step
     now = exercised(options, greeks)
     found[PRICE] = np.maximum(found[PRICE], now[PRICE])

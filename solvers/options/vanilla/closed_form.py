@@ -25,13 +25,21 @@ class Vanillas(NamedTuple):
     spots: FloatArray
     strikes: FloatArray
     expiries: FloatArray
-    volatilities: FloatArray
-    yields: FloatArray
     is_american: BoolArray
+    is_futures: BoolArray
     # The zero rate to expiry and to the next instant, and a floor under the forward rates in between.
     rates: FloatArray
     short_rates: FloatArray
     lowest_forwards: FloatArray
+    # The same of the yield, with a ceiling.
+    yields: FloatArray
+    short_yields: FloatArray
+    highest_yields: FloatArray
+    # The implied volatility to expiry, the next instant's excess over it, and its slope in a curve's level.
+    volatilities: FloatArray
+    short_spreads: FloatArray
+    implied_slopes: FloatArray
+    # Whether the rate, the yield or the volatility changes with time.
     has_curve: BoolArray
     has_dividends: BoolArray
     # The present value of escrowed dividends, and its fall per unit of the rate.
@@ -43,12 +51,24 @@ class Vanillas(NamedTuple):
         """Return one row, American unless the deal is European. Any payoff but a plain one is left out."""
         payoff = plain_payoff(deal)
         sign, strike = (payoff.sign, payoff.strike) if payoff else (1.0, 0.0)
-        terms = [sign, deal.spots[0], strike, deal.expiry, deal.volatilities[0], deal.yields[0]]
-        lowest, highest = deal.curve.forward_range(deal.expiry)
-        rates = [*np.interp([deal.expiry, 0.0], deal.curve.times, deal.curve.rates), lowest, lowest < highest]
-        paid = deal.dividends
+        expiry, paid = deal.expiry, deal.dividends
         escrowed = deal.dividend_values() * paid.is_escrowed
-        row = [*terms, not deal.is_european, *rates, len(paid) > 0, escrowed.sum(), escrowed @ paid.times]
+        row = [sign, deal.spots[0], strike, expiry, not deal.is_european, deal.is_futures]
+        rates, yields = deal.curve.forward_range(expiry), deal.yield_curves[0].forward_range(expiry)
+        row += [
+            *deal.curve.zero_rates([expiry, 0.0]),
+            rates[0],
+            *deal.yield_curves[0].zero_rates([expiry, 0.0]),
+            yields[1],
+        ]
+        volatility, curve = deal.volatilities[0], deal.variance_curves[0]
+        spread, slope = (
+            (0.0, 1.0) if curve.is_flat else (curve.quotes[0] - volatility, curve.implied_slopes(expiry))
+        )
+        has_curve = (
+            rates[0] < rates[1] or yields[0] < yields[1] or not (curve.is_flat or expiry <= curve.times[0])
+        )
+        row += [volatility, spread, slope, has_curve, len(paid) > 0, escrowed.sum(), escrowed @ paid.times]
         return cls(*(np.array([entry]) for entry in row))
 
     def take(self, rows: Any) -> "Vanillas":
@@ -84,17 +104,21 @@ def european(options: Vanillas, greeks: bool) -> FloatArray:
     density = normal_pdf(d_plus)
     delta = signs * carry * normal_cdf(signs * d_plus)
     gamma = np.where(is_certain, 0.0, carry * density / (risky * deviation))
-    vega = asset * density * np.sqrt(expiries)
+    vega = asset * density * np.sqrt(expiries) * options.implied_slopes
     rho = (
         signs * expiries * cash * normal_cdf(signs * (d_plus - deviation)) + delta * options.escrow_durations
     )
+    rho = np.where(options.is_futures, -expiries * price, rho)
     return np.array([price, delta, gamma, vega, time_decay(options, price, delta, gamma), rho])
 
 
 def time_decay(options: Vanillas, price: Any, delta: Any, gamma: Any) -> Any:
     """Return theta where the option is held, from the Black-Scholes equation: rV − (r − q)SΔ − ½σ²S²Γ."""
-    rate, diffusion = options.short_rates, options.volatilities * (options.spots - options.escrows)
-    return rate * price - (rate - options.yields) * options.spots * delta - diffusion**2 * gamma / 2
+    rate, diffusion = (
+        options.short_rates,
+        (options.volatilities + options.short_spreads) * (options.spots - options.escrows),
+    )
+    return rate * price - (rate - options.short_yields) * options.spots * delta - diffusion**2 * gamma / 2
 
 
 def exercised(options: Vanillas, greeks: bool) -> FloatArray:

@@ -31,7 +31,8 @@ _LEAST_VOL_OF_VOL, _LEAST_VARIANCE = 1e-8, 1e-16  # The formulas divide by these
 def applies(deal: Deal) -> bool:
     payoff = plain_payoff(deal)
     has_payoff = payoff is not None and payoff.strike >= LEAST_PRICE
-    return isinstance(deal.market, Heston) and deal.is_european and has_payoff and not deal.is_expiring
+    is_plain = has_payoff and deal.is_european and not len(deal.dividends)
+    return isinstance(deal.market, Heston) and is_plain and not deal.is_expiring
 
 
 def measures(deal: Deal, spot: float, variance: float, time: float = 0.0) -> tuple[FloatArray, float]:
@@ -41,14 +42,17 @@ def measures(deal: Deal, spot: float, variance: float, time: float = 0.0) -> tup
     """
     payoff, left = plain_payoff(deal), deal.expiry - time
     assert isinstance(deal.market, Heston) and payoff is not None
-    interest, dividend_yield = deal.curve.interest(deal.expiry) - deal.curve.interest(time), deal.yields[0]
-    forward = spot * math.exp(np.clip(interest - dividend_yield * left, -_MOST_GROWTH, _MOST_GROWTH))
+    interest = deal.curve.interest(deal.expiry) - deal.curve.interest(time)
+    forward = spot * math.exp(
+        np.clip(deal.growths(deal.expiry) - deal.growths(time), -_MOST_GROWTH, _MOST_GROWTH)
+    )
     found, error = _undiscounted(deal.market, payoff.sign, payoff.strike, forward, variance, left)
     price, slope, bend, by_variance, by_expiry = math.exp(-interest) * found
-    rate = float(np.interp(0.0, deal.curve.times, deal.curve.rates))
+    rate, dividend_yield = deal.curve.zero_rates(0.0), deal.yield_curves[0].zero_rates(0.0)
     theta = rate * price - (rate - dividend_yield) * slope - by_expiry
     greeks = slope / spot, (bend - slope) / spot**2, 2 * math.sqrt(variance) * by_variance, theta
-    return np.array([price, *greeks, left * (slope - price)]), math.exp(-interest) * error
+    rho = left * (slope * (not deal.is_futures) - price)
+    return np.array([price, *greeks, rho]), math.exp(-interest) * error
 
 
 def _undiscounted(

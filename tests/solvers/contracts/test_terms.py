@@ -70,15 +70,8 @@ def test_bad_terms_are_refused_by_name(request_, message):
         contracts.value(**request_, seed=1)
 
 
-@pytest.mark.parametrize(
-    ("name", "given"),
-    [
-        ("jumps", {"intensity": 1, "log_mean": 0, "log_std": 0.1}),
-        ("volatility", {"times": [1], "volatilities": [0.2]}),
-        ("dividend_yield", {"times": [1], "rates": [0.02]}),
-    ],
-)
-def test_options_refuse_what_only_contracts_model(name, given):
+def test_options_refuse_jumps_which_only_contracts_model():
+    name, given = "jumps", {"intensity": 1, "log_mean": 0, "log_std": 0.1}
     put = {"payoff": {"type": "put", "strike": 100}, "expiry": 1, "exercise": {"type": "american"}}
     for task in (options.price, options.bounds):
         with pytest.raises(InputError, match=f"/market/{name}"):

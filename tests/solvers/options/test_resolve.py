@@ -128,7 +128,7 @@ def test_basket_payoffs(payoff, value):
         (request(on("max"), **BASKET, correlation=-0.6), "/market/correlation"),
         (request(on("max"), **BASKET, correlation=[[1, 0], [0, 1]]), "/market/correlation"),
         (request(on("max"), spot=[1, 1], correlation=[[1, 0.5], [0, 1]]), "/market/correlation"),
-        (request(on("max"), **BASKET, dividends=[{"time": 0.5, "amount": 1}]), "/market/dividends"),
+        (request(on("max"), **BASKET, dividends=[{"time": 0.5, "amount": 1}]), "/market/dividends/0"),
         (request(on("running_average", average={"since": -1})), "/option/payoff/average/value"),
         (request(on("running_average", average={"since": 0.5})), "/option/payoff/average/since"),
         (request({"type": "formula", "formula": "x - 1"}), "/option/payoff/formula"),

@@ -1,0 +1,1 @@
+"""Finite differences in two factors: a price and its variance under Heston, or two Black-Scholes prices."""
