@@ -11,6 +11,7 @@ NAMES = [
     "learning",
     "simulation",
     "vanilla",
+    "two_factor",
     "contracts",
     "formulas",
     "control",

@@ -102,7 +102,7 @@ def put() -> None:
     seconds, priced = timed(partial(options.price, **PUT, method=BASELINE_WORK), repeats=9)
     speed, is_right = unit() / seconds, abs(priced.price - PUT_VALUE) < 0.03
     figure = f"{seconds:.3f} s, {speed:.1f}×, {priced.price:.4f} ± {priced.std_error:.4f}"
-    show("LSM, the same work", figure, "2.5×", speed >= 2.5 and is_right)
+    show("LSM, the same work", figure, "5×", speed >= 5 and is_right)
 
     seconds, priced = timed(
         partial(options.price, **PUT, method={"type": "lsm", "target_std_error": 0.001}), repeats=9

@@ -193,7 +193,8 @@ def desk() -> None:
     error, peer_error = (np.abs(values - expected).max() for values in (priced.rows.price[:sample], peer))
     rate, peer_rate = count / price_seconds, sample / peer_seconds
     figure = f"{rate:,.0f}/s (error {error:.0e}), QuantLib {peer_rate:,.0f}/s ({peer_error:.0e})"
-    show("Curve and cash dividends, prices", figure, "2×", rate >= 2 * peer_rate and error <= 1e-3)
+    figure += f": {rate / peer_rate:.0f}×"
+    show("Curve and cash dividends, prices", figure, "100×", rate >= 100 * peer_rate and error <= 1e-3)
     show(f"The same {count} with Greeks and implied volatility", f"{seconds:.2f} s")
 
 

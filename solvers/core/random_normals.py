@@ -100,6 +100,13 @@ def _mix(word: Any) -> Any:
     return np.uint32(word ^ (word >> 16))
 
 
+@inline
+def _flipped(point: Any, member: Any, directions: NDArray[np.uint32], bit: int) -> Any:
+    """XOR in that bit's direction, if the bit is set in `member`."""
+    is_set = np.int32(np.int32(member << (31 - bit)) >> 31)
+    return np.uint32(point ^ (directions[bit] & np.uint32(is_set)))
+
+
 @kernel(reorder=False)
 def _fill_normals(
     key: np.uint64, table: NDArray[np.uint32], bits: int, first: int, ids: PathIds, normals: Singles
@@ -119,9 +126,10 @@ def _fill_normals(
             group = np.uint32(ids[path] >> group_bits)
             member = np.uint32(ids[path] & in_group)
             point = _mix(np.uint32(_mix(np.uint32(group ^ inner_key)) + outer_key))
-            for bit in range(MOST_GROUP_BITS):
-                is_set = np.int32(np.int32(member << (31 - bit)) >> 31)
-                point = np.uint32(point ^ (directions[bit] & np.uint32(is_set)))
+            point = _flipped(point, member, directions, 0)
+            if group_bits > 1:  # A loop of fixed length is unrolled, and pairs are spared it.
+                for bit in range(1, MOST_GROUP_BITS):
+                    point = _flipped(point, member, directions, bit)
             draws[path] = (np.float32(np.int32(point)) + np.float32(0.5)) * np.float32(2.0**-32)
         # Each is now a signed tail probability, which keeps both tails as fine as the bits allow.
         for path in range(len(ids)):

@@ -6,9 +6,10 @@ spin, so jobs that share cores lose nothing to each other.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -17,6 +18,9 @@ import numba
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+
+# Threads that pass the interpreter between short kernels lose about this much in a step of a loop.
+_BRIEF_SECONDS = 1e-3
 
 _budget: ContextVar[Callable[[], int]] = ContextVar("budget", default=lambda: numba.config.NUMBA_NUM_THREADS)
 
@@ -63,6 +67,16 @@ def parallel_map(function: Callable[[Item], Output], items: Sequence[Item]) -> l
             if not helper.cancel():
                 helper.result()
     return outputs
+
+
+def paced(steps: Iterable[Item]) -> Iterator[Item]:
+    """Yield the steps of a loop. After one that was too brief to share, the next has a single thread."""
+    is_brief = False
+    for step in steps:
+        started = time.perf_counter()
+        with using_threads(1) if is_brief else nullcontext():
+            yield step
+        is_brief = time.perf_counter() - started < _BRIEF_SECONDS
 
 
 def blocks(count: int, size: int) -> list[slice]:

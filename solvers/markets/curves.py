@@ -92,7 +92,7 @@ class Curve:
 
     def interest(self, times: Any) -> Any:
         """Return the integral of the short rate from now to each time."""
-        return self.zero_rates(times) * times
+        return np.multiply(self.zero_rates(times) if len(self.rates) > 1 else self.rates[0], times)
 
     def accrued_at_knots(self, until: float) -> FloatArray:
         """Return the interest up to a time, and up to each of the curve's own before it."""

@@ -39,7 +39,9 @@ Time = Annotated[float, Field(ge=-LONGEST_TIME, le=LONGEST_TIME)] | IsoDate
 def distinct_times(times: FloatArray) -> FloatArray:
     """Sort times, keeping the last of any that are the same."""
     ordered = np.sort(times)
-    return np.delete(ordered, (ordered[1:] - ordered[:-1] < SAME_TIME).nonzero()[0])
+    is_kept = np.ones(len(ordered), dtype=bool)
+    is_kept[:-1] = ordered[1:] - ordered[:-1] >= SAME_TIME
+    return ordered[is_kept]
 
 
 def day_of(moment: date) -> date:

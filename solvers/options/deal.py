@@ -1,6 +1,7 @@
 """An option and its market in plain numbers: what every pricing method works from."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,6 +32,16 @@ class Deal(Assets):
     @property
     def is_expiring(self) -> bool:
         return self.expiry < 2 * SAME_TIME
+
+    @cached_property
+    def waits_between_dividends(self) -> bool:
+        """Whether exercise can be best only at expiry or just before a dividend.
+
+        So it is for a call on the one price when no forward rate is negative and the yield is not positive.
+        """
+        if not isinstance(self.payoff, Call) or self.asset_count > 1 or self.payoff.weights or self.is_asian:
+            return False
+        return bool(self.forward_yield_range()[1] <= 0 <= self.curve.forward_range(self.expiry)[0])
 
     def allows_exercise(self, time: float) -> bool:
         if self.is_american:

@@ -91,7 +91,7 @@ def train(
     blocks = parallel_map(set_out, threads.blocks(paths, math.ceil(paths / math.ceil(paths / most))))
     stages: list[Stage] = []
     rough_values: list[Singles]
-    for step in reversed(range(last)):
+    for step in threads.paced(reversed(range(last))):
         progress.report(1 - step / last, "fitting the exercise rule")
         if settings.has_rough_surface and step % _ROUGH_STRIDE and last - step > 4 * _ROUGH_STRIDE:
             stage, rough_values = Stage(surface=stages[-1].surface, has_martingale=False, noise=0.0), []

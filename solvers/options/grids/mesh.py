@@ -7,6 +7,7 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
+from solvers.core.kernels import kernel
 from solvers.core.limits import check_size
 from solvers.markets.fields import LEAST_PRICE
 from solvers.options.deal import Deal
@@ -100,16 +101,17 @@ def _even_moves(line: Timeline, spacing: float) -> _Moves:
     return probabilities, probabilities, shifts
 
 
+@kernel()
 def follow_dividends(centres: FloatArray, drops: FloatArray, deviation: float) -> float:
     """Lower the grid by each dividend. Return how much wider the same spread in money then is in logs."""
-    stretch = 1.0
-    for step in drops.nonzero()[0]:
-        # A dividend may take the whole price, but a grid in logs must stay above 0.
-        least = min(max(deviation, 0.01), 0.25) if stretch < 1e6 else 1.0
-        kept = max(1 - drops[step] / centres[step], least)
-        centres[step + 1 :] *= kept
-        stretch /= kept
-    return stretch
+    kept = 1.0
+    for step in range(len(drops)):
+        if drops[step] > 0:
+            # A dividend may take the whole price, but a grid in logs must stay above 0.
+            least = min(max(deviation, 0.01), 0.25) if kept > 1e-6 else 1.0
+            kept *= max(1 - drops[step] / centres[step], least)
+        centres[step + 1] *= kept
+    return 1 / kept
 
 
 def _growth_reach(deal: Deal, median: float, deviation: float) -> float:

@@ -21,7 +21,7 @@ from solvers.options.grids.local_refinement import is_near_boundary, refined_ope
 from solvers.options.grids.mesh import LEAST_DEVIATION, Style
 from solvers.options.grids.narrow_peaks import find_spikes
 from solvers.options.grids.solution import GridSolution, solve_grid
-from solvers.options.grids.timeline import fitted_timelines, step_clock, timeline, waits_between_dividends
+from solvers.options.grids.timeline import fitted_timelines, step_clock, timeline
 from solvers.options.payoffs import Sections, exercise_values, plain_payoff
 from solvers.options.terms import FormulaPayoff
 from solvers.options.vanilla.closed_form import (
@@ -201,7 +201,7 @@ def _coarse_steps(deal: Deal, effort: float) -> int:
     dates = len(deal.exercise_times) + len(deal.dividends)
     steps = max(steps, _STEPS_PER_DATE * dates)
     steps = max(steps, _STEPS_PER_DATE / np.interp(_first_kink(deal), *step_clock(deal, _QUIET_WEIGHT)))
-    if deal.is_american and not waits_between_dividends(deal):
+    if deal.is_american and not deal.waits_between_dividends:
         lowest, highest = deal.curve.forward_range(deal.expiry)
         payoff, (least_yield, most_yield) = plain_payoff(deal), deal.forward_yield_range()
         put_gain, call_gain = max(highest, highest - least_yield), max(most_yield, most_yield - lowest)

@@ -128,7 +128,7 @@ def solve_grid(
     Values are kept now and `also_at` that point, or `with_history` at many, wide enough for the boundary.
     """
     mesh, middle = lay_out(deal, line, style, with_history)
-    recorded = _points_to_record(line) if with_history else np.unique([0, also_at])
+    recorded = _points_to_record(line) if with_history else np.array(sorted({0, also_at}))
     holding, final = np.empty((len(recorded), len(mesh.ratios))), np.full(len(mesh.ratios), NOTHING)
     if later is not None:
         ratios = mesh.ratios * (mesh.centres[-1] / later.mesh.centres[later.recorded[-1]])

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
+from solvers.core.kernels import inline, kernel
 from solvers.markets.dates import SAME_TIME, distinct_times
 from solvers.options.deal import Deal
-from solvers.options.payoffs import plain_payoff
 
 
 class Timeline(NamedTuple):
@@ -30,17 +30,6 @@ class Timeline(NamedTuple):
     drops: FloatArray
 
 
-def waits_between_dividends(deal: Deal) -> bool:
-    """Whether exercise can be best only at expiry or just before a dividend.
-
-    So it is for a call when no forward rate is negative and the yield is not positive.
-    """
-    payoff = plain_payoff(deal)
-    if payoff is None or payoff.sign < 0:
-        return False
-    return bool(deal.forward_yield_range()[1] <= 0 <= deal.curve.forward_range(deal.expiry)[0])
-
-
 def fitted_timelines(
     deal: Deal, coarse_steps: int, refinements: Sequence[int], start: float = 0.0, grading: float = 1.0
 ) -> list[Timeline]:
@@ -51,19 +40,33 @@ def fitted_timelines(
     times, clock = step_clock(deal)
     knots = distinct_times(np.concatenate([[start], deal.exercise_times, deal.dividends.times]))
     knots[0] = start
-    readings = np.interp(knots, times, clock)
-    spans = np.diff(readings)
-    counts = np.maximum(
-        np.rint((spans / (1 - start / deal.expiry)) ** (1 / grading) * coarse_steps), 1
-    ).astype(int)
+    readings, share = np.interp(knots, times, clock), 1 - start / deal.expiry
     lines = []
     for parts in refinements:
-        ends, intervals = np.cumsum(counts * parts), np.arange(len(counts)).repeat(counts * parts)
-        left = (ends[intervals] - np.arange(1, ends[-1] + 1)) / (parts * counts[intervals])
-        steps = np.interp(readings[1:][intervals] - spans[intervals] * left**grading, clock, times)
-        steps[ends - 1] = knots[1:]
-        lines.append(timeline(deal, np.append(start, steps)))
+        steps, ends = _cut(readings, share, coarse_steps, parts, grading)
+        steps = np.interp(steps, clock, times)
+        steps[ends] = knots
+        lines.append(timeline(deal, steps))
     return lines
+
+
+@kernel(allocates=True)
+def _cut(
+    readings: FloatArray, share: float, step_count: int, parts: int, grading: float
+) -> tuple[FloatArray, IntArray]:
+    """Return the clock at each step, and which steps are at the `readings`. These span that `share` of it."""
+    ends = np.zeros(len(readings), dtype=np.int64)
+    for knot in range(1, len(readings)):
+        span = (readings[knot] - readings[knot - 1]) / share
+        ends[knot] = ends[knot - 1] + parts * max(round(span ** (1 / grading) * step_count), 1)
+    steps = np.full(ends[-1] + 1, readings[0])
+    for knot in range(1, len(readings)):
+        count, span = ends[knot] - ends[knot - 1], readings[knot] - readings[knot - 1]
+        for left in range(count):
+            steps[ends[knot] - left] = readings[knot] - span * (
+                left / count if grading == 1 else (left / count) ** grading
+            )
+    return steps, ends
 
 
 def step_clock(deal: Deal, time_weight: float = 1.0) -> tuple[FloatArray, FloatArray]:
@@ -82,43 +85,60 @@ def step_clock(deal: Deal, time_weight: float = 1.0) -> tuple[FloatArray, FloatA
 
 def timeline(deal: Deal, times: FloatArray) -> Timeline:
     """Move each exercise and dividend time to the nearest of `times`, keeping their order."""
-    paid = deal.dividends
-    slots = _nearest(times, paid.times)
-    # Point i of `times` becomes the points before[i] and after[i], which differ where a dividend is paid.
-    is_paid = np.bincount(slots, minlength=len(times)) > 0
-    after = np.arange(len(times)) + is_paid.cumsum()
-    before, points = after - is_paid, times.repeat(1 + is_paid)
-    exercise_slots = _nearest(times, deal.exercise_times)
-    next_slots = np.append(slots, -1)[np.searchsorted(paid.times, deal.exercise_times + SAME_TIME)]
-    stops = np.where(next_slots == exercise_slots, before[exercise_slots], after[exercise_slots])
-    is_discrete = np.zeros(len(points), dtype=bool)
-    is_discrete[stops[-1:] if deal.is_american else stops] = True
-    may_stop = is_discrete.copy()
-    if deal.is_american:
-        is_discrete[before[slots][before[slots] >= stops[0]]] = True
-        may_stop[stops[0] :] = is_discrete[stops[0] :] if waits_between_dividends(deal) else True
+    paid, is_throughout = deal.dividends, deal.is_american and not deal.waits_between_dividends
+    points, paid_at, may_stop, is_discrete = _place(
+        times, paid.times, deal.exercise_times, deal.is_american, is_throughout
+    )
     accrued = deal.curve.interest(points)
     grown, total = accrued - deal.yield_curves[0].interest(points), deal.variance_curves[0].variances(points)
-    escrows, drops = np.zeros(len(points)), paid.drops(before[slots], len(points) - 1)[:, 0]
+    escrows, drops = np.zeros(len(points)), np.zeros(len(points) - 1)
     if paid.is_escrowed:
-        released = np.bincount(before[slots], deal.dividend_values(), len(points))
+        released = np.bincount(paid_at, deal.dividend_values(), len(points))
         escrows = released[::-1].cumsum()[::-1] * np.exp(np.minimum(grown, 600))
-    durations, interest, growths, variances = (
-        each[1:] - each[:-1] for each in (points, accrued, grown, total)
-    )
-    return Timeline(
-        points,
-        may_stop,
-        is_discrete,
-        escrows,
-        durations,
-        np.exp(-interest),
-        growths,
-        variances,
-        np.ascontiguousarray(drops),
-    )
+    else:
+        np.add.at(drops, paid_at, paid.amounts)
+    durations, growths, variances = (each[1:] - each[:-1] for each in (points, grown, total))
+    discounts = np.exp(accrued[:-1] - accrued[1:])
+    return Timeline(points, may_stop, is_discrete, escrows, durations, discounts, growths, variances, drops)
 
 
-def _nearest(times: FloatArray, wanted: FloatArray) -> IntArray:
-    later = times[1:-1].searchsorted(wanted) + 1
-    return later - (wanted - times[later - 1] < times[later] - wanted)
+@kernel(allocates=True)
+def _place(
+    times: FloatArray, paid: FloatArray, exercise: FloatArray, is_american: bool, is_throughout: bool
+) -> tuple[FloatArray, IntArray, BoolArray, BoolArray]:
+    """Return the points, the one before each dividend, and where the holder may stop, and discretely so.
+
+    A time at which a dividend is paid becomes two points.
+    """
+    slots, before = np.empty(len(paid), dtype=np.int64), np.zeros(len(times) + 1, dtype=np.int64)
+    for index in range(len(paid)):
+        slots[index] = _nearest(times, paid[index])
+        before[slots[index] + 1] = 1
+    points = np.empty(len(times) + len(paid))
+    for slot in range(len(times)):
+        before[slot + 1] += before[slot] + 1
+        points[before[slot]] = points[before[slot + 1] - 1] = times[slot]
+    count, opens, next_paid = before[-1], before[-1], 0
+    may_stop, is_discrete = np.zeros(count, dtype=np.bool_), np.zeros(count, dtype=np.bool_)
+    for index in range(len(exercise)):
+        slot = _nearest(times, exercise[index])
+        while next_paid < len(paid) and paid[next_paid] < exercise[index] + SAME_TIME:
+            next_paid += 1
+        stop = before[slot] if next_paid < len(paid) and slots[next_paid] == slot else before[slot + 1] - 1
+        is_discrete[stop] = not is_american or index == len(exercise) - 1
+        opens = min(opens, stop)
+    for index in range(len(paid)):
+        slots[index] = before[slots[index]]
+        is_discrete[slots[index]] |= is_american and slots[index] >= opens
+    for point in range(opens, count):
+        may_stop[point] = is_throughout or is_discrete[point]
+    return points[:count], slots, may_stop, is_discrete
+
+
+@inline
+def _nearest(times: FloatArray, wanted: float) -> int:
+    low, high = 0, len(times) - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if times[middle] < wanted else (low, middle)
+    return low if wanted - times[low] < times[high] - wanted else high

@@ -97,3 +97,13 @@ def test_the_stored_rule_prices_later_states():
     assert later.actions == ["continue"]
     assert later.values[0] == pytest.approx(european(expiry=0.75, spot=90, variance=0.1).price)
     assert stored.act([[90, 0.1], [110, 0.1]], 1).actions == ["stop", "continue"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_steps_of_a_simulation_keep_their_bias_within_its_error(seed):
+    generator = np.random.default_rng(seed)
+    market = MARKET | {"vol_of_vol": generator.uniform(0.8, 1.5), "mean_reversion": generator.uniform(0.2, 1)}
+    option = {"payoff": {"type": "put", "strike": generator.uniform(85, 115)}, "expiry": 1}
+    terms = {"option": option | {"exercise": {"type": "european"}}, "market": market}
+    sampled = price(**terms, method={"type": "lsm"}, seed=seed)
+    assert sampled.price == pytest.approx(price(**terms).price, abs=3.5 * sampled.std_error)

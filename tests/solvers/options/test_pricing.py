@@ -191,14 +191,14 @@ def test_a_method_that_does_not_fit_is_refused_at_once(fields, pointer):
 
 
 def test_auto_simulates_what_no_grid_can_hold():
-    # The geometric mean of two assets is one asset, with less variance and a yield that makes up for it.
+    # The geometric mean of three assets is one asset, with less variance and a yield that makes up for it.
     terms = {"exercise": {"type": "bermudan", "count": 4}}
-    basket = request({"type": "put", "strike": 40, "on": "geometric_mean"}, spot=[36, 36], **terms)
+    basket = request({"type": "put", "strike": 40, "on": "geometric_mean"}, spot=[36, 36, 36], **terms)
     result = stored(price(**basket, seed=1))
-    exact = priced(volatility=0.02**0.5, dividend_yield=0.01, **terms).price
+    exact = priced(volatility=(0.04 / 3) ** 0.5, dividend_yield=0.04 / 3, **terms).price
     assert (result.method, result.error_estimate) == ("lsm", None)
     assert result.price == pytest.approx(exact, abs=4 * result.std_error + 1e-3)
-    assert result.act([[20, 20], [50, 50]], 0.5).actions == ["stop", "continue"]
+    assert result.act([[20] * 3, [50] * 3], 0.5).actions == ["stop", "continue"]
     assert sum(result.table()["exercise_probability"]) <= 1
 
 
