@@ -1,6 +1,7 @@
-# Needs only Python 3.11+ and make. Without uv on the PATH, one is installed in .tools/.
+# Needs only Python and make. Without uv on the PATH, one is installed in .tools/.
 PYTHON ?= python3
-HOST ?= 127.0.0.1
+# Only `make serve HOST=…` changes this, since conda exports a HOST of its own.
+HOST = 127.0.0.1
 PORT ?= 8000
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 RUN := $(UV) run --frozen

@@ -71,7 +71,8 @@ services:
 
   worker:
     <<: *cluster
-    command: dask worker tls://scheduler:8786 --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0
+    # Snell limits each job's memory itself. Dask's own limit is a small share of the machine's.
+    command: dask worker tls://scheduler:8786 --nthreads 1 --memory-limit 0 --no-dashboard --dashboard-address 127.0.0.1:0
     healthcheck: {disable: true}
     deploy: {replicas: 2}
 

@@ -2,9 +2,18 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 import structlog
 from structlog.typing import Processor
+
+
+class _Logger(structlog.WriteLogger):
+    def msg(self, message: str) -> None:
+        with suppress(OSError):  # A full disk must not fail the request that would empty it.
+            super().msg(message)
+
+    info = warning = error = exception = msg
 
 
 def configure_logs() -> None:
@@ -17,7 +26,7 @@ def configure_logs() -> None:
     renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
     structlog.configure(
         processors=[*context, renderer],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Logger(sys.stderr),
         cache_logger_on_first_use=True,
     )
     libraries = logging.StreamHandler()

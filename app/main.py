@@ -25,6 +25,7 @@ class _Server(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # Answer those who wait for a job now: uvicorn would wait for them before shutting anything down.
+        self._service.watchers.close()
         self._service.dispatcher.is_closing = True
         super().handle_exit(sig, frame)
 
@@ -55,6 +56,7 @@ def serve(host: str, port: int) -> None:
     config = uvicorn.Config(
         create_app(service, keys), log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=3
     )
+    service.helpers.await_first()
     _Server(config, service).run([listener])
 
 

@@ -1,7 +1,6 @@
 """The operator's choices, read from `SNELL_*` environment variables."""
 
 import ipaddress
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, get_args
@@ -13,9 +12,11 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from solvers.core.limits import Size
+from solvers.core.threads import core_count
 
 MEGABYTE = 2**20
 CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
+PATH_PREFIX = r"(/[A-Za-z0-9_~%-][A-Za-z0-9_~%.-]*)*/?"
 
 
 def is_loopback(host: str | None) -> bool:
@@ -45,6 +46,7 @@ class Settings(BaseSettings):
     api_keys: Annotated[list[str], NoDecode] = Field([], repr=False)
     workers: PositiveInt | None = None
     scheduler: str | None = None
+    root_path: str = Field("", pattern=f"^{PATH_PREFIX}$")
     retention_days: PositiveFloat | None = None
     drain_seconds: float = Field(5, ge=0)
     lease_seconds: PositiveFloat = 15
@@ -83,7 +85,7 @@ class Settings(BaseSettings):
     @property
     def worker_count(self) -> int:
         """Jobs that run at once. On a cluster this is a ceiling, and the cluster's threads decide."""
-        return self.workers or (64 if self.scheduler else min(os.cpu_count() or 1, 4))
+        return self.workers or (64 if self.scheduler else min(core_count(), 4))
 
     @property
     def sizes(self) -> dict[Size, int]:

@@ -1,5 +1,6 @@
 """The service itself: latency, throughput, start-up, cancelling, large uploads and long job lists."""
 
+import gzip
 import http.client
 import json
 import sqlite3
@@ -8,9 +9,11 @@ import sys
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +25,8 @@ from app.tables.files import PARQUET
 from benchmarks.harness import show, timed
 from tests.requests import PRICE, SOLVE, discounted, endless, machine, put
 from tests.servers import Server, eventually, is_gone
+
+_READOUTS = {"JSON": "", "report": "/report", "CSV": "/result.csv"}
 
 
 @contextmanager
@@ -97,7 +102,7 @@ def throughput() -> None:
         seconds, _ = timed(lambda: list(pool.map(client, [150] * 32)), 1, warm_up=False)
         rate = 150 * 32 / seconds
         figure = f"{rate:.0f} a second; memory {before:.0f} → {megabytes(server):.0f} MB"
-        show("tiny jobs from 32 clients", figure, "≥ 250", rate >= 250)
+        show("tiny jobs from 32 clients", figure, "≥ 480", rate >= 480)
 
 
 def sharing() -> None:
@@ -213,8 +218,69 @@ def act() -> None:
         )
 
 
+def memory() -> None:
+    season = {
+        "model": {"type": "grid", "rows": 100, "columns": 100, "exits": [[0, 0]], "slip": 0.2},
+        "criterion": {"type": "finite", "horizon": 500},
+    }
+    states = list(range(4_600_000))
+    table = {"state": states, "action": ["stay"] * len(states), "next_state": states}
+    table |= {"probability": [1.0] * len(states), "reward": [0.123456789] * len(states)}
+    bodies = {
+        "a 200 MB table": (json.dumps(discounted(table, 0.5)).encode(), {}),
+        "100 KB of gzip": (
+            gzip.compress(b'{"model": [' + b"{}," * 33_000_000 + b"{}]}"),
+            {"Content-Encoding": "gzip"},
+        ),
+    }
+    with serving() as server, ThreadPoolExecutor(3) as pool:
+        address = f"/v1/jobs/{server.submit(SOLVE, season, wait=300, result=False)['id']}"
+        seconds, _ = timed(caller(server, f"{address}/act", {"states": ["50,7"], "time": 250}), 1, False)
+        show("first act on 5 million values", f"{seconds * 1e3:.0f} ms", "< 50 ms", seconds < 0.05)
+
+        def get(path: str) -> None:
+            with server.client.stream("GET", address + path) as response:
+                deque(response.raise_for_status().iter_raw(), 0)
+
+        def post(body: bytes, headers: dict[str, str]) -> None:
+            pieces = (body[start : start + MEGABYTE] for start in range(0, len(body), MEGABYTE))
+            assert server.client.post(SOLVE, content=pieces, headers=headers).status_code in (202, 422)
+
+        cases = {f"its {name}": partial(get, path) for name, path in _READOUTS.items()}
+        cases |= {name: partial(post, *body) for name, body in bodies.items()}
+        service, health = psutil.Process(server.process.pid), caller(server, "/health")
+        before = service.memory_info().rss
+        for name, case in cases.items():
+            with (
+                sampling(lambda: service.memory_info().rss) as sizes,
+                sampling(lambda: timed(health, 1, False)[0]) as waits,
+            ):
+                list(pool.map(lambda run: run(), [case] * 3))
+            gain = (max(sizes) - before) / MEGABYTE
+            figure = f"the service gains {gain:.0f} MB; /health at worst {max(waits) * 1e3:.0f} ms"
+            show(f"{name}, three at once", figure, "≤ 300 MB, 100 ms", gain <= 300 and max(waits) <= 0.1)
+
+
+def waiting() -> None:
+    with serving() as server:
+        jobs = [server.submit(PRICE, endless()) for _ in range(500)]
+        for name, paths in {
+            "for a job each": [f"{job['id']}?wait=300" for job in jobs],
+            "on one job's events": [f"{jobs[0]['id']}/events"] * 500,
+        }.items():
+            with ExitStack() as stack:
+                for path in paths:
+                    client = stack.enter_context(
+                        closing(http.client.HTTPConnection("127.0.0.1", server.port))
+                    )
+                    client.request("GET", f"/v1/jobs/{path}")
+                time.sleep(3)
+                share = psutil.Process(server.process.pid).cpu_percent(12)
+            show(f"500 clients waiting {name}", f"{share:.1f}% of a core", "< 5%", share < 5)
+
+
 def main(words: list[str]) -> None:
-    for benchmark in (latency, throughput, sharing, cancel, listing, upload, act):
+    for benchmark in (latency, throughput, sharing, cancel, listing, upload, act, memory, waiting):
         if not words or benchmark.__name__ in words:
             benchmark()
 

@@ -37,7 +37,7 @@ def is_gone(process):
 
 
 def solver_processes(pid):
-    """The worker processes below a service or a Dask worker, oldest first."""
+    """The workers and helpers below a service or a Dask worker, oldest first."""
     found = []
     for child in psutil.Process(pid).children():
         with suppress(psutil.Error):
@@ -130,25 +130,73 @@ def postgres_programs():
     return found and Path(found).parent
 
 
-@contextmanager
-def postgres():
-    """Yield the URL of a new, empty database."""
-    user = "postgres" if os.geteuid() == 0 else None  # The server refuses to run as root.
-    port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
+class Postgres:
+    """A new, empty database."""
 
-        def run(program, *arguments):
-            command = [postgres_programs() / program, "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    def __init__(self, encoding="UTF8"):
+        self._user = "postgres" if os.geteuid() == 0 else None  # The server refuses to run as root.
+        self._port = free_port()
+        self._encoding = encoding
+        self.url = f"postgresql://snell@127.0.0.1:{self._port}/postgres"
 
-        run("initdb", "-U", "snell", "-A", "trust", "-E", "UTF8", "--no-sync")
-        run("pg_ctl", "start", "-l", f"{folder}/log", "-o", f"-p {port} -k {folder} -h 127.0.0.1")
+    def __enter__(self):
+        self._folder = tempfile.mkdtemp()
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run("initdb", "-U", "snell", "-A", "trust", "-E", self._encoding, "--locale", "C", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        options = f"-p {self._port} -k {self._folder} -h 127.0.0.1"
+        self._run("pg_ctl", "start", "-l", f"{self._folder}/log", "-o", options)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-m", "immediate")
+
+    @contextmanager
+    def frozen(self):
+        main = psutil.Process(int(Path(self._folder, "data/postmaster.pid").read_text().split()[0]))
+        main.suspend()
+        children = main.children()
         try:
-            yield f"postgresql://snell@127.0.0.1:{port}/postgres"
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.suspend()
+            yield
         finally:
-            run("pg_ctl", "stop", "-m", "immediate")
+            for process in [*children, main]:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
+
+    def _run(self, program, *arguments):
+        command = [postgres_programs() / program, "-D", f"{self._folder}/data", *arguments]
+        subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+
+
+NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+
+
+@contextmanager
+def nginx(folder, locations):
+    """Yield the URL of a proxy with these `location` blocks."""
+    port, kinds = free_port(), ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    temporary = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
+    (folder / "nginx.conf").write_text(
+        "daemon off; master_process off; pid pid; events {} "
+        f"http {{ access_log off; {temporary} server {{ listen 127.0.0.1:{port}; {locations} }} }}"
+    )
+    process = subprocess.Popen([NGINX, "-p", folder, "-c", "nginx.conf", "-e", "error.log"])
+    try:
+        eventually((folder / "pid").exists)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.terminate()
+        process.wait()
 
 
 class DaskCluster:
@@ -183,9 +231,8 @@ class DaskCluster:
         return self._dask("scheduler", "--protocol", "tls", "--port", str(self.port))
 
     def start_worker(self):
-        return self._dask(
-            "worker", self.address, "--nthreads", "1", "--no-nanny", "--local-directory", self.folder
-        )
+        options = ["--nthreads", "1", "--memory-limit", "0", "--no-nanny", "--local-directory", self.folder]
+        return self._dask("worker", self.address, *options)
 
     def _dask(self, *arguments):
         local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

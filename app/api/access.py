@@ -3,6 +3,7 @@
 import base64
 import binascii
 import hmac
+import re
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,7 +51,7 @@ class Access:
     def _refusal(self, scope: Scope) -> Problem | None:
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
-        if "origin" in headers and headers["origin"].lower() not in (f"http://{host}", f"https://{host}"):
+        if "origin" in headers and not _is_own_page(headers, host):
             return Problem.of(
                 403, "Requests from another site's pages are refused: Origin differs from Host."
             )
@@ -66,6 +67,12 @@ class Access:
         return Problem.of(
             401, "Send an API key as `Authorization: Bearer KEY`. In a browser, give it as the password."
         )
+
+
+def _is_own_page(headers: Headers, host: str) -> bool:
+    # A proxy may drop the port from Host. Then the browser's own word must do, where it gives one.
+    port = r"(:\d+)?" if headers.get("sec-fetch-site", "same-origin") == "same-origin" else ""
+    return re.fullmatch(f"https?://{re.escape(host)}{port}", headers["origin"].lower()) is not None
 
 
 def _host_name(host: str) -> str | None:

@@ -12,6 +12,7 @@ from app.api import datasets, description, jobs, operations, pages, tasks
 from app.api.access import DOCS_ASSETS, Access
 from app.api.errors import handle_errors
 from app.api.observer import Observer
+from app.api.prefix import Prefix
 from app.jobs.service import Service
 
 
@@ -25,9 +26,10 @@ def create_app(service: Service, keys: Sequence[str]) -> FastAPI:
         title="Snell",
         version=version("snell"),
         openapi_tags=description.TAGS,
+        servers=[{"url": ".", "description": "Wherever this document is."}],
+        docs_url=None,
         redoc_url=None,
         static_url=DOCS_ASSETS,
-        swagger_ui_parameters={"tryItOutEnabled": True, "defaultModelsExpandDepth": 0, "validatorUrl": None},
         generate_unique_id_function=lambda route: route.name,
         lifespan=lifespan,
     )
@@ -37,4 +39,5 @@ def create_app(service: Service, keys: Sequence[str]) -> FastAPI:
     handle_errors(app)
     app.add_middleware(Access, keys=keys)
     app.add_middleware(Observer, metrics=service.metrics)
+    app.add_middleware(Prefix, root_path=service.settings.root_path)
     return app

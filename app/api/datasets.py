@@ -2,8 +2,6 @@
 
 import codecs
 import re
-import tempfile
-from pathlib import Path
 from typing import Annotated
 
 from anyio import to_thread
@@ -12,10 +10,11 @@ from fastapi import APIRouter, Query, Request, Response
 from app.api import bodies, description
 from app.api.parameters import Cursor, Id, PageSize
 from app.api.views import DatasetPage, DatasetSummary, dataset_json, json_response
-from app.jobs.service import Service
+from app.content import Content
+from app.jobs.archive import Archive
+from app.jobs.service import SMALL_REQUEST_BYTES, Service
 from app.problems import ServiceError
 from app.settings import MEGABYTE
-from app.store.datasets import Dataset
 from app.tables.files import FORMATS, PARQUET, XLSX, TableFile, checked_format
 
 Sheet = Annotated[
@@ -30,12 +29,6 @@ def router(service: Service) -> APIRouter:
     routes = APIRouter(prefix="/v1/datasets", tags=["datasets"])
     limit = (service.settings.max_upload_mb, "SNELL_MAX_UPLOAD_MB")
 
-    def store(path: Path, declared: str, charset: str | None, sheet: str | None) -> Dataset:
-        file = TableFile(path, checked_format(path, declared))
-        if file.unpacked_size() > service.settings.max_upload_mb * MEGABYTE:
-            raise bodies.too_large(*limit)
-        return service.datasets.add(path, file.format, charset, sheet)
-
     @routes.post(
         "",
         summary="Upload a table",
@@ -46,12 +39,12 @@ def router(service: Service) -> APIRouter:
     async def upload_dataset(request: Request, sheet: Sheet = None) -> Response:
         """The body is a CSV, xlsx or Parquet file. Use it wherever a table is, as `{"dataset": id}`."""
         format, charset = _format_and_charset(request.headers.get("content-type", ""))
-        with tempfile.TemporaryDirectory(dir=service.scratch) as folder:
-            path = Path(folder) / "upload"
-            with path.open("wb") as file:
-                async for chunk in bodies.stream(request, *limit):
-                    await to_thread.run_sync(file.write, chunk)
-            dataset = await to_thread.run_sync(store, path, format, charset, sheet)
+        async with service.transit() as folder:
+            content = await bodies.receive(request, folder / "upload", *limit, SMALL_REQUEST_BYTES)
+            if (format := await to_thread.run_sync(checked_format, content, format)) == "xlsx":
+                # A workbook's list of members can be as long as the file.
+                await service.helpers.call(_check_unpacked_size, content)
+            dataset = await to_thread.run_sync(service.datasets.add, content, format, charset, sheet)
         return json_response(dataset_json(dataset), 201, f"/v1/datasets/{dataset.id}")
 
     @routes.get("", summary="List datasets, newest first", response_model=DatasetPage)
@@ -69,6 +62,11 @@ def router(service: Service) -> APIRouter:
         service.datasets.delete(id)
 
     return routes
+
+
+def _check_unpacked_size(archive: Archive, workbook: Content) -> None:
+    if TableFile(workbook, "xlsx").unpacked_size() > archive.settings.max_upload_mb * MEGABYTE:
+        raise bodies.too_large(archive.settings.max_upload_mb, "SNELL_MAX_UPLOAD_MB")
 
 
 def _format_and_charset(content_type: str) -> tuple[str, str | None]:

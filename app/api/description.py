@@ -12,8 +12,9 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from app.api.access import OPEN_PATHS
 from app.api.errors import MEDIA_TYPE
-from app.api.views import ActRequest, JobSummary
+from app.api.views import JobSummary
 from app.catalog import examples, method_index
+from app.jobs.readouts import ActRequest
 from app.kinds import KINDS, Kind
 from app.problems import Problem
 from app.tables.files import ANY_FILE, PARQUET, XLSX
@@ -24,7 +25,7 @@ Solves Markov decision processes and prices early-exercise options, with proof o
 
 Open a route, choose an example and press **Execute**. Each `POST` stores a job: the answer is `200` with
 the result if `wait` saw it end, and otherwise `202` with a `Location` to ask later.
-[The job list](/) links to reports.
+[The job list](./) links to reports.
 
 <details><summary>The index of methods, with a route and an example for each (docs/choosing.md)</summary>
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fastapi import APIRouter, Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, Field
 
 from app.api import description
@@ -12,33 +12,37 @@ from app.jobs.service import Service
 
 class Health(BaseModel):
     status: Literal["ok", "unavailable"] = Field(
-        description="`ok` when the database answers and a worker lives."
+        description="`ok` when the database answers and has room, and a worker lives."
     )
-    database: Literal["ok", "unreachable"] = Field(description="Whether the database answers.")
+    database: Literal["ok", "unreachable", "full"] = Field(
+        description="Whether the database answers within two seconds, and SQLite's disk has room."
+    )
     workers: int = Field(description="The live worker processes, or on a cluster its threads.")
     running: int = Field(description="The jobs that this replica is running.")
 
 
 def router(service: Service) -> APIRouter:
     routes = APIRouter(tags=["operations"])
-    unavailable = {"model": Health, "description": "The database or every worker is down."}
+    unavailable = {"model": Health, "description": "The database is down or full, or every worker is down."}
 
     @routes.get("/health", summary="Check the database and the workers", responses={503: unavailable})
-    def health(response: Response) -> Health:
+    async def health(response: Response) -> Health:
         lanes = service.dispatcher.lanes
         workers = sum(lane.runner.is_alive() for lane in lanes if not lane.only_quick)
-        has_database = service.database.is_reachable()
-        is_well = has_database and workers > 0
+        answers, is_full = await service.probe.unfinished() is not None, service.database.is_full()
+        is_well = answers and not is_full and workers > 0
         response.status_code = 200 if is_well else 503
         return Health(
             status="ok" if is_well else "unavailable",
-            database="ok" if has_database else "unreachable",
+            database="full" if is_full else "ok" if answers else "unreachable",
             workers=workers,
             running=sum(lane.run is not None for lane in lanes),
         )
 
     @routes.get("/metrics", summary="Get metrics for Prometheus", **description.media("text/plain"))
-    def metrics() -> Response:
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    async def metrics() -> Response:
+        return Response(
+            service.metrics.text(await service.probe.unfinished()), media_type=CONTENT_TYPE_LATEST
+        )
 
     return routes

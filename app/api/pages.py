@@ -3,13 +3,12 @@
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
-from app.api import description
+from app.api import answers, description
 from app.api.parameters import Cursor, Id
 from app.jobs.service import Service
 from app.pages.job_list import job_list
-from app.pages.rendering import STILL_POLICY, live_policy
-from app.pages.report import report
-from app.pages.summaries import summarise
+from app.pages.rendering import STILL_POLICY, live_policy, render
+from app.pages.report import report, summary
 from app.pages.summary import Summary
 
 
@@ -18,25 +17,29 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/", include_in_schema=False)
     def get_job_list(cursor: Cursor = None) -> Response:
-        return _page(job_list(service, int(cursor) if cursor else None), live_policy())
+        return HTMLResponse(
+            job_list(service, int(cursor) if cursor else None), headers=_headers(live_policy())
+        )
+
+    @routes.get("/docs", include_in_schema=False)
+    def get_swagger_ui() -> Response:
+        return HTMLResponse(render("swagger.html"))
 
     @routes.get("/v1/jobs/{id}/report", summary="Get a job's report", **description.media("text/html"))
-    def get_job_report(id: Id) -> Response:
+    async def get_job_report(id: Id) -> Response:
         """One self-contained, printable page: the answer, its certificate, plots and the request.
 
         Without a result, the page says how far the job is, or why it failed.
         """
-        return _page(report(service, service.jobs.get(id)), STILL_POLICY)
+        return await answers.from_helper(service, report, id, "text/html", _headers(STILL_POLICY))
 
-    @routes.get("/v1/jobs/{id}/summary", summary="Get a job's answer in plain words")
-    def get_job_summary(id: Id) -> Summary:
+    @routes.get("/v1/jobs/{id}/summary", summary="Get a job's answer in plain words", response_model=Summary)
+    async def get_job_summary(id: Id) -> Response:
         """The report's words and tables, small whatever the size of the result."""
-        job = service.jobs.get(id)
-        return summarise(job.kind, service.result(job), service.excerpt(job))
+        return await answers.from_helper(service, summary, id, answers.JSON)
 
     return routes
 
 
-def _page(html: str, policy: str) -> Response:
-    headers = {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'", "Cache-Control": "no-store"}
-    return HTMLResponse(html, headers=headers)
+def _headers(policy: str) -> dict[str, str]:
+    return {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'", "Cache-Control": "no-store"}

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from fastapi import Header, Path, Query
+from fastapi import Header, Path, Query, Request
 
 LONGEST_WAIT = 300
 
@@ -34,14 +34,19 @@ IdempotencyKey = Annotated[
         description="Makes a retry safe: the same key and body return the first job.",
     ),
 ]
+WithResult = Annotated[bool, Query(description="False leaves the result out, which may be large.")]
+_NAME = r"^[^\x00-\x1f]{0,200}$"
+Name = Annotated[str | None, Query(pattern=_NAME, description="What the job list calls the job.")]
+NamePart = Annotated[str | None, Query(pattern=_NAME, description="Only jobs whose name holds this text.")]
 PageSize = Annotated[int, Query(ge=1, le=1000, description="The most entries to return.")]
 Cursor = Annotated[
     str | None, Query(pattern=r"^[0-9]{1,18}$", description="The `next` of the previous page.")
 ]
 
 
-def seconds_to_wait(wait: float | None, prefer: str | None) -> float:
+def seconds_to_wait(wait: float | None, request: Request) -> float:
     if wait is None:
-        preferred = re.search(r'\bwait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', prefer or "", re.IGNORECASE)
+        preferences = ",".join(request.headers.getlist("prefer"))
+        preferred = re.search(r'\bwait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', preferences, re.IGNORECASE)
         wait = float(preferred[1]) if preferred else 0
     return min(wait, LONGEST_WAIT)

@@ -11,7 +11,6 @@ from app.problems import Problem
 from app.store.datasets import Dataset
 from app.store.jobs import Job, Status
 from solvers.core.arrays import to_json
-from solvers.core.spec import Spec
 
 
 class Progress(BaseModel):
@@ -24,6 +23,7 @@ class JobSummary(BaseModel):
 
     id: str = Field(description="Names the job in `/v1/jobs/{id}`.")
     kind: str = Field(description="The task, such as `options.price`.")
+    name: str | None = Field(description="What the job was called when it was sent.")
     status: Status = Field(description="Where the job is in its life.")
     created_at: datetime = Field(description="When the job was stored.")
     started_at: datetime | None = Field(description="When its latest run began.")
@@ -54,26 +54,12 @@ class DatasetPage(BaseModel):
     next: str | None = Field(description="The `cursor` of the next page, or null on the last.")
 
 
-class ActRequest(Spec):
-    """States to decide in."""
-
-    states: list[Any] = Field(
-        min_length=1,
-        max_length=1_000_000,
-        description="For an MDP, labels, or a formula model's variables by name; for an option, spots or "
-        "lists of state variables; for a control problem or a contract, "
-        "objects with each state variable by name.",
-    )
-    time: int | float | str | None = Field(
-        None, description="The period, from 0; for an option or a contract, a time in years or an ISO date."
-    )
-
-
 def job_json(job: Job, result: bytes | None = None) -> dict[str, Any]:
     """Build a job's JSON. The stored result goes in as it is, without being parsed."""
     return {
         "id": job.id,
         "kind": job.kind,
+        "name": job.name,
         "status": job.status,
         "created_at": _moment(job.created_at),
         "started_at": _moment(job.started_at),

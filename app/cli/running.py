@@ -20,7 +20,7 @@ def run_to_end(client: Client, route: str, request: Any, time_limit: float | Non
     body, job = json.dumps(request).encode(), None
     try:
         with _interrupt_deferred():  # Until the answer comes, there is a job but no id to cancel it by.
-            job = client.post(route, body, time_limit=time_limit)
+            job = client.post(route, body, time_limit=time_limit, result=False)
         with progress_bar() as show:
             while job["status"] in _UNFINISHED:
                 for job in client.events(job["id"]):  # noqa: B020

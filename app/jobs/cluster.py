@@ -9,14 +9,18 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from itertools import count, takewhile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, cast
 
 import distributed
 import structlog
 
-from app.jobs.orders import Crashed, Failed, Order, Outcome, Stopped
+from app.content import MOST_HELD, Content, spooled
+from app.jobs.orders import Crashed, Failed, Order, Outcome, Solved, Stopped
 from app.jobs.worker import CHECK_SECONDS, Load, Worker
-from app.problems import Problem
+from app.problems import Problem, problem_of
 from solvers.core.progress import Monitor
 
 _TOPIC = "snell-progress"
@@ -31,6 +35,7 @@ class Cluster:
         self._address = address
         self._client: distributed.Client | None = None
         self._monitors: dict[str, Monitor] = {}
+        self._files: dict[Path, list[Any]] = {}
         self._closing = threading.Event()
         self._threads = 0
         self._counter = threading.Thread(target=self._count_threads, daemon=True)
@@ -45,20 +50,25 @@ class Cluster:
         key = f"{order.kind}-{secrets.token_hex(8)}"
         self._monitors[key] = monitor
         try:
-            assert self._client is not None
-            future = self._client.submit(_supervise, _with_file_contents(order), key, key=key)
-            done = threading.Event()
-            future.add_done_callback(lambda _: done.set())
-            while not done.wait(CHECK_SECONDS):
-                if should_stop():
-                    future.cancel()
-                    return Stopped()
-            outcome: Outcome = future.result()
-            return outcome
+            client = self._client
+            assert client is not None
+            paths = {name: path for name, path in order.files.items() if isinstance(path, Path)}
+            pieces = [self._sent(client, path, should_stop) for path in paths.values()]
+            future = client.submit(_supervise, order, key, list(paths), pieces, key=key)
+            outcome, address = _finished(future, should_stop).result()
+            if isinstance(outcome, Solved):
+                shown = _fetched(client, address, outcome.shown, order.spool)
+                hidden = _fetched(client, address, outcome.hidden, order.spool.with_suffix(".hidden"))
+                return outcome._replace(shown=shown, hidden=hidden)
+            return cast(Outcome, outcome)
+        except _StoppedError:
+            return Stopped()
         except distributed.KilledWorker:  # Dask has already tried it again, on one worker after another.
             detail = "Each cluster worker that ran the job went down. It may need more memory than they have."
             return Failed(Problem.of(500, detail))
-        except (Exception, CancelledError):
+        except (Exception, CancelledError) as error:
+            if isinstance(error, OSError) and (problem := problem_of(error)):
+                return Failed(problem)
             _log.exception("cluster run lost")
             return Crashed("was lost, with its connection to the cluster")
         finally:
@@ -70,8 +80,24 @@ class Cluster:
         if self._client:
             self._client.close()
 
+    def _sent(self, client: distributed.Client, path: Path, should_stop: Callable[[], bool]) -> list[Any]:
+        """The cluster cannot see this machine's disk. As tasks, a file's pieces outlive a lost worker."""
+        pieces = self._files.get(path)
+        if pieces is None or any(
+            piece.status == "cancelled" or piece.client is not client for piece in pieces
+        ):
+            with path.open("rb") as file:
+                futures = (
+                    client.submit(bytes, data, pure=False) for data in iter(lambda: file.read(MOST_HELD), b"")
+                )
+                pieces = self._files[path] = [_finished(future, should_stop) for future in futures]
+        return pieces
+
     def _count_threads(self) -> None:
         while not self._closing.is_set():
+            for path in list(self._files):
+                if not path.exists():  # Its run has ended.
+                    del self._files[path]
             try:
                 if self._client is None or self._client.status == "closed":
                     self._client = distributed.Client(self._address, timeout=5, set_as_default=False)
@@ -108,13 +134,35 @@ class ClusterSlot:
         self._cluster.close()
 
 
-def _with_file_contents(order: Order) -> Order:
-    """The cluster cannot see this machine's disk."""
-    datasets = {}
-    for id, file in order.datasets.items():
-        with file.open() as source:
-            datasets[id] = replace(file, content=source.read())
-    return replace(order, datasets=datasets, spool=None)
+class _StoppedError(Exception):
+    pass
+
+
+def _finished(future: distributed.Future[Any], should_stop: Callable[[], bool]) -> distributed.Future[Any]:
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    while not done.wait(CHECK_SECONDS):
+        if should_stop():
+            future.cancel()
+            raise _StoppedError
+    return future
+
+
+def _fetched(client: distributed.Client, address: str, content: Content, path: Path) -> Content:
+    """Move a worker's file here piece by piece, with no task that would wait for a thread."""
+    if isinstance(content, bytes):
+        return content
+    pieces = (client.run(_piece, content, start, workers=[address])[address] for start in count(0, MOST_HELD))
+    try:
+        return spooled(takewhile(bool, pieces), path)
+    finally:
+        client.run(Path.unlink, content, workers=[address])
+
+
+def _piece(path: Path, start: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(MOST_HELD)
 
 
 @cache
@@ -124,9 +172,17 @@ def _workers_here() -> tuple[Load, queue.LifoQueue[Worker]]:
     return Load(), queue.LifoQueue()
 
 
-def _supervise(order: Order, key: str) -> Outcome:
-    """Run on a Dask worker. A cancel, or the loss of the service that asked, marks the task as cancelled."""
+def _supervise(order: Order, key: str, names: list[str], pieces: list[list[bytes]]) -> tuple[Outcome, str]:
+    """Run on a Dask worker, and return its address too, since long results stay in its folder."""
     host = distributed.get_worker()
+    with TemporaryDirectory(dir=host.local_directory) as folder:
+        files = {name: spooled(parts, Path(folder, name)) for name, parts in zip(names, pieces, strict=True)}
+        spool = Path(host.local_directory, f"result-{secrets.token_hex(8)}")
+        return _run_here(replace(order, files=order.files | files, spool=spool), key, host), host.address
+
+
+def _run_here(order: Order, key: str, host: distributed.Worker) -> Outcome:
+    """A cancel, or the loss of the service that asked, marks the task as cancelled."""
     load, idle = _workers_here()
     try:
         worker = idle.get_nowait()

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import structlog
 
@@ -23,7 +22,7 @@ class Lane:
     only_quick: bool = False
     is_idle: bool = False
     run: Run | None = None
-    offered: dict[str, Any] = field(default_factory=dict)
+    offered: dict[str, bytes | None] = field(default_factory=dict)
     called: threading.Event = field(default_factory=threading.Event)
 
 
@@ -48,7 +47,7 @@ class Dispatcher:
         for thread in [*self._threads, self._keeper]:
             thread.start()
 
-    def call(self, is_quick: bool, requests: dict[str, Any]) -> None:
+    def call(self, is_quick: bool, requests: dict[str, bytes | None]) -> None:
         """Wake the first idle lane that may take a new job: the most used worker is the warmest.
 
         `requests` are by job id. If the lane claims such a job, it need not read its request again.

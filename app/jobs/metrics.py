@@ -1,17 +1,13 @@
 """What `/metrics` reports, for Prometheus."""
 
-from functools import partial
-
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-
-from app.store.jobs import JobStore
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 _SECONDS = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
 class Metrics:
-    def __init__(self, jobs: JobStore) -> None:
-        self.registry = registry = CollectorRegistry()
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.request_seconds = Histogram(
             "snell_request_seconds",
@@ -26,8 +22,13 @@ class Metrics:
         self.job_seconds = Histogram(
             "snell_job_seconds", "Running time of a job.", ["kind"], buckets=_SECONDS, registry=registry
         )
-        unfinished = Gauge(
+        self._unfinished = Gauge(
             "snell_jobs", "Jobs that have not ended, on all replicas.", ["status"], registry=registry
         )
-        unfinished.labels("queued").set_function(partial(jobs.count, "queued"))
-        unfinished.labels("running").set_function(partial(jobs.count, "running"))
+
+    def text(self, unfinished: dict[str, int] | None) -> bytes:
+        """Without counts from the database, only those are left out."""
+        self._unfinished.clear()
+        for status, count in (unfinished or {}).items():
+            self._unfinished.labels(status).set(count)
+        return generate_latest(self._registry)

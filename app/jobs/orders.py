@@ -1,47 +1,54 @@
-"""What passes between the service and a worker."""
+"""What passes between the service and a process that it supervises."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-import orjson
-
+from app.content import Content
 from app.problems import Problem
-from app.tables.files import TableFile
 from solvers.core.limits import Size
 from solvers.core.progress import Monitor
 
 
-class StoredResult(NamedTuple):
-    kind: str
-    shown: bytes
-    hidden: bytes
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    seconds: float
+    memory_mb: float
+    # A process that has grown past this is replaced afterwards, to give the memory back.
+    kept_mb: float = 1500
 
 
-@dataclass(frozen=True)
-class Order:
+@dataclass(frozen=True, kw_only=True)
+class Order(Work):
     """All that a run needs, so that a worker touches no database."""
 
     kind: str
-    request: bytes | dict[str, Any]  # The stored JSON, or the data and arrays that it was written from.
-    datasets: dict[str, TableFile]
-    results: dict[str, StoredResult]
-    parent: StoredResult | None
+    # The request as "request" or, pickled, as "data"; datasets by id; results as "ID.result" and "ID.hidden".
+    files: dict[str, Content]
+    datasets: dict[str, tuple[str, str | None, str | None]]  # The format, charset and sheet of each.
+    results: dict[str, str]  # The kind of each.
+    parent: str | None
     sizes: dict[Size, int]
-    seconds: float
-    memory_mb: float
-    # Where to put a result that is too long to hold, if the worker shares the service's disk.
-    spool: Path | None = None
+    spool: Path  # Where to put a result that is too long to hold.
 
-    def request_data(self) -> Any:
-        return orjson.loads(self.request) if isinstance(self.request, bytes) else self.request
+
+@dataclass(frozen=True, kw_only=True)
+class Call(Work):
+    """Asks a helper for `function(archive, *arguments)`."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
 
 
 class Solved(NamedTuple):
-    shown: bytes | Path
-    hidden: bytes
+    shown: Content
+    hidden: Content
     versions: dict[str, str]
+
+
+class Returned(NamedTuple):
+    value: Any
 
 
 class Failed(NamedTuple):
@@ -60,7 +67,7 @@ class Stopped:
     """The run was given up on request."""
 
 
-Outcome = Solved | Failed | Crashed | Stopped
+Outcome = Solved | Returned | Failed | Crashed | Stopped
 
 
 class Runner(Protocol):

@@ -1,106 +1,118 @@
 """One run of a claimed job: gather what it needs, run it, and store how it ended."""
 
-import tempfile
+import shutil
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import structlog
-from sqlalchemy.exc import DBAPIError
 
-from app.jobs.orders import Crashed, Failed, Order, Outcome, Runner, Solved, StoredResult
+from app.content import Content, spooled
+from app.jobs.archive import Archive
+from app.jobs.orders import Crashed, Failed, Order, Outcome, Runner, Solved
 from app.kinds import KINDS
-from app.problems import Problem, ServiceError
-from app.settings import Settings
-from app.store.database import DISK_FULL, is_disk_full
-from app.store.datasets import DatasetStore
-from app.store.jobs import Job, JobStore
+from app.problems import NotFoundError, Problem, UnavailableError, problem_of
+from app.store.jobs import Job
 from app.store.queue import MOST_STARTS, Queue
-from app.tables.files import TableFile
 
+Value = TypeVar("Value")
+
+_RETRY_SECONDS = 0.5
 _log = structlog.get_logger()
-
-
-def stored_result(jobs: JobStore, id: str, kind: str) -> StoredResult:
-    return StoredResult(kind, jobs.document(id, "result"), jobs.document(id, "hidden"))
 
 
 @dataclass
 class Run:
     job: Job
-    request: dict[str, Any] | None = None  # If it came straight from its submission.
+    data: bytes | None = None  # Its request, if that came straight from its submission.
     progress: tuple[float, str] = (0.0, "starting")
     stop: threading.Event = field(default_factory=threading.Event)
 
     def note(self, fraction: float, stage: str) -> None:
         self.progress = (max(self.progress[0], fraction), stage)
 
+    def persist(self, attempt: Callable[[], Value]) -> Value:
+        """Outlast an outage of the database, for as long as the job is not known to be another run's."""
+        while True:
+            try:
+                return attempt()
+            except UnavailableError:
+                if self.stop.wait(_RETRY_SECONDS):
+                    raise
+
 
 @dataclass(frozen=True)
 class Performer:
-    settings: Settings
-    jobs: JobStore
-    datasets: DatasetStore
+    archive: Archive
     queue: Queue
     scratch: Path
-    on_end: Callable[[Job], None]
+    on_end: Callable[[Job, bytes | None], None]
 
     def perform(self, run: Run, runner: Runner) -> None:
+        folder = self.scratch / f"run-{run.job.owner}"
         try:
-            with ExitStack() as cleanup:
-                outcome = runner.run(self._order(run, cleanup), run.note, run.stop.is_set)
-                self._record(run.job, outcome)
-        except ServiceError as error:  # The job was deleted while it was being read.
-            self._record(run.job, Failed(error.problem))
-        except (OSError, DBAPIError) as error:
-            if not is_disk_full(error):
+            outcome = runner.run(run.persist(lambda: self._order(run, folder)), run.note, run.stop.is_set)
+            run.persist(lambda: self._record(run.job, outcome))
+        except Exception as error:  # The job was deleted while it was being read, or the disk is full.
+            if isinstance(error, UnavailableError) or not (problem := problem_of(error)):
                 raise
-            self._record(run.job, Failed(DISK_FULL))
+            shutil.rmtree(folder, ignore_errors=True)
+            run.persist(lambda: self._record(run.job, Failed(problem)))
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
-    def _order(self, run: Run, cleanup: ExitStack) -> Order:
-        job, files = run.job, {}
-        for id in job.inputs.get("datasets", []):
-            dataset = self.datasets.get(id)
-            path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=self.scratch))) / id
-            self.datasets.copy(id, path)
-            files[id] = TableFile(path, dataset.format, dataset.charset, dataset.sheet)
-        results = {
-            id: stored_result(self.jobs, id, self.jobs.get(id).kind) for id in job.inputs.get("jobs", [])
-        }
+    def _order(self, run: Run, folder: Path) -> Order:
+        job, jobs, settings = run.job, self.archive.jobs, self.archive.settings
+        files: dict[str, Content] = {}
+        if run.data:
+            files["data"] = run.data
+        else:
+            files["request"] = spooled(jobs.parts(job.id, "request"), folder / "request")
+        datasets, results = {}, {}
+        for dataset in map(self.archive.datasets.get, job.inputs.get("datasets", [])):
+            files[dataset.id] = spooled(self.archive.datasets.parts(dataset.id, "file"), folder / dataset.id)
+            datasets[dataset.id] = (dataset.format, dataset.charset, dataset.sheet)
+
+        def add_result(source: Job) -> str:
+            for name in ("result", "hidden"):
+                files[f"{source.id}.{name}"] = spooled(
+                    jobs.parts(source.id, name), folder / f"{source.id}.{name}"
+                )
+            results[source.id] = source.kind
+            return source.id
+
+        for id in job.inputs.get("jobs", []):
+            add_result(jobs.get(id))
         parent = None
         if job.parent and KINDS[job.kind].task.result_type.serves_as_parent:
-            with suppress(ServiceError):  # A parent without a result means a cold start.
-                parent = stored_result(self.jobs, job.parent, job.kind)
-        spool = self.scratch / f"result-{job.owner}"
-        cleanup.callback(spool.unlink, missing_ok=True)
+            with suppress(NotFoundError):  # A parent without a result means a cold start.
+                source = jobs.get(job.parent)
+                parent = add_result(source) if source.status == "succeeded" else None
         return Order(
             kind=job.kind,
-            request=run.request or self.jobs.document(job.id, "request"),
-            datasets=files,
+            files=files,
+            datasets=datasets,
             results=results,
             parent=parent,
-            sizes=self.settings.sizes,
-            seconds=min(job.time_limit or self.settings.max_seconds, self.settings.max_seconds),
-            memory_mb=self.settings.max_memory_mb,
-            spool=spool,
+            sizes=settings.sizes,
+            seconds=min(job.time_limit or settings.max_seconds, settings.max_seconds),
+            memory_mb=settings.max_memory_mb,
+            spool=folder / "result",
         )
 
     def _record(self, job: Job, outcome: Outcome) -> None:
         match outcome:
             case Solved(shown, hidden, versions):
-                with shown.open("rb") if isinstance(shown, Path) else BytesIO(shown) as result:
-                    ended = self.queue.succeed(job, result, BytesIO(hidden), versions)
-                if ended:
-                    self.on_end(ended)
+                if ended := self.queue.succeed(job, {"result": shown, "hidden": hidden}, versions=versions):
+                    self.on_end(ended, shown if isinstance(shown, bytes) else None)
             case Failed(problem, traceback):
                 if traceback:
                     _log.error("solver failed", job_id=job.id, exception=traceback)
                 if ended := self.queue.fail(job, problem):
-                    self.on_end(ended)
+                    self.on_end(ended, None)
             case Crashed(cause) if job.starts >= MOST_STARTS:
                 detail = f"The job's worker process {cause}. The job was started {job.starts} times."
                 self._record(job, Failed(Problem.of(500, detail)))

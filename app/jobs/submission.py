@@ -1,88 +1,110 @@
-"""Turns a request's JSON into a stored job."""
+"""Turns a request's JSON into a job that is ready to store."""
 
 import hashlib
+import pickle
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import orjson
 
+from app.content import MOST_HELD, Content, spooled
+from app.jobs.archive import Archive
 from app.jobs.excerpts import dump_excerpt
 from app.jobs.execution import versions
+from app.jobs.parsing import parse
+from app.jobs.patches import merge
 from app.jobs.references import resolve
 from app.kinds import KINDS, Kind
-from app.problems import ServiceError
-from app.settings import MEGABYTE, Settings
-from app.store.datasets import DatasetStore
-from app.store.jobs import Document, Job, JobStore
+from app.problems import NotFoundError, ServiceError
+from app.store.jobs import Job
 from solvers.core.arrays import to_json
 from solvers.core.errors import InputError
 from solvers.core.limits import limited
 from solvers.core.spec import DatasetReference, Reference, Request
 
-_LARGE_REQUEST_BYTES = 4 * MEGABYTE  # Below this, reading a request whole is cheaper than keeping an excerpt.
-
 
 @dataclass(frozen=True)
 class Submission:
-    kind: Kind
-    body: Any
+    id: str
+    kind: str | None  # None for a what-if, whose body is a patch to its parent's request.
+    body: Content
+    parent: str | None = None
+    name: str | None = None
     time_limit: float | None = None
     idempotency_key: str | None = None
-    parent: str | None = None
-
-    def fingerprint(self) -> str | None:
-        """Tell a repeat from another request under the same key, whatever its spacing and order."""
-        if self.idempotency_key is None:
-            return None
-        content = orjson.dumps([self.kind.name, self.parent, self.body], option=orjson.OPT_SORT_KEYS)
-        return hashlib.sha256(content).hexdigest()
 
 
-def store(
-    submission: Submission, settings: Settings, jobs: JobStore, datasets: DatasetStore
-) -> tuple[Job, dict[str, Any] | None]:
-    """Return the job and, unless that is too large to keep at hand, the data of its request."""
-    fingerprint = submission.fingerprint()
-    job, data = jobs.with_key(submission.idempotency_key), None
-    if job is None:
-        with limited(settings.sizes):
-            request: Request = submission.kind.task.request_type.parse(submission.body)
-        data = request.model_dump()
-        documents: dict[Document, bytes] = {"request": to_json(data)}
-        if len(documents["request"]) > _LARGE_REQUEST_BYTES:
-            documents["excerpt"], data = dump_excerpt(data), None
-        job = jobs.add(
-            documents,
-            settings.max_queue,
-            kind=submission.kind.name,
-            is_quick=request.is_quick(),
-            inputs=_inputs(request, submission.kind, jobs, datasets),
-            parent=submission.parent,
-            time_limit=submission.time_limit,
-            idempotency_key=submission.idempotency_key,
-            fingerprint=fingerprint,
-            versions=versions(),
-        )
+class NewJob(NamedTuple):
+    fields: dict[str, Any]
+    documents: dict[str, Content]
+    data: bytes | None  # A small request as it was validated, which a worker loads sooner than its JSON.
+
+
+def prepare(archive: Archive, folder: Path, submission: Submission) -> NewJob | Job:
+    """Validate a submission, or return the job that it repeats. Long documents go into the folder."""
+    kind, body = _request(archive, submission)
+    fingerprint = _fingerprint(submission, kind, body)
+    if earlier := archive.jobs.with_key(submission.idempotency_key):
+        return repeated(earlier, fingerprint)
+    with limited(archive.settings.sizes):
+        request: Request = kind.task.request_type.parse(body)
+    del body
+    data = request.model_dump()
+    documents = {"request": spooled([stored := to_json(data)], folder / "request")}
+    is_large = len(stored) > MOST_HELD
+    if is_large:
+        documents["excerpt"] = spooled([dump_excerpt(data)], folder / "excerpt")
+    fields = {name: value for name, value in vars(submission).items() if name != "body"} | {
+        "kind": kind.name,
+        "is_quick": request.is_quick(),
+        "inputs": _inputs(request, kind, archive),
+        "fingerprint": fingerprint,
+        "versions": versions(),
+    }
+    return NewJob(fields, documents, None if is_large else pickle.dumps(data))
+
+
+def repeated(job: Job, fingerprint: str | None) -> Job:
     if job.fingerprint != fingerprint:
         raise ServiceError(422, "This Idempotency-Key was used with another request. Choose a new key.")
-    return job, data
+    return job
 
 
-def _inputs(request: Request, kind: Kind, jobs: JobStore, datasets: DatasetStore) -> dict[str, list[str]]:
+def _request(archive: Archive, submission: Submission) -> tuple[Kind, Any]:
+    body = parse(submission.body, archive.settings)
+    if submission.kind:
+        return KINDS[submission.kind], body
+    parent = archive.jobs.get(submission.parent or "")
+    request_type = KINDS[parent.kind].task.request_type
+    return KINDS[parent.kind], request_type.amended(
+        merge(archive.request(parent), body, [request_type]), body
+    )
+
+
+def _fingerprint(submission: Submission, kind: Kind, body: Any) -> str | None:
+    """Tell a repeat from another request under the same key, whatever its spacing and order."""
+    if submission.idempotency_key is None:
+        return None
+    content = orjson.dumps([kind.name, submission.parent, body], option=orjson.OPT_SORT_KEYS)
+    return hashlib.sha256(content).hexdigest()
+
+
+def _inputs(request: Request, kind: Kind, archive: Archive) -> dict[str, list[str]]:
     """List the stored data that a request refers to, checking that it is there."""
     inputs: dict[str, list[str]] = {}
 
     def note(reference: Reference) -> Reference:
         try:
             if isinstance(reference, DatasetReference):
-                inputs.setdefault("datasets", []).append(datasets.get(reference.dataset).id)
-            elif KINDS[(job := jobs.get(reference.job)).kind].family != kind.family:
+                inputs.setdefault("datasets", []).append(archive.datasets.get(reference.dataset).id)
+            elif KINDS[(job := archive.jobs.get(reference.job)).kind].family != kind.family:
                 raise InputError(f"That job's kind is {job.kind}. Name one from /v1/{kind.family}.")
             elif job.status == "succeeded":
                 inputs.setdefault("jobs", []).append(job.id)
             else:
                 raise InputError(f"That job's status is {job.status}. Name one that succeeded.")
-        except ServiceError as error:
+        except NotFoundError as error:
             raise InputError(error.problem.detail) from None
         return reference
 

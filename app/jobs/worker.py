@@ -6,21 +6,19 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
-from typing import Any
 
 import psutil
 
-from app.jobs.orders import Crashed, Failed, Order, Outcome, Stopped
+from app.jobs.orders import Crashed, Failed, Outcome, Stopped, Work
+from app.jobs.process import Handler, serve
 from app.problems import Problem
 from app.settings import MEGABYTE
 from solvers.core.progress import Monitor
 
 CHECK_SECONDS = 0.05  # Shorter would catch a cancel or a broken limit sooner, and wake more often.
-# A worker that has grown past this is replaced after its job, to give the memory back.
-_IDLE_MEGABYTES = 1500
+_SIGKILL = 9  # Windows has no name for it.
 _spawn = multiprocessing.get_context("spawn")  # A fork would inherit locks held by other threads.
 
 
@@ -42,31 +40,34 @@ class Load:
                 self.shared.value -= 1
 
 
-def _work(pipe: Connection, load: Any) -> None:
-    from app.jobs.execution import serve  # A cluster's supervisor need not load the solvers.
+def _start_solving() -> Handler:
+    from app.jobs.execution import execute, versions  # A cluster's supervisor need not load the solvers.
 
-    serve(pipe, lambda: load.value)
+    versions()
+    return execute
 
 
 class Worker:
     _is_ready: bool
 
-    def __init__(self, load: Load) -> None:
+    def __init__(self, load: Load, start: Callable[[], Handler] = _start_solving) -> None:
+        """The new process calls `start`, and passes each piece of work to what that returns."""
         self._load = load
+        self._start_handler = start
         self._start()
 
-    def prepare(self) -> bool:
+    def prepare(self, seconds: float = 1) -> bool:
         if not self._process.is_alive():
             self._restart()
         if not self._is_ready:
             with contextlib.suppress(EOFError, ConnectionError):
-                self._is_ready = self._pipe.poll(1) and self._pipe.recv() == "ready"
+                self._is_ready = self._pipe.poll(seconds) and self._pipe.recv() == "ready"
         return self._is_ready
 
     def is_alive(self) -> bool:
         return self._process.is_alive()
 
-    def run(self, order: Order, monitor: Monitor, should_stop: Callable[[], bool]) -> Outcome:
+    def run(self, order: Work, monitor: Monitor, should_stop: Callable[[], bool]) -> Outcome:
         with self._load.counting():
             try:
                 return self._supervise(order, monitor, should_stop)
@@ -81,14 +82,14 @@ class Worker:
         self._process.join()
         self._pipe.close()
 
-    def _supervise(self, order: Order, monitor: Monitor, should_stop: Callable[[], bool]) -> Outcome:
+    def _supervise(self, order: Work, monitor: Monitor, should_stop: Callable[[], bool]) -> Outcome:
         started = time.monotonic()
         self._pipe.send(order)
         while True:
             message = self._pipe.recv() if self._pipe.poll(CHECK_SECONDS) else None
             seconds = time.monotonic() - started
             if isinstance(message, Outcome):
-                if seconds > CHECK_SECONDS and self._megabytes() > min(_IDLE_MEGABYTES, order.memory_mb):
+                if seconds > CHECK_SECONDS and self._megabytes() > min(order.kept_mb, order.memory_mb):
                     self._restart()
                 return message
             if message:
@@ -97,7 +98,7 @@ class Worker:
                 self._restart()
                 return verdict
 
-    def _broken_limit(self, order: Order, seconds: float) -> Failed | None:
+    def _broken_limit(self, order: Work, seconds: float) -> Failed | None:
         if seconds > order.seconds:
             detail = (
                 f"The job passed its time limit of {order.seconds:g} seconds. "
@@ -106,7 +107,7 @@ class Worker:
             return Failed(Problem.of(408, detail))
         if self._megabytes() > order.memory_mb:
             detail = (
-                f"The job passed its memory limit of {order.memory_mb:,.0f} MB. "
+                f"The work passed its memory limit of {order.memory_mb:,.0f} MB. "
                 "Send a smaller problem, or have the operator raise SNELL_MAX_MEMORY_MB."
             )
             return Failed(Problem.of(507, detail))
@@ -117,7 +118,9 @@ class Worker:
 
     def _start(self) -> None:
         self._pipe, theirs = _spawn.Pipe()
-        process = _spawn.Process(target=_work, args=(theirs, self._load.shared), daemon=True)
+        process = _spawn.Process(
+            target=serve, args=(theirs, self._load.shared, self._start_handler), daemon=True
+        )
         process.start()
         theirs.close()
         self._process: BaseProcess = process
@@ -131,7 +134,7 @@ class Worker:
 
 
 def _describe_exit(code: int | None) -> str:
-    if code == -signal.SIGKILL:
+    if code == -_SIGKILL:
         return "was killed, as the system does when memory runs out"
     if code is not None and code < 0:
         return f"crashed ({signal.strsignal(-code)})"

@@ -1,22 +1,30 @@
 """One page for a job: the answer and its certificate, plots, and all that is needed to repeat it."""
 
-from app.jobs.service import Service
+from pathlib import Path
+
+from app.content import Content, spooled
+from app.jobs.archive import Archive
 from app.kinds import KINDS
 from app.pages.outline import outline
 from app.pages.rendering import STILL_POLICY, render
 from app.pages.summaries import summarise
-from app.store.jobs import Job
 
 
-def report(service: Service, job: Job) -> str:
-    request = service.excerpt(job) if job.has_ended else {}
+def summary(archive: Archive, folder: Path, id: str) -> Content:
+    job = archive.jobs.get(id)
+    return summarise(job.kind, archive.result(job), archive.excerpt(job)).model_dump_json().encode()
+
+
+def report(archive: Archive, folder: Path, id: str) -> Content:
+    job = archive.jobs.get(id)
+    request = archive.excerpt(job) if job.has_ended else {}
     summary, plots = None, []
     if job.status == "succeeded":
         from app.pages.plots import draw  # Matplotlib is slow to import, and only reports need it.
 
-        result = service.result(job)
+        result = archive.result(job)
         summary, plots = summarise(job.kind, result, request), draw(job.kind, result, request)
-    return render(
+    page = render(
         "report.html",
         job=job,
         task=KINDS[job.kind].summary,
@@ -26,3 +34,4 @@ def report(service: Service, job: Job) -> str:
         seed=request.get("seed"),
         policy=STILL_POLICY,
     )
+    return spooled([page.encode()], folder / "report")

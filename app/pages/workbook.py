@@ -1,13 +1,14 @@
 """One workbook for a job: its result, its certificate and its request, each on a sheet of its own."""
 
 from collections.abc import Iterator
-from tempfile import TemporaryDirectory
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from app.jobs.service import Service
+from app.content import Content
+from app.jobs.archive import Archive
 from app.pages.outline import is_table
 from app.pages.summaries import summarise
 from app.store.jobs import Job
@@ -20,10 +21,13 @@ _ACROSS = 1000
 _LONGEST_FIGURE = 12
 
 
-def write_job(service: Service, job: Job, file: IO[bytes]) -> None:
-    result, request = service.result(job), service.request(job)
-    with TemporaryDirectory(dir=service.scratch) as folder:
-        write_workbook(file, _sheets(job, result, request), folder)
+def workbook(archive: Archive, folder: Path, id: str) -> Content:
+    job = archive.jobs.get(id)
+    sheets = _sheets(job, archive.result(job), archive.request(job))
+    folder.mkdir(parents=True)
+    with (folder / "workbook").open("wb") as file:
+        write_workbook(file, sheets, str(folder))
+    return folder / "workbook"
 
 
 def _sheets(job: Job, result: Result, request: Any) -> Iterator[Sheet]:

@@ -1,23 +1,25 @@
 """Stored jobs: adding, finding and removing them. `queue` moves them through their life."""
 
 import time
-from collections.abc import Mapping
-from io import BytesIO
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select
 from sqlalchemy.exc import IntegrityError
 
+from app.content import Content
 from app.problems import ServiceError
 from app.store import blobs
-from app.store.records import UNFINISHED, Records, new_id
+from app.store.records import UNFINISHED, Records
 from app.store.schema import datasets, jobs
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
-Document = Literal["request", "excerpt", "result", "hidden"]
 
 _INSERT = insert(jobs).returning(jobs)
+_FRESH = {"status": "queued", "stage": "queued", "starts": 0, "fraction": 0}
 _QUEUED = select(func.count()).where(jobs.c.status == "queued")
+_UNFINISHED = select(jobs.c.status, func.count()).where(jobs.c.status.in_(UNFINISHED)).group_by(jobs.c.status)
+_PROGRESS = select(*jobs.c["id", "status", "fraction", "stage"]).where(jobs.c.id.in_(bindparam("ids")))
 
 
 class Job(NamedTuple):
@@ -41,6 +43,8 @@ class Job(NamedTuple):
     inputs: dict[str, list[str]]  # The ids of the "datasets" and "jobs" that the request refers to.
     error: dict[str, Any] | None
     versions: dict[str, str]
+    name: str | None
+    figures: dict[str, Any] | None
 
     @property
     def has_ended(self) -> bool:
@@ -53,25 +57,22 @@ class JobStore(Records[Job]):
     record = Job
     ages_from = "finished_at"
 
-    def add(self, documents: Mapping[Document, bytes], max_queue: int, **fields: Any) -> Job:
+    def add(self, documents: Mapping[str, Content], max_queue: int, fields: Mapping[str, Any]) -> Job:
         """Queue a job durably. If a rival has just stored its idempotency key, return the rival's job."""
-        fresh = {"id": new_id(), "created_at": time.time(), "status": "queued", "stage": "queued"}
+
+        def queue(connection: Connection) -> Any:
+            if connection.execute(_QUEUED).scalar_one() >= max_queue:
+                detail = f"The queue is full ({max_queue:,} jobs; SNELL_MAX_QUEUE). Try again shortly."
+                raise ServiceError(429, detail)
+            _hold(connection, fields["inputs"])
+            return connection.execute(_INSERT, {**fields, **_FRESH, "created_at": time.time()}).one()
+
         try:
-            with self._database.writing() as connection:
-                if connection.execute(_QUEUED).scalar_one() >= max_queue:
-                    detail = f"The queue is full ({max_queue:,} jobs; SNELL_MAX_QUEUE). Try again shortly."
-                    raise ServiceError(429, detail, {"Retry-After": "5"})
-                _hold(connection, fields["inputs"])
-                job = Job._make(
-                    connection.execute(_INSERT, fields | fresh | {"starts": 0, "fraction": 0}).one()
-                )
-                for name, content in documents.items():
-                    blobs.write(connection, job.id, name, BytesIO(content))
+            return self._add(fields["id"], documents, queue)
         except IntegrityError:
             if rival := self.with_key(fields["idempotency_key"]):
                 return rival
             raise
-        return job
 
     def with_key(self, idempotency_key: str | None) -> Job | None:
         if idempotency_key is None:
@@ -80,14 +81,28 @@ class JobStore(Records[Job]):
             row = connection.execute(select(jobs).filter_by(idempotency_key=idempotency_key)).first()
         return Job._make(row) if row else None
 
-    def document(self, id: str, name: Document) -> bytes:
-        whole = BytesIO()  # It grows in place, where joining the parts would hold them twice.
-        whole.writelines(self.parts(id, name))
-        return whole.getvalue()
+    def matching(self, status: str | None, kind: str | None, name: str | None) -> list[ColumnElement[bool]]:
+        """Return the conditions for `page`. Any part of a name will do, in any case."""
+        equal = [jobs.c[field] == value for field, value in {"status": status, "kind": kind}.items() if value]
+        return [*equal, jobs.c.name.icontains(name, autoescape=True)] if name else equal
 
-    def count(self, status: Status) -> int:
+    def document(self, id: str, name: str) -> bytes:
+        return self.open(id, name).read()
+
+    def document_names(self, id: str) -> Sequence[str]:
+        return blobs.names(self._database, id)
+
+    def size(self, id: str, *names: str) -> int:
+        return blobs.size(self._database, id, names)
+
+    def progress(self, ids: Sequence[str]) -> dict[str, tuple[Any, ...]]:
+        """Return the status, fraction and stage of each of these jobs that exists."""
         with self._database.reading() as connection:
-            return connection.execute(select(func.count()).where(jobs.c.status == status)).scalar_one()
+            return {row[0]: row[1:] for row in connection.execute(_PROGRESS, {"ids": ids}).all()}
+
+    def unfinished(self) -> dict[str, int]:
+        with self._database.reading() as connection:
+            return dict.fromkeys(UNFINISHED, 0) | dict(connection.execute(_UNFINISHED).tuples().all())
 
 
 def _hold(connection: Connection, inputs: dict[str, list[str]]) -> None:

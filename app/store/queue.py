@@ -7,10 +7,13 @@ and each job ends once. A change returns the job as it then stands, or None if i
 
 import time
 from collections.abc import Mapping
-from typing import IO, Any
+from functools import partial
+from typing import Any
 
-from sqlalchemy import Executable, bindparam, or_, select, update
+from sqlalchemy import Connection, Executable, bindparam, or_, select, update
+from sqlalchemy.exc import NoResultFound
 
+from app.content import Content
 from app.problems import Problem
 from app.store import blobs
 from app.store.database import Database
@@ -43,22 +46,27 @@ class Queue:
 
     def claim(self, only_quick: bool) -> Job | None:
         """Take the oldest queued job."""
-        now = time.time()
-        running = {"status": "running", "stage": "starting", "started_at": now, "owner": new_id()}
-        lease = {"lease_until": now + self._lease_seconds, "only_quick": only_quick}
-        return self._run(_CLAIM, running | lease)
+        running = {"status": "running", "stage": "starting", "started_at": time.time(), "owner": new_id()}
+        return self._run(_CLAIM, running | self._lease() | {"only_quick": only_quick})
 
     def renew(self, job: Job, fraction: float, stage: str) -> Job | None:
         """Record progress and extend the lease."""
-        lease_until = time.time() + self._lease_seconds
-        return self._change(job, {"fraction": fraction, "stage": stage, "lease_until": lease_until})
+        return self._change(job, {"fraction": fraction, "stage": stage} | self._lease())
 
-    def succeed(self, job: Job, result: IO[bytes], hidden: IO[bytes], versions: dict[str, str]) -> Job | None:
-        succeeded = _ended("succeeded") | {"fraction": 1, "versions": versions}
-        return self._change(job, succeeded, result=result, hidden=hidden)
+    def keep(self, job: Job, documents: Mapping[str, Content]) -> Job | None:
+        """Store work that a later run need not repeat. It is removed when the job ends."""
+        return self._store(job, documents, self._lease())
+
+    def succeed(self, job: Job, documents: Mapping[str, Content], **fields: Any) -> Job | None:
+        return self._store(job, documents, _ended("succeeded") | {"fraction": 1} | fields)
 
     def fail(self, job: Job, problem: Problem) -> Job | None:
         return self._change(job, _ended("failed") | {"error": problem.model_dump()})
+
+    def discard_work(self, job: Job) -> None:
+        """Remove what an ended job's runs have stored besides its result."""
+        result = ["result", "hidden"] if job.status == "succeeded" else []
+        blobs.remove(self._database, [job.id], sparing=["request", "excerpt", *result])
 
     def requeue(self, job: Job, count_start: bool) -> None:
         self._change(job, _REQUEUED | {"starts": job.starts if count_start else job.starts - 1})
@@ -76,21 +84,34 @@ class Queue:
         )
         spent = jobs.c.starts >= MOST_STARTS
         failed = _ended("failed") | {"error": problem.model_dump()}
-        with self._database.writing() as connection:
+
+        def recover(connection: Connection) -> None:
             connection.execute(update(jobs).where(abandoned, spent), failed)
             connection.execute(update(jobs).where(abandoned, ~spent), _REQUEUED)
 
-    def _change(self, job: Job, values: Mapping[str, Any], **documents: IO[bytes]) -> Job | None:
-        return self._run(_CHANGE_OWN, {"job": job.id, "run": job.owner, **values}, **documents)
+        self._database.write(recover)
 
-    def _run(self, statement: Executable, values: Mapping[str, Any], **documents: IO[bytes]) -> Job | None:
-        with self._database.writing() as connection:
-            row = connection.execute(statement, values).first()
-            if row is None:
-                return None
-            for name, content in documents.items():
-                blobs.write(connection, row.id, name, content)
-        return Job._make(row)
+    def _lease(self) -> dict[str, Any]:
+        return {"lease_until": time.time() + self._lease_seconds}
+
+    def _change(self, job: Job, values: Mapping[str, Any]) -> Job | None:
+        return self._run(_CHANGE_OWN, {"job": job.id, "run": job.owner, **values})
+
+    def _run(self, statement: Executable, values: Mapping[str, Any]) -> Job | None:
+        row = self._database.write(lambda connection: connection.execute(statement, values).first())
+        return Job._make(row) if row else None
+
+    def _store(self, job: Job, documents: Mapping[str, Content], values: Mapping[str, Any]) -> Job | None:
+        def change(values: Mapping[str, Any], connection: Connection) -> Job:
+            return Job._make(
+                connection.execute(_CHANGE_OWN, {"job": job.id, "run": job.owner, **values}).one()
+            )
+
+        try:
+            still_owns = partial(change, {"owner": job.owner})
+            return blobs.write(self._database, job.id, documents, partial(change, values), still_owns)
+        except NoResultFound:
+            return None
 
 
 def _ended(status: str) -> dict[str, Any]:

@@ -2,21 +2,23 @@
 
 import re
 import secrets
-from collections.abc import Callable, Iterator
-from typing import ClassVar, Generic, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import count
+from typing import IO, Any, ClassVar, Generic, TypeVar, cast
 
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, select
 
-from app.problems import ServiceError
+from app.content import Content
+from app.problems import NotFoundError, ServiceError
 from app.store import blobs
 from app.store.database import Database
 from app.store.schema import jobs
-from solvers.core.errors import quote
 
 Record = TypeVar("Record")
 
 UNFINISHED = ("queued", "running")
-_SWEEP_BATCH = 500
+_DELETED_AT_ONCE = 500
 
 
 def new_id() -> str:
@@ -41,13 +43,15 @@ class Records(Generic[Record]):
         with self._database.reading() as connection:
             row = connection.execute(self._by_id, {"id": id}).first() if is_id(id) else None
         if row is None:
-            raise self._missing(id)
+            raise NotFoundError(self.noun, id)
         return self.record(*row)
 
-    def page(self, limit: int, before: int | None, **equal: object) -> tuple[list[Record], int | None]:
+    def page(
+        self, limit: int, before: int | None, *conditions: ColumnElement[bool]
+    ) -> tuple[list[Record], int | None]:
         """Return records, newest first, and the `before` of the next page if there is one."""
         number = self.table.c.number
-        query = select(self.table).filter_by(**{k: v for k, v in equal.items() if v is not None})
+        query = select(self.table).where(*conditions)
         if before is not None:
             query = query.where(number < before)
         with self._database.reading() as connection:
@@ -56,10 +60,13 @@ class Records(Generic[Record]):
 
     def parts(self, id: str, name: str) -> Iterator[bytes]:
         """Yield one of a record's blobs, part by part."""
-        try:
-            yield from blobs.read(self._database.reading, id, name)
-        except KeyError:
-            raise self._missing(id) from None
+        for part in count():
+            yield (data := self._part(id, name, part))
+            if len(data) < blobs.PART_BYTES:
+                return
+
+    def open(self, id: str, name: str) -> IO[bytes]:
+        return cast(IO[bytes], blobs.BlobFile(partial(self._part, id, name)))
 
     def delete(self, id: str) -> None:
         self.get(id)
@@ -70,20 +77,36 @@ class Records(Generic[Record]):
 
     def delete_older(self, than: float) -> bool:
         """Delete one batch, so that no transaction is long. Return whether more may be left."""
-        return self._delete_unused(self.table.c[self.ages_from] < than) == _SWEEP_BATCH
+        return self._delete_unused(self.table.c[self.ages_from] < than) == _DELETED_AT_ONCE
+
+    def _add(self, id: str, documents: Mapping[str, Content], insert: Callable[[Connection], Any]) -> Record:
+        try:
+            return self.record(*blobs.write(self._database, id, documents, insert))
+        except Exception:
+            # A shared database has rolled back, or else it has committed all and only the answer was lost.
+            if not self._database.is_shared:
+                blobs.remove(self._database, [id])
+            raise
+
+    def _part(self, id: str, name: str, part: int) -> bytes:
+        data = blobs.read_part(self._database, id, name, part)
+        if data is None:
+            raise NotFoundError(self.noun, id)
+        return data
 
     def _delete_unused(self, condition: ColumnElement[bool]) -> int:
         ids = self.table.c.id
-        with self._database.writing() as connection:
+
+        def delete_rows(connection: Connection) -> list[str]:
             # The lock waits for a submission that is about to use one of these; see `JobStore.add`.
-            found = connection.scalars(select(ids).where(condition).limit(_SWEEP_BATCH).with_for_update())
+            found = connection.scalars(select(ids).where(condition).limit(_DELETED_AT_ONCE).with_for_update())
             unused = list(set(found) - _in_use(connection))
             connection.execute(delete(self.table).where(ids.in_(unused)))
-            blobs.remove(connection, unused, self._database.give_way)
-        return len(unused)
+            return unused
 
-    def _missing(self, id: str) -> ServiceError:
-        return ServiceError(404, f"There is no {self.noun} {quote(id)}. It may have been deleted.")
+        deleted = self._database.write(delete_rows)
+        blobs.remove(self._database, deleted)
+        return len(deleted)
 
 
 def _in_use(connection: Connection) -> set[str]:

@@ -42,6 +42,8 @@ jobs = Table(
     Column("inputs", JSON, nullable=False),
     Column("error", JSON(none_as_null=True)),
     Column("versions", JSON, nullable=False),
+    Column("name", String),
+    Column("figures", JSON(none_as_null=True)),
     Index("jobs_by_status", "status", "number"),
     Index("jobs_by_kind", "kind", "number"),
     Index("jobs_by_kind_and_status", "kind", "status", "number"),

@@ -3,10 +3,8 @@
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from io import BytesIO
-from pathlib import Path
-from typing import IO
 
+from app.content import Content, opened
 from solvers.core.errors import InputError
 from solvers.core.limits import Size
 from solvers.core.tables import Table
@@ -34,9 +32,9 @@ _SIGNATURES = {
 }
 
 
-def checked_format(path: Path, declared: str) -> str:
+def checked_format(content: Content, declared: str) -> str:
     """Return a file's format by its first bytes, refusing one that is plainly not what was declared."""
-    with path.open("rb") as file:
+    with opened(content) as file:
         signature = file.read(4)
     if not signature:
         raise InputError("The file is empty. Send its bytes as the request's body.")
@@ -51,20 +49,17 @@ def checked_format(path: Path, declared: str) -> str:
 
 @dataclass(frozen=True)
 class TableFile:
-    content: Path | bytes
+    content: Content
     format: str
     charset: str | None = None
     sheet: str | None = None
-
-    def open(self) -> IO[bytes]:
-        return self.content.open("rb") if isinstance(self.content, Path) else BytesIO(self.content)
 
     def unpacked_size(self) -> int:
         """Return the bytes that a workbook inflates to; `zipfile` never yields more than is declared."""
         if self.format != "xlsx":
             return 0
         try:
-            with self.open() as file, zipfile.ZipFile(file) as archive:
+            with opened(self.content) as file, zipfile.ZipFile(file) as archive:
                 return sum(member.file_size for member in archive.infolist())
         except (zipfile.BadZipFile, NotImplementedError, ValueError):
             raise InputError("The workbook is damaged or cut short. Save and send it again.") from None
@@ -81,7 +76,7 @@ class TableFile:
             from app.tables.parquet import read_parquet
 
             return read_parquet(self.content, limit)
-        with self.open() as file:
+        with opened(self.content) as file:
             if self.format == "xlsx":
                 from app.tables.workbooks import read_workbook
 

@@ -19,6 +19,12 @@ BoolArray: TypeAlias = NDArray[np.bool_]
 LabelArray: TypeAlias = NDArray[Any]
 
 
+class LazyRows:
+    """Stands for a table of a stored result, and reads a row when it is asked for one."""
+
+    ndim = 2
+
+
 def to_json(value: object) -> bytes:
     """Encode plain data that may hold arrays. NaN and infinities become null."""
     return orjson.dumps(value, default=_plain, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_UTC_Z)
@@ -80,15 +86,23 @@ def user_numbers(*depths: int, nullable: bool = False) -> GetPydanticSchema:
     )
 
 
+def _as_floats(value: Any) -> FloatArray:
+    return np.asarray(value, dtype=np.float64)
+
+
+def _unless_lazy(parse: Callable[[Any], Any]) -> GetPydanticSchema:
+    return parsed_by(lambda value: value if isinstance(value, LazyRows) else parse(value))
+
+
 NULLABLE_NUMBER = {"anyOf": [{"type": "number"}, {"type": "null"}]}
 NULLABLE_LABEL = {"anyOf": [{"type": "string"}, {"type": "integer"}, {"type": "null"}]}
 
-_floats = parsed_by(lambda value: np.asarray(value, dtype=np.float64))
+_floats = parsed_by(_as_floats)
 _ints = parsed_by(lambda value: value if isinstance(value, np.ndarray) else np.array(value, dtype=np.int64))
 
 # Fields of results. A `Table` variant holds one list, or a list of lists (by time, say).
 Floats = Annotated[FloatArray, _floats, nested(NULLABLE_NUMBER, 1)]
-FloatTable = Annotated[FloatArray, _floats, nested(NULLABLE_NUMBER, 1, 2)]
+FloatTable = Annotated[FloatArray, _unless_lazy(_as_floats), nested(NULLABLE_NUMBER, 1, 2)]
 Ints = Annotated[IntArray, _ints, nested({"type": "integer"}, 1)]
 Labels = Annotated[LabelArray, parsed_by(as_labels), nested(NULLABLE_LABEL, 1)]
-LabelTable = Annotated[LabelArray, parsed_by(as_labels), nested(NULLABLE_LABEL, 1, 2)]
+LabelTable = Annotated[LabelArray, _unless_lazy(as_labels), nested(NULLABLE_LABEL, 1, 2)]

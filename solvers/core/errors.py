@@ -57,6 +57,10 @@ def located(pointer: str) -> Iterator[None]:
         raise
 
 
+def pointer_to(*steps: object) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
+
+
 def quote(value: object) -> str:
     """Show a user's label or cell in a message, cut to a readable length."""
     text = str(value)
@@ -101,5 +105,4 @@ def _pointer(path: Sequence[int | str], data: Any, is_missing: bool) -> str:
             data = data[key]  # type: ignore[index]
         elif is_missing and position == len(path):
             steps.append(key)
-    names = (str(step)[:_LONGEST_QUOTE] for step in steps)
-    return "".join("/" + name.replace("~", "~0").replace("/", "~1") for name in names)
+    return pointer_to(*(str(step)[:_LONGEST_QUOTE] for step in steps))

@@ -1,8 +1,10 @@
 """Compiled kernels, and the cache that keeps them between runs."""
 
 import hashlib
+import pickle
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -82,19 +84,36 @@ class _CacheRules(caching.CompileResultCacheImpl):  # type: ignore[misc]
     _locator_classes = (_Locator,)
 
 
+class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """Ends each file in a checksum, which pickle passes over. Damaged code could run, and be wrong."""
+
+    def _dump(self, content: object) -> bytes:
+        data: bytes = super()._dump(content)
+        return data + hashlib.sha256(data).digest()
+
+    def _load_data(self, name: str) -> Any:
+        data = Path(self._data_path(name)).read_bytes()
+        return pickle.loads(data) if hashlib.sha256(data[:-32]).digest() == data[-32:] else None
+
+
 class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _CacheRules
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)
-        except (ImportError, AttributeError):  # An earlier release passed it a type that has since moved.
-            return self.flush()
+        except Exception:  # The files are damaged or unreadable, or name a type that has since moved.
+            with suppress(OSError):
+                self.flush()
+            return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        try:
-            # Two workers that save at once could give one file name to two signatures.
-            with FileLock(Path(self.cache_path) / "lock"):
-                super().save_overload(signature, compiled)
-        except OSError:
-            pass  # A full or read-only disk costs a compilation next time, nothing more.
+        # Two workers that save at once could give one file name to two signatures. A cache that cannot be
+        # written or mended costs a compilation next time, nothing more.
+        with suppress(Exception), FileLock(Path(self.cache_path) / "lock"):
+            super().save_overload(signature, compiled)

@@ -1,7 +1,8 @@
 """Results: typed answers that can be stored as JSON, shown as a table and asked for decisions."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Self, TypeAlias
+from collections.abc import Mapping, Sequence
+from io import BytesIO
+from typing import IO, Annotated, Any, ClassVar, Self, TypeAlias
 
 import orjson
 from numpy.typing import NDArray
@@ -9,8 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from solvers.core.arrays import Floats, parsed_by, to_json
 from solvers.core.errors import InputError
+from solvers.core.stored_rows import read_by_rows, write_by_rows
 
 Columns: TypeAlias = Mapping[str, NDArray[Any] | Sequence[Any]]
+_OUTLINE = "Outline"  # Among the hidden fields, whose own names are in lower case.
 
 
 class Record(BaseModel):
@@ -69,26 +72,36 @@ class Result(Record):
 
     def dump(self) -> tuple[bytes, bytes]:
         """Return the shown and the hidden fields, each as a JSON object."""
-        parts, hidden = self.dump_in_parts()
-        return b"".join(parts), hidden
+        shown = BytesIO()
+        hidden = self.dump_to(shown)
+        return shown.getvalue(), hidden
 
-    def dump_in_parts(self) -> tuple[list[bytes] | Iterator[bytes], bytes]:
-        """Return the same, with the shown fields as an iterator of parts if they are too long to hold."""
-        hidden = {
-            name: getattr(self, name) for name, field in type(self).model_fields.items() if field.exclude
-        }
+    def dump_to(self, file: IO[bytes]) -> bytes:
+        """Write the shown fields to a file, and return the hidden ones."""
+        excluded = (name for name, field in type(self).model_fields.items() if field.exclude)
+        hidden = _Hidden(**{name: getattr(self, name) for name in excluded}).model_dump()
         shown = self.model_dump()
         shown |= {name: shown.pop(name) for name in Result.model_fields}  # The answer comes first.
-        return [to_json(shown)], to_json(_Hidden(**hidden).model_dump())
+        if self._has_long_tables():
+            hidden[_OUTLINE] = write_by_rows(shown, file)
+        else:
+            file.write(to_json(shown))
+        return to_json(hidden)
 
     @classmethod
     def load(cls, shown: bytes, hidden: bytes) -> Self:
-        return cls.load_in_parts([shown], hidden)
+        return cls.load_from(BytesIO(shown), hidden)
 
     @classmethod
-    def load_in_parts(cls, shown: Iterable[bytes], hidden: bytes) -> Self:
-        """Take the shown fields' JSON cut at any places."""
-        return cls.model_validate(orjson.loads(b"".join(shown)) | orjson.loads(hidden))
+    def load_from(cls, file: IO[bytes], hidden: bytes, only_to_act: bool = False) -> Self:
+        """With `only_to_act`, long tables stay in the file, from which `act` reads the rows that it needs."""
+        fields = orjson.loads(hidden)
+        if _OUTLINE in fields:
+            return cls.model_validate(read_by_rows(fields.pop(_OUTLINE), file, only_to_act) | fields)
+        return cls.model_validate(orjson.loads(file.read()) | fields)
+
+    def _has_long_tables(self) -> bool:
+        return False
 
 
 class _Hidden(BaseModel):

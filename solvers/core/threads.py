@@ -5,13 +5,15 @@ come back in order: so every thread count gives the same numbers. Idle threads s
 spin, so jobs that share cores lose nothing to each other.
 """
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -22,7 +24,25 @@ Output = TypeVar("Output")
 # Threads that pass the interpreter between short kernels lose about this much in a step of a loop.
 _BRIEF_SECONDS = 1e-3
 
-_budget: ContextVar[Callable[[], int]] = ContextVar("budget", default=lambda: numba.config.NUMBA_NUM_THREADS)
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+@cache
+def core_count() -> int:
+    """Return the cores that this process may use. In a container, numba still sees the whole machine."""
+    cores: int = numba.config.NUMBA_DEFAULT_NUM_THREADS
+    with suppress(OSError, ValueError):  # No container, or the word "max".
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores
+
+
+@cache
+def _default_threads() -> int:
+    return int(numba.config.NUMBA_NUM_THREADS) if "NUMBA_NUM_THREADS" in os.environ else core_count()
+
+
+_budget: ContextVar[Callable[[], int]] = ContextVar("budget", default=_default_threads)
 
 
 def thread_count() -> int:

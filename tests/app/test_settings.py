@@ -2,6 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from app.settings import Settings
+from solvers.core import threads
 
 
 @pytest.mark.parametrize(
@@ -22,3 +23,13 @@ def test_the_memory_limit_follows_a_containers_cap(tmp_path, monkeypatch, cap, i
     (tmp_path / "memory.max").write_text(cap)
     monkeypatch.setattr("app.settings.CONTAINER_MEMORY", tmp_path / "memory.max")
     assert (Settings().max_memory_mb == 768) == is_capped
+
+
+@pytest.mark.parametrize(
+    ("quota", "cores"), [("50000 100000\n", 1), ("250000 100000\n", 3), ("max 100000\n", 16)]
+)
+def test_the_cores_follow_a_containers_quota(tmp_path, monkeypatch, quota, cores):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(threads, "CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr("numba.config.NUMBA_DEFAULT_NUM_THREADS", 16)
+    assert threads.core_count.__wrapped__() == cores

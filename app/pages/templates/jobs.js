@@ -11,7 +11,7 @@ function notify(text) {
 }
 
 // An absolute address, since `fetch` refuses one that inherits a password from the page's own.
-const call = (path, options) => fetch(location.origin + path, options);
+const call = (path, options) => fetch(new URL(path, location.origin + location.pathname), options);
 
 // While the same jobs are listed, replace only the cells that changed, so that no click or selection is lost.
 function show(fresh) {
@@ -27,7 +27,7 @@ function show(fresh) {
 async function refresh() {
   try {
     if (!document.hidden) {
-      const page = await (await call("/" + location.search)).text();
+      const page = await (await call("./" + location.search)).text();
       show(new DOMParser().parseFromString(page, "text/html").getElementById("jobs"));
       if (notice.textContent === UNREACHABLE) notify("");
     }

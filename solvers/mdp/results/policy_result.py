@@ -13,6 +13,7 @@ from solvers.core.errors import InputError, located, quote
 from solvers.core.headers import column_name
 from solvers.core.labels import LabelIndex, encode
 from solvers.core.result import Columns, Decisions, Result
+from solvers.core.stored_rows import BLOCK_CELLS
 from solvers.mdp.models.variables import Variables, as_label
 from solvers.mdp.results.mixture import Choices
 
@@ -77,6 +78,9 @@ class PolicyResult(Result):
 
     def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
         return self._decide(self.policy, self.values, self._positions(states), time)
+
+    def _has_long_tables(self) -> bool:
+        return self.values.ndim == 2 and self.values.size > BLOCK_CELLS
 
     @cached_property
     def state_index(self) -> LabelIndex:

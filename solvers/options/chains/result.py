@@ -1,7 +1,7 @@
 """A chain's answer: columns in the library, and a list of rows in JSON."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import orjson
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Writing in blocks has a fixed cost, which pays from so many rows. Larger blocks take more memory.
 _MANY_ROWS, _BLOCK = 2000, 2**15
+_READ_BYTES = 2**22
 _OPENING = b'{"rows":['
 _TEXTS = ("underlying", "type", "error")
 
@@ -104,16 +105,16 @@ class ChainPrices(Result):
     def table(self) -> Columns:
         return self.rows.present()
 
-    def dump_in_parts(self) -> tuple[list[bytes] | Iterator[bytes], bytes]:
+    def dump_to(self, file: IO[bytes]) -> bytes:
         """Write many rows straight from the columns, which spares a Python object for each cell."""
         if len(self.rows) < _MANY_ROWS:
-            return super().dump_in_parts()
+            return super().dump_to(file)
         summary = {"error_count": self.error_count} | self.model_dump(exclude={"rows"})
         id_types = set(map(type, self.rows.id)) if self.rows.id.dtype == object else {int}
         notes = {"has_text_ids": int not in id_types, "names": list(self.table())} | summary
         is_mixed = {int, str} <= id_types
-        parts = self._parts(to_json(summary), is_mixed)
-        return parts if len(self.rows) > _BLOCK else list(parts), to_json({} if is_mixed else notes)
+        file.writelines(self._parts(to_json(summary), is_mixed))
+        return to_json({} if is_mixed else notes)
 
     def _parts(self, summary: bytes, is_mixed: bool) -> Iterator[bytes]:
         import polars as pl
@@ -130,11 +131,11 @@ class ChainPrices(Result):
         yield b"]," + summary[1:]
 
     @classmethod
-    def load_in_parts(cls, shown: Iterable[bytes], hidden: bytes) -> Self:
+    def load_from(cls, file: IO[bytes], hidden: bytes, only_to_act: bool = False) -> Self:
         """Read rows straight into columns, if `dump` has noted that their ids are of one type."""
         notes = orjson.loads(hidden)
         if "has_text_ids" not in notes:
-            return super().load_in_parts(shown, hidden)
+            return super().load_from(file, hidden)
         import polars as pl
 
         names = notes.get("names") or [
@@ -143,7 +144,7 @@ class ChainPrices(Result):
         types = pl.Schema({name: pl.String() if name in _TEXTS else pl.Float64() for name in names})
         types["id"] = pl.String() if notes["has_text_ids"] else pl.Int64()
         pieces: dict[str, list[Any]] = {name: [] for name in names}
-        for lines in _as_lines(shown):
+        for lines in _as_lines(iter(lambda: file.read(_READ_BYTES), b"")):
             for column in pl.read_ndjson(lines, schema=types):
                 pieces[column.name].append(_cells(column))
         return cls.model_validate(

@@ -33,10 +33,10 @@ def test_any_listed_key_works_as_bearer_or_password(locked):
 
 
 def test_swagger_ui_is_open_and_self_contained(locked):
-    links = re.findall(r'(?:src|href)="([^"]+)"', locked.client.get("/docs").text)
+    links = re.findall(r'(?:src|href)="(?!data:)([^"]+)"', locked.client.get("/docs").text)
     assert links
     for link in links:
-        assert link.startswith("/")
+        assert link.startswith("docs/assets/")
         assert locked.client.get(link).status_code == 200
 
 
@@ -45,6 +45,21 @@ def test_a_foreign_origin_is_refused_even_with_a_key(server, locked):
         for origin, status in [("https://example.org", 403), ("null", 403), (service.url, 202)]:
             headers = {"Origin": origin, "Authorization": "Bearer first-key"}
             assert service.client.post(SOLVE, json=annuity(1), headers=headers).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("host", "origin", "site", "status"),
+    [
+        ("example.org", "https://example.org:8443", "same-origin", 200),
+        ("example.org", "http://example.org:8080", None, 200),
+        ("example.org", "https://example.org:8443", "same-site", 403),
+        ("example.org", "https://example.org.example.net", None, 403),
+        ("example.org:8443", "https://example.org:9000", None, 403),
+    ],
+)
+def test_a_host_may_have_lost_its_port(locked, host, origin, site, status):
+    headers = {"Host": host, "Origin": origin} | ({"Sec-Fetch-Site": site} if site else {})
+    assert locked.client.get("/v1/jobs", headers=headers, auth=("", "first-key")).status_code == status
 
 
 @pytest.mark.parametrize(

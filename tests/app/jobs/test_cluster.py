@@ -14,10 +14,10 @@ from tests.app.jobs.test_faults import next_run
 from tests.requests import MACHINE_CSV, MACHINE_VALUES, PRICE, SOLVE, annuity, discounted, endless, lattice
 from tests.servers import (
     DaskCluster,
+    Postgres,
     Server,
     eventually,
     is_gone,
-    postgres,
     postgres_programs,
     solver_processes,
 )
@@ -35,7 +35,7 @@ needs_cluster = pytest.mark.skipif(
 @pytest.fixture(scope="module")
 def deployment(tmp_path_factory):
     with ExitStack() as stack:
-        url = stack.enter_context(postgres())
+        url = stack.enter_context(Postgres()).url
         cluster = stack.enter_context(DaskCluster(tmp_path_factory.mktemp("dask")))
         settings = {"database_url": url, "scheduler": cluster.address, "workers": 2, "lease_seconds": 5}
         replicas = [
@@ -82,6 +82,18 @@ def test_replicas_share_datasets_jobs_and_results(deployment):
     assert first.client.post(f"/v1/jobs/{job['id']}/act", json={"states": ["worn"]}).json()["actions"] == [
         "repair"
     ]
+
+
+@needs_cluster
+def test_a_long_file_and_a_long_result_cross_the_cluster_in_pieces(deployment):
+    cluster, first, second = deployment
+    count = 400_000
+    rows = "".join(f"{state},stay,{state},1,{state}\n" for state in range(count))
+    job = first.run(
+        SOLVE, discounted(second.upload("state,action,next_state,probability,reward\n" + rows), 0.5)
+    )
+    assert job["result"]["values"] == pytest.approx(list(range(0, 2 * count, 2)), abs=1e-3)
+    assert not list(cluster.folder.rglob("result-*"))
 
 
 @needs_cluster

@@ -187,5 +187,5 @@ def test_a_task_without_words_of_its_own_shows_its_table():
 def test_the_job_list_has_pages(server):
     ids = [server.run(SOLVE, annuity(reward))["id"] for reward in range(31)]
     first = server.client.get("/").text
-    second = server.client.get(re.search(r'href="(/\?cursor=\d+)"', first)[1]).text
+    second = server.client.get("/" + re.search(r'href="(\?cursor=\d+)"', first)[1]).text
     assert [id in first for id in ids] == [False] + [True] * 30 and ids[0] in second

@@ -17,7 +17,7 @@ from alembic.migration import MigrationContext
 from openpyxl import load_workbook
 
 from app.problems import StartError
-from app.store.database import Database
+from app.store.opening import open_database
 from app.store.schema import metadata
 from tests.requests import MACHINE_VALUES
 from tests.servers import Server
@@ -73,12 +73,14 @@ def test_a_released_database_opens_whole(archive, tmp_path):
 
 
 def test_the_migrations_build_todays_schema(tmp_path):
-    with closing(Database(None, tmp_path)) as database, database.reading() as connection:
+    with closing(open_database(None, tmp_path)) as database, database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
 def test_a_database_from_a_later_release_is_refused(tmp_path):
-    with closing(Database(None, tmp_path)) as database, database.writing() as connection:
-        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with closing(open_database(None, tmp_path)) as database:
+        database.write(
+            lambda writer: writer.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+        )
     with pytest.raises(StartError, match="later release"):
-        Database(None, tmp_path)
+        open_database(None, tmp_path)
