@@ -221,7 +221,7 @@ def act() -> None:
 def memory() -> None:
     season = {
         "model": {"type": "grid", "rows": 100, "columns": 100, "exits": [[0, 0]], "slip": 0.2},
-        "criterion": {"type": "finite", "horizon": 500},
+        "criterion": {"type": "finite_horizon", "horizon": 500},
     }
     states = list(range(4_600_000))
     table = {"state": states, "action": ["stay"] * len(states), "next_state": states}

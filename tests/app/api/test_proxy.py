@@ -43,7 +43,8 @@ def test_the_pages_and_swagger_ui_work_under_the_prefix(proxy):
         page.set_default_timeout(120_000)
         addresses = []
         page.on("request", lambda request: addresses.append(request.url))
-        page.goto(f"{proxy}/snell/?name=machine")
+        page.goto(f"{proxy}/snell/")
+        page.locator("details").evaluate("examples => examples.open = true")
         page.get_by_role("button", name=examples()["machine_replacement"].summary).click()
         page.get_by_role("link", name="Report").first.click()
         page.get_by_role("link", name="Jobs").click()

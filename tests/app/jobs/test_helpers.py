@@ -14,7 +14,7 @@ from tests.servers import Server, eventually, is_gone
 
 SEASON = {
     "model": {"type": "grid", "rows": 40, "columns": 40, "exits": [[0, 0]], "slip": 0.2},
-    "criterion": {"type": "finite", "horizon": 300},
+    "criterion": {"type": "finite_horizon", "horizon": 300},
 }
 
 
