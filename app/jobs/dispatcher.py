@@ -22,7 +22,6 @@ class Lane:
     only_quick: bool = False
     is_idle: bool = False
     run: Run | None = None
-    offered: dict[str, bytes | None] = field(default_factory=dict)
     called: threading.Event = field(default_factory=threading.Event)
 
 
@@ -47,15 +46,12 @@ class Dispatcher:
         for thread in [*self._threads, self._keeper]:
             thread.start()
 
-    def call(self, is_quick: bool, requests: dict[str, bytes | None]) -> None:
-        """Wake the first idle lane that may take a new job: the most used worker is the warmest.
-
-        `requests` are by job id. If the lane claims such a job, it need not read its request again.
-        """
+    def call(self, is_quick: bool) -> None:
+        """Wake the first idle lane that may take a new job: the most used worker is the warmest."""
         with self._calling:
             for lane in self.lanes:
                 if lane.is_idle and (is_quick or not lane.only_quick):
-                    lane.is_idle, lane.offered = False, requests
+                    lane.is_idle = False
                     lane.called.set()
                     return
 
@@ -101,7 +97,6 @@ class Dispatcher:
 
     def _claim(self, lane: Lane) -> Run | None:
         lane.is_idle = False
-        offered, lane.offered = lane.offered, {}
         lane.called.clear()
         if not lane.runner.prepare() or self.is_closing:
             return None
@@ -112,8 +107,8 @@ class Dispatcher:
         with self._calling:
             lane.is_idle = False
         if lane.called.is_set():
-            self.call(is_quick=True, requests=lane.offered)  # That call was for some other job: pass it on.
-        return Run(job, offered.get(job.id))
+            self.call(is_quick=True)  # That call was for some other job: pass it on.
+        return Run(job)
 
     def _keep_leases(self) -> None:
         housekeeping_due = 0.0

@@ -81,7 +81,10 @@ class Helpers:
         return Call(function=function, arguments=arguments, **limits)
 
     async def _send(self, call: Call, limiter: CapacityLimiter) -> Any:
-        match await to_thread.run_sync(self._run, call, limiter=limiter, abandon_on_cancel=True):
+        run = partial(to_thread.run_sync, self._run, call, limiter=limiter, abandon_on_cancel=True)
+        if isinstance(outcome := await run(), Crashed):  # A call only reads, so it may be made again.
+            outcome = await run()
+        match outcome:
             case Returned(value):
                 return value
             case Failed(problem, traceback):

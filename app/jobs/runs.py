@@ -12,6 +12,7 @@ import structlog
 
 from app.content import Content, spooled
 from app.jobs.archive import Archive
+from app.jobs.fresh_requests import FreshRequests
 from app.jobs.orders import Crashed, Failed, Order, Outcome, Runner, Solved
 from app.kinds import KINDS
 from app.problems import NotFoundError, Problem, UnavailableError, problem_of
@@ -27,7 +28,6 @@ _log = structlog.get_logger()
 @dataclass
 class Run:
     job: Job
-    data: bytes | None = None  # Its request, if that came straight from its submission.
     progress: tuple[float, str] = (0.0, "starting")
     stop: threading.Event = field(default_factory=threading.Event)
 
@@ -48,6 +48,7 @@ class Run:
 class Performer:
     archive: Archive
     queue: Queue
+    fresh: FreshRequests
     scratch: Path
     on_end: Callable[[Job, bytes | None], None]
 
@@ -62,13 +63,14 @@ class Performer:
             shutil.rmtree(folder, ignore_errors=True)
             run.persist(lambda: self._record(run.job, Failed(problem)))
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            if folder.exists():
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _order(self, run: Run, folder: Path) -> Order:
         job, jobs, settings = run.job, self.archive.jobs, self.archive.settings
         files: dict[str, Content] = {}
-        if run.data:
-            files["data"] = run.data
+        if data := self.fresh.take(job.id):
+            files["data"] = data
         else:
             files["request"] = spooled(jobs.parts(job.id, "request"), folder / "request")
         datasets, results = {}, {}

@@ -13,6 +13,7 @@ from anyio import CancelScope, to_thread
 
 from app.jobs.archive import Archive
 from app.jobs.dispatcher import Dispatcher, Lane
+from app.jobs.fresh_requests import FreshRequests
 from app.jobs.helpers import Helpers
 from app.jobs.metrics import Metrics
 from app.jobs.probe import Probe
@@ -45,13 +46,14 @@ class Service:
         self.watchers = Watchers(self.jobs)
         self._scratch = _cleared_scratch(settings.data_dir / "scratch", is_alone=not self.database.is_shared)
         self._queue = Queue(self.database, settings.lease_seconds)
+        self._fresh = FreshRequests()
         self._parsing = threading.Semaphore(_PARSED_AT_ONCE)
         self._expiry_due = 0.0
         with suppress(ServiceError):  # On a full disk these can wait: leases run out by themselves.
             self._queue.recover(expired_by=time.time() if self.database.is_shared else math.inf)
             blobs.remove_unowned(self.database)
         self.helpers = Helpers(settings)
-        performer = Performer(self._archive, self._queue, self._scratch, self._on_end)
+        performer = Performer(self._archive, self._queue, self._fresh, self._scratch, self._on_end)
         self.dispatcher = Dispatcher(self._queue, _lanes(settings), performer.perform, self._expire)
 
     @asynccontextmanager
@@ -102,10 +104,12 @@ class Service:
     def _add(self, new: NewJob | Job) -> Job:
         if isinstance(new, Job):
             return new
+        if new.data:
+            self._fresh.add(new.fields["id"], new.data)
         job = self.jobs.add(new.documents, self.settings.max_queue, new.fields)
         if job.id != new.fields["id"]:
             return repeated(job, new.fields["fingerprint"])
-        self.dispatcher.call(job.is_quick, {job.id: new.data})
+        self.dispatcher.call(job.is_quick)
         return job
 
     def _on_end(self, job: Job, result: bytes | None) -> None:
