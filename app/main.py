@@ -54,7 +54,12 @@ def serve(host: str, port: int) -> None:
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     _log.info("Snell is starting", docs=f"{url}/docs", data_dir=str(settings.data_dir))
     config = uvicorn.Config(
-        create_app(service, keys), log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=3
+        create_app(service, keys),
+        log_config=None,
+        access_log=False,
+        ws="none",
+        proxy_headers=False,
+        timeout_graceful_shutdown=3,
     )
     service.helpers.await_first()
     _Server(config, service).run([listener])

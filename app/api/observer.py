@@ -1,6 +1,5 @@
 """The outermost layer: gives each request an id, a log line, a metric and, whatever happens, an answer."""
 
-import secrets
 import time
 from http import HTTPMethod
 
@@ -9,6 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.errors import response_to
 from app.jobs.metrics import Metrics
+from app.store.records import new_id
 
 _log = structlog.get_logger()
 
@@ -22,7 +22,7 @@ class Observer:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         started = time.perf_counter()
-        request_id = secrets.token_hex(8)
+        request_id = new_id()[:16]
         structlog.contextvars.clear_contextvars()
         structlog.contextvars.bind_contextvars(request_id=request_id)
         status = 0

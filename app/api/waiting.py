@@ -18,7 +18,7 @@ from solvers.core.arrays import to_json
 
 LAST_EVENT = "ended"
 _KEEP_ALIVE_SECONDS = 10
-_EVENTS_PER_SECOND = 100  # Of progress, over all streams. An end is sent at once.
+_EVENTS_PER_SECOND = 50  # Of progress, over all streams. An end is sent at once.
 
 
 async def wait_for(service: Service, request: Request, id: str, seconds: float) -> tuple[Job, bytes | None]:

@@ -121,7 +121,7 @@ class ClusterSlot:
         self._cluster = cluster
         self._position = position
 
-    def prepare(self) -> bool:
+    def prepare(self, seconds: float) -> bool:
         return self.is_alive()
 
     def is_alive(self) -> bool:
@@ -194,7 +194,7 @@ def _run_here(order: Order, key: str, host: distributed.Worker) -> Outcome:
         return task is None or task.state == "cancelled"
 
     try:
-        while not worker.prepare():
+        while not worker.prepare(1):
             if is_cancelled():
                 return Stopped()
             time.sleep(CHECK_SECONDS)

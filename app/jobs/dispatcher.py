@@ -4,12 +4,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import structlog
 
 from app.jobs.orders import Runner
 from app.jobs.runs import Run
-from app.store.queue import Queue
+from app.store.jobs import Job
+from app.store.queue import Queue, Wanted
 
 # Bounds the delay with which progress, and another replica's new jobs and cancels, are seen.
 TICK_SECONDS = 0.25
@@ -30,7 +32,7 @@ class Dispatcher:
         self,
         queue: Queue,
         lanes: Sequence[Lane],
-        perform: Callable[[Run, Runner], None],
+        perform: Callable[[Run, Runner, Callable[[], Wanted]], Job | None],
         housekeeping: Callable[[], None],
     ) -> None:
         """Start the threads. `housekeeping` is called about once a second."""
@@ -84,9 +86,11 @@ class Dispatcher:
     def _serve(self, lane: Lane) -> None:
         while not self.is_closing:
             try:
-                lane.run = self._claim(lane)
-                if lane.run:
-                    self._perform(lane.run, lane.runner)
+                job = first = self._claim(lane)
+                while job:
+                    lane.run = Run(job)
+                    job = self._perform(lane.run, lane.runner, partial(self._wanted, lane))
+                if first:
                     continue
             except Exception:
                 # Whatever was claimed returns to the queue when its lease runs out.
@@ -95,20 +99,25 @@ class Dispatcher:
                 lane.run = None
             lane.called.wait(TICK_SECONDS)
 
-    def _claim(self, lane: Lane) -> Run | None:
+    def _wanted(self, lane: Lane, patience: float = 0) -> Wanted:
+        if not lane.runner.prepare(patience) or self.is_closing:
+            return None
+        return "quick" if lane.only_quick else "any"
+
+    def _claim(self, lane: Lane) -> Job | None:
         lane.is_idle = False
         lane.called.clear()
-        if not lane.runner.prepare() or self.is_closing:
+        if not (wanted := self._wanted(lane, patience=1)):
             return None
         lane.is_idle = True  # Set before looking, so that a job stored meanwhile still calls this lane.
-        job = self._queue.claim(lane.only_quick)
+        job = self._queue.claim(wanted)
         if job is None:
             return None
         with self._calling:
             lane.is_idle = False
         if lane.called.is_set():
             self.call(is_quick=True)  # That call was for some other job: pass it on.
-        return Run(job)
+        return job
 
     def _keep_leases(self) -> None:
         housekeeping_due = 0.0

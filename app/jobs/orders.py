@@ -73,8 +73,8 @@ Outcome = Solved | Returned | Failed | Crashed | Stopped
 class Runner(Protocol):
     """Runs one order at a time, on this machine or on a cluster."""
 
-    def prepare(self) -> bool:
-        """Get ready for an order, and return whether one can be taken now."""
+    def prepare(self, seconds: float) -> bool:
+        """Get ready for an order, for at most so long, and return whether one can be taken now."""
 
     def is_alive(self) -> bool: ...
 

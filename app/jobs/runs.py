@@ -17,7 +17,7 @@ from app.jobs.orders import Crashed, Failed, Order, Outcome, Runner, Solved
 from app.kinds import KINDS
 from app.problems import NotFoundError, Problem, UnavailableError, problem_of
 from app.store.jobs import Job
-from app.store.queue import MOST_STARTS, Queue
+from app.store.queue import MOST_STARTS, Queue, Wanted
 
 Value = TypeVar("Value")
 
@@ -52,16 +52,17 @@ class Performer:
     scratch: Path
     on_end: Callable[[Job, bytes | None], None]
 
-    def perform(self, run: Run, runner: Runner) -> None:
+    def perform(self, run: Run, runner: Runner, wanted: Callable[[], Wanted]) -> Job | None:
+        """Return the next job, if one has been claimed along with this one's end."""
         folder = self.scratch / f"run-{run.job.owner}"
         try:
             outcome = runner.run(run.persist(lambda: self._order(run, folder)), run.note, run.stop.is_set)
-            run.persist(lambda: self._record(run.job, outcome))
+            return run.persist(lambda: self._record(run.job, outcome, wanted()))
         except Exception as error:  # The job was deleted while it was being read, or the disk is full.
             if isinstance(error, UnavailableError) or not (problem := problem_of(error)):
                 raise
             shutil.rmtree(folder, ignore_errors=True)
-            run.persist(lambda: self._record(run.job, Failed(problem)))
+            return run.persist(lambda: self._record(run.job, Failed(problem)))
         finally:
             if folder.exists():
                 shutil.rmtree(folder, ignore_errors=True)
@@ -105,10 +106,13 @@ class Performer:
             spool=folder / "result",
         )
 
-    def _record(self, job: Job, outcome: Outcome) -> None:
+    def _record(self, job: Job, outcome: Outcome, wanted: Wanted = None) -> Job | None:
+        claimed = None
         match outcome:
             case Solved(shown, hidden, versions):
-                if ended := self.queue.succeed(job, {"result": shown, "hidden": hidden}, versions=versions):
+                documents = {"result": shown, "hidden": hidden}
+                ended, claimed = self.queue.succeed(job, documents, {"versions": versions}, wanted)
+                if ended:
                     self.on_end(ended, shown if isinstance(shown, bytes) else None)
             case Failed(problem, traceback):
                 if traceback:
@@ -123,3 +127,4 @@ class Performer:
                 self.queue.requeue(job, count_start=True)
             case _:  # Stopped: by a cancel, in which case the job is no longer this run's, or by a shutdown.
                 self.queue.requeue(job, count_start=False)
+        return claimed

@@ -15,6 +15,8 @@ from app.jobs.dispatcher import TICK_SECONDS
 from app.problems import NotFoundError, ServiceError
 from app.store.jobs import Job, JobStore
 
+_POLLED_PER_SECOND = 500
+
 
 class Watch:
     """A job as it was last seen."""
@@ -77,7 +79,7 @@ class Watchers:
 
     async def _poll(self) -> None:
         while self._watches:
-            await asyncio.sleep(TICK_SECONDS)
+            await asyncio.sleep(max(TICK_SECONDS, len(self._watches) / _POLLED_PER_SECOND))
             watched = [(watch, watch.job) for watch in self._watches.values() if watch.job]
             with suppress(ServiceError):  # The database may be back by the next tick.
                 changes = await to_thread.run_sync(

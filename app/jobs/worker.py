@@ -56,7 +56,7 @@ class Worker:
         self._start_handler = start
         self._start()
 
-    def prepare(self, seconds: float = 1) -> bool:
+    def prepare(self, seconds: float) -> bool:
         if not self._process.is_alive():
             self._restart()
         if not self._is_ready:

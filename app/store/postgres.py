@@ -3,7 +3,7 @@
 from sqlalchemy import URL, Connection, Engine, create_engine, func, select
 
 from app.problems import StartError
-from app.store.database import migrate
+from app.store.database import ENGINE_OPTIONS, migrate
 
 _MIGRATION_LOCK = 0x536E656C6C
 
@@ -16,8 +16,8 @@ def engine(address: URL) -> Engine:
             address.set(drivername="postgresql+psycopg"),
             pool_size=10,
             pool_pre_ping=True,
-            hide_parameters=True,
             connect_args={"connect_timeout": 5, "client_encoding": "utf8"},
+            **ENGINE_OPTIONS,
         )
     except ImportError:
         raise StartError('PostgreSQL needs the `postgres` extra: pip install ".[postgres]"') from None

@@ -6,9 +6,9 @@ and each job ends once. A change returns the job as it then stands, or None if i
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import Connection, Executable, bindparam, or_, select, update
 from sqlalchemy.exc import NoResultFound
@@ -16,10 +16,12 @@ from sqlalchemy.exc import NoResultFound
 from app.content import Content
 from app.problems import Problem
 from app.store import blobs
-from app.store.database import Database
+from app.store.database import Database, Value
 from app.store.jobs import Job
 from app.store.records import UNFINISHED, new_id
 from app.store.schema import jobs
+
+Wanted = Literal["any", "quick"] | None
 
 MOST_STARTS = 3
 
@@ -44,21 +46,28 @@ class Queue:
         self._database = database
         self._lease_seconds = lease_seconds
 
-    def claim(self, only_quick: bool) -> Job | None:
+    def claim(self, wanted: Wanted) -> Job | None:
         """Take the oldest queued job."""
-        running = {"status": "running", "stage": "starting", "started_at": time.time(), "owner": new_id()}
-        return self._run(_CLAIM, running | self._lease() | {"only_quick": only_quick})
+        return self._database.write(partial(self._claim, wanted))
 
     def renew(self, job: Job, fraction: float, stage: str) -> Job | None:
         """Record progress and extend the lease."""
         return self._change(job, {"fraction": fraction, "stage": stage} | self._lease())
 
-    def keep(self, job: Job, documents: Mapping[str, Content]) -> Job | None:
+    def keep(self, job: Job, documents: Mapping[str, Content]) -> None:
         """Store work that a later run need not repeat. It is removed when the job ends."""
-        return self._store(job, documents, self._lease())
+        self._store(job, documents, partial(_change_own, job, self._lease()))
 
-    def succeed(self, job: Job, documents: Mapping[str, Content], **fields: Any) -> Job | None:
-        return self._store(job, documents, _ended("succeeded") | {"fraction": 1} | fields)
+    def succeed(
+        self, job: Job, documents: Mapping[str, Content], fields: Mapping[str, Any], then_claim: Wanted = None
+    ) -> tuple[Job | None, Job | None]:
+        """Return the job, and the next one if that is wanted: a commit of its own would double the wait."""
+
+        def end(connection: Connection) -> tuple[Job, Job | None]:
+            ended = _change_own(job, {**_ended("succeeded"), "fraction": 1, **fields}, connection)
+            return ended, self._claim(then_claim, connection)
+
+        return self._store(job, documents, end) or (None, None)
 
     def fail(self, job: Job, problem: Problem) -> Job | None:
         return self._change(job, _ended("failed") | {"error": problem.model_dump()})
@@ -101,17 +110,24 @@ class Queue:
         row = self._database.write(lambda connection: connection.execute(statement, values).first())
         return Job._make(row) if row else None
 
-    def _store(self, job: Job, documents: Mapping[str, Content], values: Mapping[str, Any]) -> Job | None:
-        def change(values: Mapping[str, Any], connection: Connection) -> Job:
-            return Job._make(
-                connection.execute(_CHANGE_OWN, {"job": job.id, "run": job.owner, **values}).one()
-            )
+    def _claim(self, wanted: Wanted, connection: Connection) -> Job | None:
+        running = {"status": "running", "stage": "starting", "started_at": time.time(), "owner": new_id()}
+        values = running | self._lease() | {"only_quick": wanted == "quick"}
+        row = connection.execute(_CLAIM, values).first() if wanted else None
+        return Job._make(row) if row else None
 
+    def _store(
+        self, job: Job, documents: Mapping[str, Content], announce: Callable[[Connection], Value]
+    ) -> Value | None:
         try:
-            still_owns = partial(change, {"owner": job.owner})
-            return blobs.write(self._database, job.id, documents, partial(change, values), still_owns)
+            still_owns = partial(_change_own, job, {"owner": job.owner})
+            return blobs.write(self._database, job.id, documents, announce, still_owns)
         except NoResultFound:
             return None
+
+
+def _change_own(job: Job, values: Mapping[str, Any], connection: Connection) -> Job:
+    return Job._make(connection.execute(_CHANGE_OWN, {"job": job.id, "run": job.owner, **values}).one())
 
 
 def _ended(status: str) -> dict[str, Any]:

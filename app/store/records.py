@@ -1,7 +1,7 @@
 """What jobs and datasets have in common: ids, pages, and deletion that spares what is in use."""
 
+import random
 import re
-import secrets
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import count
@@ -19,10 +19,12 @@ Record = TypeVar("Record")
 
 UNFINISHED = ("queued", "running")
 _DELETED_AT_ONCE = 500
+_chance = random.Random()
 
 
 def new_id() -> str:
-    return secrets.token_hex(12)
+    """Ids must be unique, not secret. Asking the system for each would cost a switch of threads."""
+    return _chance.randbytes(12).hex()
 
 
 def is_id(text: str) -> bool:

@@ -7,6 +7,7 @@ and with it the wait for the disk.
 import queue
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -19,7 +20,7 @@ from sqlalchemy.exc import DBAPIError
 
 from app.problems import DiskFullError, StartError
 from app.store.blobs import PART_BYTES
-from app.store.database import Database, Value, Write, migrate, service_errors
+from app.store.database import ENGINE_OPTIONS, Database, Value, Write, migrate, service_errors
 from app.store.reserve import Reserve
 
 _PRAGMAS = (
@@ -29,12 +30,14 @@ _PRAGMAS = (
     f"journal_size_limit = {2 * PART_BYTES}",
     "secure_delete = FAST",
 )
+# While changes come thick and fast, a commit waits for company. A lone client is never kept waiting.
+_GATHER_SECONDS = 0.004
 # A part needs room in transit, in the log and in the database.
 _LEAST_FREE_BYTES = 3 * PART_BYTES
 
 
 def engine(address: URL) -> Engine:
-    engine = create_engine(address, pool_size=16, max_overflow=-1, pool_use_lifo=True, hide_parameters=True)
+    engine = create_engine(address, pool_size=16, max_overflow=-1, pool_use_lifo=True, **ENGINE_OPTIONS)
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, record: object) -> None:
@@ -94,7 +97,10 @@ class Sqlite(Database):
         self._sole_service.release()
 
     def _write_all(self) -> None:
+        group: list[_Change] = []
         while change := self._changes.get():
+            if sum(member.size > 0 for member in group) > 1:
+                time.sleep(_GATHER_SECONDS)
             group = [change]
             while not self._changes.empty() and (change := self._changes.get()):
                 if sum(member.size for member in group) + change.size > PART_BYTES:

@@ -82,9 +82,9 @@ def test_a_job_that_is_canceled_while_its_result_is_written_keeps_none_of_it(dat
     jobs, queue = JobStore(database), Queue(database, 15)
     fields = {"id": new_id(), "kind": "mdp.solve", "is_quick": True, "inputs": {}, "versions": {}}
     jobs.add({"request": b"{}"}, 10, fields)
-    job = queue.claim(only_quick=False)
+    job = queue.claim("any")
     after_step(database, 2, lambda: queue.discard_work(queue.cancel(job.id)))
-    assert queue.succeed(job, {"result": CONTENT}) is None
+    assert queue.succeed(job, {"result": CONTENT}, {}) == (None, None)
     assert (jobs.get(job.id).status, jobs.document_names(job.id)) == ("canceled", ["request"])
 
 
