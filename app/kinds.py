@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from solvers import contracts, control, mdp, options
+from solvers.core.result import Result
 from solvers.core.task import Task
+from solvers.sweeps import Sweep
 
 
 @dataclass(frozen=True)
@@ -37,4 +39,9 @@ KINDS = {
         Kind("control.solve", "Find a policy for a problem stated in formulas", control.solve),
         Kind("control.bounds", "Bound a control policy's distance from the optimum", control.bounds),
     ]
+}
+
+SWEEP = "sweep"  # The kind of a job that runs one of those tasks many times. It has no route of its own.
+RESULT_TYPES: dict[str, type[Result]] = {name: kind.task.result_type for name, kind in KINDS.items()} | {
+    SWEEP: Sweep
 }

@@ -64,6 +64,7 @@ class Settings(BaseSettings):
     max_lattice_nodes: PositiveInt = 200_000_000_000
     max_steps: PositiveInt = 20_000_000_000
     max_rows: PositiveInt = 5_000_000
+    max_variants: PositiveInt = 200_000
 
     @field_validator("api_keys", mode="before")
     @classmethod

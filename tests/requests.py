@@ -56,3 +56,14 @@ def lattice(steps):
 def endless():
     """A price that takes minutes and reports its progress."""
     return put(count=500, paths=100_000_000)
+
+
+def desk_chain(count):
+    """American options on a stock with cash dividends, each of which needs a grid."""
+    rows = {
+        "type": [("put", "call")[row % 2] for row in range(count)],
+        "strike": [70 + row % 61 for row in range(count)],
+        "expiry": [0.3 + row % 17 / 10 for row in range(count)],
+    }
+    dividends = [{"time": 0.2 + quarter / 4, "amount": 0.8} for quarter in range(8)]
+    return {"rows": rows, "defaults": {"spot": 100, "rate": 0.04, "volatility": 0.25}, "dividends": dividends}

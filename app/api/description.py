@@ -15,10 +15,11 @@ from app.api.errors import MEDIA_TYPE
 from app.api.views import JobSummary
 from app.catalog import examples, method_index
 from app.jobs.readouts import ActRequest
-from app.kinds import KINDS, Kind
+from app.kinds import KINDS, RESULT_TYPES, SWEEP, Kind
 from app.problems import Problem
 from app.tables.files import ANY_FILE, PARQUET, XLSX
 from solvers.core.result import Decisions
+from solvers.sweeps import SweepRequest
 
 _INTRODUCTION = """
 Solves Markov decision processes and prices early-exercise options, with proof of how good each answer is.
@@ -54,8 +55,8 @@ def _json(schema: str, **more: Any) -> dict[str, Any]:
     return {"content": {"application/json": {"schema": {"$ref": _SCHEMAS + schema}, **more}}}
 
 
-def _job_name(kind: Kind) -> str:
-    return kind.name.title().replace(".", "") + "Job"
+def _job_name(kind: str) -> str:
+    return kind.title().replace(".", "") + "Job"
 
 
 def _accepted(schema: str) -> dict[str, Any]:
@@ -70,7 +71,7 @@ def _accepted(schema: str) -> dict[str, Any]:
 
 def submission(kind: Kind) -> dict[str, Any]:
     body = {"required": True, **_json(kind.task.request_type.__name__)}
-    return {"requestBody": body, "responses": _accepted(_job_name(kind))}
+    return {"requestBody": body, "responses": _accepted(_job_name(kind.name))}
 
 
 def media(*media_types: str, **schema: Any) -> dict[str, Any]:
@@ -88,10 +89,34 @@ _PATCHES = {
         "value": {"criterion": {"type": "discounted", "discount": 0.99}},
     },
     "volatility": {"summary": "Another volatility", "value": {"market": {"volatility": 0.3}}},
+    "pointers": {"summary": "A row of a sweep", "value": {"/market/spot": 40, "/market/volatility": 0.3}},
 }
 DERIVE = {
     "requestBody": {"required": True, **_json("MergePatch", examples=_PATCHES)},
     "responses": _accepted("Job"),
+}
+_SWEEPS = {
+    "ladder": {
+        "summary": "An option at each spot and volatility",
+        "value": {"vary": {"/market/spot": [32, 36, 40, 44], "/market/volatility": [0.2, 0.3]}},
+    },
+    "discounts": {
+        "summary": "Where an MDP's policy flips",
+        "value": {"vary": {"/criterion/discount": [0.5, 0.7, 0.9, 0.95, 0.99]}},
+    },
+    "trades": {
+        "summary": "A sheet of trades",
+        "value": {
+            "rows": [
+                {"id": "T1", "/option/payoff/type": "put", "/option/payoff/strike": 38},
+                {"id": "T2", "/option/payoff/type": "call", "/option/payoff/strike": 42},
+            ]
+        },
+    },
+}
+SWEEPING = {
+    "requestBody": {"required": True, **_json("SweepRequest", examples=_SWEEPS)},
+    "responses": _accepted(_job_name(SWEEP)),
 }
 _STATES = {
     "mdp": {"summary": "Two states of an MDP", "value": {"states": ["good", "worn"]}},
@@ -144,12 +169,16 @@ def _put_object_defaults_in_words(schema: dict[str, Any]) -> None:
 
 
 def _schemas() -> dict[str, Any]:
-    requests: list[type[BaseModel]] = [ActRequest, *(kind.task.request_type for kind in KINDS.values())]
-    responses: list[type[BaseModel]] = [Problem, Decisions, *map(_job_model, KINDS.values())]
+    requests: list[type[BaseModel]] = [
+        ActRequest,
+        SweepRequest,
+        *(kind.task.request_type for kind in KINDS.values()),
+    ]
+    responses: list[type[BaseModel]] = [Problem, Decisions, *map(_job_model, RESULT_TYPES)]
     modes: list[tuple[type[BaseModel], JsonSchemaMode]] = [(model, "validation") for model in requests]
     modes += [(model, "serialization") for model in responses]
     _, schemas = models_json_schema(modes, ref_template=_SCHEMAS + "{model}")
-    jobs = {kind.name: _SCHEMAS + _job_name(kind) for kind in KINDS.values()}
+    jobs = {kind: _SCHEMAS + _job_name(kind) for kind in RESULT_TYPES}
     any_job = {
         "oneOf": [{"$ref": reference} for reference in jobs.values()],
         "discriminator": {"propertyName": "kind", "mapping": jobs},
@@ -162,11 +191,11 @@ def _schemas() -> dict[str, Any]:
     return {**schemas["$defs"], "Job": any_job, "MergePatch": patch}
 
 
-def _job_model(kind: Kind) -> type[BaseModel]:
+def _job_model(kind: str) -> type[BaseModel]:
     fields: dict[str, Any] = {
-        "kind": (Literal[kind.name], Field(description="The task.")),
+        "kind": (Literal[kind], Field(description="The task.")),
         "result": (
-            kind.task.result_type | None,
+            RESULT_TYPES[kind] | None,
             Field(description="The answer, once the job has succeeded."),
         ),
     }

@@ -11,7 +11,7 @@ from app.api.parameters import Cursor, Id, NamePart, PageSize, Prefer, Wait, Wit
 from app.api.views import JobPage, JobSummary, job_json, json_response
 from app.jobs import readouts
 from app.jobs.service import Service
-from app.kinds import KINDS
+from app.kinds import RESULT_TYPES
 from app.pages.workbook import workbook
 from app.store.jobs import Status
 from app.tables.files import XLSX
@@ -24,13 +24,13 @@ def router(service: Service) -> APIRouter:
     @routes.get("", summary="List jobs, newest first", response_model=JobPage)
     def list_jobs(
         status: Annotated[Status | None, Query(description="Only jobs with this status.")] = None,
-        kind: Annotated[str | None, Query(description=f"Only one of: {', '.join(KINDS)}.")] = None,
+        kind: Annotated[str | None, Query(description=f"Only one of: {', '.join(RESULT_TYPES)}.")] = None,
         name: NamePart = None,
         limit: PageSize = 50,
         cursor: Cursor = None,
     ) -> Response:
-        if kind is not None and kind not in KINDS:
-            raise InputError(f"Should be one of {', '.join(KINDS)}", "/kind")
+        if kind is not None and kind not in RESULT_TYPES:
+            raise InputError(f"Should be one of {', '.join(RESULT_TYPES)}", "/kind")
         jobs, before = service.jobs.page(
             limit, int(cursor) if cursor else None, *service.jobs.matching(status, kind, name)
         )

@@ -27,8 +27,7 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/health", summary="Check the database and the workers", responses={503: unavailable})
     async def health(response: Response) -> Health:
-        lanes = service.dispatcher.lanes
-        workers = sum(lane.runner.is_alive() for lane in lanes if not lane.only_quick)
+        workers = service.dispatcher.worker_count()
         answers, is_full = await service.probe.unfinished() is not None, service.database.is_full()
         is_well = answers and not is_full and workers > 0
         response.status_code = 200 if is_well else 503
@@ -36,7 +35,7 @@ def router(service: Service) -> APIRouter:
             status="ok" if is_well else "unavailable",
             database="full" if is_full else "ok" if answers else "unreachable",
             workers=workers,
-            running=sum(lane.run is not None for lane in lanes),
+            running=len({run.job.id for run in service.dispatcher.runs()}),
         )
 
     @routes.get("/metrics", summary="Get metrics for Prometheus", **description.media("text/plain"))

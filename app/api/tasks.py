@@ -1,4 +1,4 @@
-"""The routes that create jobs: one for each kind, and `derive`."""
+"""The routes that create jobs: one for each kind, `derive` and `sweep`."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, NamedTuple
@@ -11,7 +11,7 @@ from app.api.parameters import Id, IdempotencyKey, Name, Prefer, TimeLimit, Wait
 from app.api.views import job_json, json_response
 from app.jobs.service import Service
 from app.jobs.submission import Submission
-from app.kinds import KINDS, Kind
+from app.kinds import KINDS, SWEEP, Kind
 from app.store.records import new_id
 
 
@@ -85,8 +85,22 @@ def router(service: Service) -> APIRouter:
     async def derive_job(id: Id, call: Call) -> Response:
         """Make a new job from this one's request and a JSON Merge Patch, started warm from its result.
 
-        A changed `type` replaces its whole object.
+        A changed `type` replaces its whole object. The body may also be values by JSON Pointer, as a sweep's
+        row has them.
         """
         return await accept(call, None, id)
+
+    @routes.post(
+        "/v1/jobs/{id}/sweep",
+        summary="Ask many what-ifs at once",
+        tags=["jobs"],
+        openapi_extra=description.SWEEPING,
+    )
+    async def sweep_job(id: Id, call: Call) -> Response:
+        """Make one job that solves many variants of this one's request, on all workers.
+
+        They share its seed, and start warm from its result. A bad variant spoils only its own row.
+        """
+        return await accept(call, SWEEP, id)
 
     return routes

@@ -30,6 +30,9 @@ class JobSummary(BaseModel):
     finished_at: datetime | None = Field(description="When it ended.")
     parent: str | None = Field(description="The job that this one was derived from.")
     progress: Progress = Field(description="How far the run is.")
+    figures: dict[str, Any] | None = Field(
+        description="The headline numbers of its result, by their own names."
+    )
     error: Problem | None = Field(description="Why the job failed.")
     versions: dict[str, str] = Field(
         description="The releases of Snell and of the libraries behind the result."
@@ -66,6 +69,7 @@ def job_json(job: Job, result: bytes | None = None) -> dict[str, Any]:
         "finished_at": _moment(job.finished_at),
         "parent": job.parent,
         "progress": {"fraction": float(job.fraction), "stage": job.stage},
+        "figures": job.figures,
         "result": result and orjson.Fragment(result),
         "error": job.error,
         "versions": job.versions,

@@ -2,10 +2,11 @@
 
 import io
 import json
+import re
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -60,6 +61,15 @@ def run(
     derive: Annotated[
         str | None, typer.Option(metavar="JOB", help="Ask a what-if: FILE is a patch to this job's request.")
     ] = None,
+    sweep: Annotated[
+        str | None,
+        typer.Option(
+            metavar="JOB|VARIANTS",
+            help="Solve many variants: of this job, with the variants in FILE; or of FILE's request, with the "
+            "variants in this file. They are JSON with `vary` or `rows`, or a table under JSON Pointers.",
+        ),
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="What the job list calls the job.")] = None,
     as_json: AsJson = False,
     csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the result's table here.")] = None,
     xlsx: Annotated[
@@ -77,7 +87,7 @@ def run(
     """
     from app.cli import display
     from app.cli.client import Client
-    from app.cli.request_files import read_patch, read_request, with_datasets
+    from app.cli.request_files import Asked, read_patch, read_request, read_variants, with_datasets
     from app.cli.running import check_success, run_to_end
 
     if route and derive:
@@ -86,7 +96,15 @@ def run(
         raise typer.BadParameter(
             f"--csv saves CSV, not a workbook. Use --xlsx, or name it {csv.with_suffix('.csv')}."
         )
-    route, request, folder = read_patch(file, derive) if derive else read_request(file, route)
+    variants = read_variants(sweep) if sweep and not re.fullmatch("[0-9a-f]+", sweep) else None
+    if sweep and variants is None:
+        if route or derive:
+            raise typer.BadParameter(
+                "A sweep of a job keeps its task and its request. Leave out --route and --derive."
+            )
+        asked = read_variants(file)._replace(route=f"/v1/jobs/{sweep}/sweep")
+    else:
+        asked = read_patch(file, derive) if derive else read_request(file, route)
     given = {"result.csv": csv, "result.xlsx": xlsx, "report": report}
     outputs = {part: path for part, path in given.items() if path}
 
@@ -95,8 +113,14 @@ def run(
             raise typer.BadParameter(f"{path} is a table of the request. Save the result under another name.")
         return client.upload(path, sheet)
 
+    def send(asked: Asked) -> Any:
+        body = with_datasets(asked.body, asked.folder, upload)
+        return run_to_end(client, asked.route, body, time_limit=time_limit, name=name or asked.name)
+
     with closing(Client(url, key)) as client:
-        job = run_to_end(client, route, with_datasets(request, folder, upload), time_limit)
+        job = send(asked)
+        if variants and job["status"] == "succeeded":
+            job = send(variants._replace(route=f"/v1/jobs/{job['id']}/sweep", name=asked.name))
         address = f"/v1/jobs/{job['id']}"
         try:
             if as_json:
@@ -116,6 +140,7 @@ def run(
 def jobs(
     status: Annotated[str | None, typer.Option(help="Only those with this status, such as running.")] = None,
     kind: Annotated[str | None, typer.Option(help="Only those of this task, such as mdp.solve.")] = None,
+    name: Annotated[str | None, typer.Option(help="Only those whose name holds this text.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1000, help="The most jobs to list.")] = 20,
     as_json: AsJson = False,
     url: Url = LOCAL_URL,
@@ -126,7 +151,7 @@ def jobs(
     from app.cli.client import Client
 
     with closing(Client(url, key)) as client:
-        page = client.get("/v1/jobs", status=status, kind=kind, limit=limit)
+        page = client.get("/v1/jobs", status=status, kind=kind, name=name, limit=limit)
     if as_json:
         typer.echo(page.content)
     else:

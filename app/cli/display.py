@@ -53,9 +53,17 @@ def show_jobs(jobs: Sequence[Any]) -> None:
         done = f" {job['progress']['fraction']:.0%}" if job["status"] == "running" else ""
         status = _plain(job["status"] + done, _STATUS_STYLES.get(job["status"], ""))
         created = datetime.fromisoformat(job["created_at"]).astimezone()
-        return [_plain(job["id"]), _plain(job["kind"]), status, _plain(f"{created:%Y-%m-%d %H:%M:%S}")]
+        return [
+            _plain(job["id"]),
+            _plain(job["kind"]),
+            status,
+            _plain(f"{created:%Y-%m-%d %H:%M}"),
+            _plain(job["name"] or ""),
+        ]
 
-    table = _table(["id", "task", "status", "created"], map(row, jobs))
+    table = _table(["id", "task", "status", "created", "name"], map(row, jobs))
+    for column in table.columns[:-1]:
+        column.no_wrap = True
     Console().print(table if jobs else Text("No jobs. `snell examples` lists requests to run."))
 
 

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from app.catalog import examples
@@ -16,10 +16,17 @@ _TABLE_PATH = re.compile(r"(?P<path>.+\.(?:csv|tsv|xlsx|parquet|xls[mb]?|tra))(?
 _ANY_PATH = re.compile(r"(?P<path>.+?\.\w+)(?:#(?P<sheet>.+))?")
 
 
-def read_request(source: str, route: str | None) -> tuple[str, Any, Path]:
-    """Return the route, the request, and the folder in which the paths of its tables start."""
+class Asked(NamedTuple):
+    route: str
+    body: Any
+    folder: Path  # Where the paths of its tables start.
+    name: str | None = None
+
+
+def read_request(source: str, route: str | None) -> Asked:
     path = Path(source)
-    request = vars(examples()[source]) if source in examples() and not path.is_file() else _read_json(source)
+    is_example = source in examples() and not path.is_file()
+    request = vars(examples()[source]) if is_example else _read_json(source)
     if isinstance(request, dict) and "request" in request:
         route, request = route or request.get("route"), request["request"]
     task = re.fullmatch(r"(?:/?v1/)?(\w+)[./](\w+)", str(route))
@@ -28,12 +35,18 @@ def read_request(source: str, route: str | None) -> tuple[str, Any, Path]:
             "Name the task, as in --route options.price or --route /v1/mdp/solve,",
             'or write the file as {"route": "/v1/options/price", "request": {…}}.',
         )
-    return f"/v1/{task[1]}/{task[2]}", request, path.parent
+    return Asked(f"/v1/{task[1]}/{task[2]}", request, path.parent, source if is_example else None)
 
 
-def read_patch(source: str, job: str) -> tuple[str, Any, Path]:
-    """Return the same for a what-if on an earlier job."""
-    return f"/v1/jobs/{quote(job, safe='')}/derive", _read_json(source), Path(source).parent
+def read_patch(source: str, job: str) -> Asked:
+    return Asked(f"/v1/jobs/{quote(job, safe='')}/derive", _read_json(source), Path(source).parent)
+
+
+def read_variants(source: str) -> Asked:
+    """Return a sweep, whose route is still to be filled in."""
+    if _TABLE_PATH.fullmatch(source):
+        return Asked("", {"rows": source}, Path())
+    return Asked("", _read_json(source), Path(source).parent)
 
 
 def with_datasets(part: Any, folder: Path, upload: Callable[[Path, str | None], str]) -> Any:

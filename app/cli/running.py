@@ -15,12 +15,12 @@ from app.cli.failure import fail, fail_with
 _UNFINISHED = ("queued", "running")
 
 
-def run_to_end(client: Client, route: str, request: Any, time_limit: float | None) -> Any:
+def run_to_end(client: Client, route: str, request: Any, **parameters: Any) -> Any:
     """Return the job, without its result, once it has ended."""
     body, job = json.dumps(request).encode(), None
     try:
         with _interrupt_deferred():  # Until the answer comes, there is a job but no id to cancel it by.
-            job = client.post(route, body, time_limit=time_limit, result=False)
+            job = client.post(route, body, result=False, **parameters)
         with progress_bar() as show:
             while job["status"] in _UNFINISHED:
                 for job in client.events(job["id"]):  # noqa: B020

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from app.jobs.excerpts import load_excerpt
-from app.kinds import KINDS
+from app.kinds import RESULT_TYPES, SWEEP
 from app.problems import NotFoundError, ServiceError
 from app.settings import MEGABYTE, Settings
 from app.store.database import Database
@@ -38,6 +38,13 @@ class Archive:
     def request(self, job: Job) -> Any:
         return orjson.loads(self.jobs.document(job.id, "request"))
 
+    def base(self, job: Job) -> tuple[str, Any]:
+        """Return the kind and the request that a what-if changes: for a sweep, those that it varies."""
+        if job.kind != SWEEP:
+            return job.kind, self.request(job)
+        kind, request = orjson.loads(self.jobs.document(job.id, "base"))
+        return kind, request
+
     def excerpt(self, job: Job) -> Any:
         """Return a job's request, in which the later items of a long list may be None."""
         with suppress(NotFoundError):  # Only a large request has an excerpt.
@@ -53,9 +60,10 @@ class Archive:
             if loaded is None or loaded.only_to_act > only_to_act:
                 size = self.jobs.size(job.id, "result", "hidden")
                 self._make_room(size)
-                result_type: type[Result] = KINDS[job.kind].task.result_type
                 shown, hidden = self.jobs.open(job.id, "result"), self.jobs.document(job.id, "hidden")
-                loaded = _Loaded(result_type.load_from(shown, hidden, only_to_act), only_to_act, size)
+                loaded = _Loaded(
+                    RESULT_TYPES[job.kind].load_from(shown, hidden, only_to_act), only_to_act, size
+                )
             self._loaded[job.id] = loaded
         return loaded.result
 

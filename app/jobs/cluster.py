@@ -18,7 +18,7 @@ import distributed
 import structlog
 
 from app.content import MOST_HELD, Content, spooled
-from app.jobs.orders import Crashed, Failed, Order, Outcome, Solved, Stopped
+from app.jobs.orders import Crashed, Failed, Order, Outcome, Stopped
 from app.jobs.worker import CHECK_SECONDS, Load, Worker
 from app.problems import Problem, problem_of
 from solvers.core.progress import Monitor
@@ -56,10 +56,10 @@ class Cluster:
             pieces = [self._sent(client, path, should_stop) for path in paths.values()]
             future = client.submit(_supervise, order, key, list(paths), pieces, key=key)
             outcome, address = _finished(future, should_stop).result()
-            if isinstance(outcome, Solved):
-                shown = _fetched(client, address, outcome.shown, order.spool)
-                hidden = _fetched(client, address, outcome.hidden, order.spool.with_suffix(".hidden"))
-                return outcome._replace(shown=shown, hidden=hidden)
+            for name in ("shown", "hidden", "units"):
+                if isinstance(path := getattr(outcome, name, None), Path):
+                    fetched = _fetched(client, address, path, order.spool.with_suffix(path.suffix))
+                    outcome = outcome._replace(**{name: fetched})
             return cast(Outcome, outcome)
         except _StoppedError:
             return Stopped()
@@ -148,10 +148,8 @@ def _finished(future: distributed.Future[Any], should_stop: Callable[[], bool]) 
     return future
 
 
-def _fetched(client: distributed.Client, address: str, content: Content, path: Path) -> Content:
+def _fetched(client: distributed.Client, address: str, content: Path, path: Path) -> Content:
     """Move a worker's file here piece by piece, with no task that would wait for a thread."""
-    if isinstance(content, bytes):
-        return content
     pieces = (client.run(_piece, content, start, workers=[address])[address] for start in count(0, MOST_HELD))
     try:
         return spooled(takewhile(bool, pieces), path)
@@ -178,7 +176,9 @@ def _supervise(order: Order, key: str, names: list[str], pieces: list[list[bytes
     with TemporaryDirectory(dir=host.local_directory) as folder:
         files = {name: spooled(parts, Path(folder, name)) for name, parts in zip(names, pieces, strict=True)}
         spool = Path(host.local_directory, f"result-{secrets.token_hex(8)}")
-        return _run_here(replace(order, files=order.files | files, spool=spool), key, host), host.address
+        return _run_here(
+            replace(order, files=order.files | files, spool=spool, is_remote=True), key, host
+        ), host.address
 
 
 def _run_here(order: Order, key: str, host: distributed.Worker) -> Outcome:

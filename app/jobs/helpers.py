@@ -16,7 +16,7 @@ from app.jobs.archive import Archive
 from app.jobs.orders import Call, Crashed, Failed, Returned
 from app.jobs.process import Handler
 from app.jobs.worker import Load, Worker
-from app.kinds import KINDS
+from app.kinds import RESULT_TYPES
 from app.problems import ServiceError
 from app.settings import Settings
 from app.store.opening import open_to_read
@@ -137,6 +137,6 @@ class Helpers:
 def _start_helping(settings: Settings) -> Handler:
     archive = Archive(settings, open_to_read(settings.database_url, settings.data_dir))
     threading.Thread(target=archive.forget_deleted, daemon=True).start()
-    for kind in KINDS.values():  # So that the first decision is as quick as any.
-        kind.task.result_type.model_rebuild()
+    for result_type in RESULT_TYPES.values():  # So that the first decision is as quick as any.
+        result_type.model_rebuild()
     return lambda call: Returned(call.function(archive, *call.arguments))

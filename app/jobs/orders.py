@@ -14,6 +14,7 @@ from solvers.core.progress import Monitor
 @dataclass(frozen=True, kw_only=True)
 class Work:
     seconds: float
+    spent_seconds: float = 0  # By the job, before this work.
     memory_mb: float
     # A process that has grown past this is replaced afterwards, to give the memory back.
     kept_mb: float = 1500
@@ -23,14 +24,20 @@ class Work:
 class Order(Work):
     """All that a run needs, so that a worker touches no database."""
 
+    job: str
     kind: str
-    # The request as "request" or, pickled, as "data"; datasets by id; results as "ID.result" and "ID.hidden".
+    # The request as "request" or, pickled, as "data"; datasets by id; results as "ID.result" and "ID.hidden";
+    # what a sweep varies as "base"; and the "units" of all parts, when these are to be joined.
     files: dict[str, Content]
     datasets: dict[str, tuple[str, str | None, str | None]]  # The format, charset and sheet of each.
     results: dict[str, str]  # The kind of each.
     parent: str | None
     sizes: dict[Size, int]
     spool: Path  # Where to put a result that is too long to hold.
+    may_divide: bool = False
+    is_remote: bool = False
+    part: range | None = None
+    part_seconds: float = 0  # After these, a part ends with the unit at hand.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +52,19 @@ class Solved(NamedTuple):
     shown: Content
     hidden: Content
     versions: dict[str, str]
+    figures: dict[str, Any]
+
+
+class Divided(NamedTuple):
+    """The job should be done in parts, and has so many units."""
+
+    unit_count: int
+
+
+class PartDone(NamedTuple):
+    units: Content  # A line of JSON for each.
+    unit_count: int
+    seconds: float
 
 
 class Returned(NamedTuple):
@@ -67,7 +87,7 @@ class Stopped:
     """The run was given up on request."""
 
 
-Outcome = Solved | Returned | Failed | Crashed | Stopped
+Outcome = Solved | Divided | PartDone | Returned | Failed | Crashed | Stopped
 
 
 class Runner(Protocol):

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import structlog
 
 from app.content import Content, spooled
 from app.jobs.archive import Archive
 from app.jobs.fresh_requests import FreshRequests
-from app.jobs.orders import Crashed, Failed, Order, Outcome, Runner, Solved
-from app.kinds import KINDS
-from app.problems import NotFoundError, Problem, UnavailableError, problem_of
+from app.jobs.orders import Crashed, Divided, Failed, Order, Outcome, Runner, Solved
+from app.kinds import RESULT_TYPES, SWEEP
+from app.problems import DiskFullError, NotFoundError, Problem, UnavailableError, problem_of
 from app.store.jobs import Job
 from app.store.queue import MOST_STARTS, Queue, Wanted
 
@@ -44,6 +44,11 @@ class Run:
                     raise
 
 
+class Undone(NamedTuple):
+    order: Order
+    unit_count: int
+
+
 @dataclass(frozen=True)
 class Performer:
     archive: Archive
@@ -52,22 +57,42 @@ class Performer:
     scratch: Path
     on_end: Callable[[Job, bytes | None], None]
 
-    def perform(self, run: Run, runner: Runner, wanted: Callable[[], Wanted]) -> Job | None:
-        """Return the next job, if one has been claimed along with this one's end."""
-        folder = self.scratch / f"run-{run.job.owner}"
+    def perform(
+        self, run: Run, runner: Runner, may_divide: bool, wanted: Callable[[], Wanted]
+    ) -> Job | Undone | None:
+        """Return what is left to do in parts, or else any next job that was claimed as this one ended."""
+        folder, outcome = self._folder(run), None
         try:
-            outcome = runner.run(run.persist(lambda: self._order(run, folder)), run.note, run.stop.is_set)
-            return run.persist(lambda: self._record(run.job, outcome, wanted()))
-        except Exception as error:  # The job was deleted while it was being read, or the disk is full.
-            if isinstance(error, UnavailableError) or not (problem := problem_of(error)):
-                raise
-            shutil.rmtree(folder, ignore_errors=True)
-            return run.persist(lambda: self._record(run.job, Failed(problem)))
+            try:
+                order = run.persist(lambda: self._order(run, folder, may_divide))
+            except (NotFoundError, OSError) as error:  # The job has been deleted, or the disk is full.
+                self._fail(run, error)
+                return None
+            outcome = runner.run(order, run.note, run.stop.is_set)
+            if isinstance(outcome, Divided):
+                return Undone(order, outcome.unit_count)
+            return self.record(run, outcome, wanted)
         finally:
-            if folder.exists():
+            if not isinstance(outcome, Divided) and folder.exists():
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _order(self, run: Run, folder: Path) -> Order:
+    def record(self, run: Run, outcome: Outcome, wanted: Callable[[], Wanted] = lambda: None) -> Job | None:
+        try:
+            return run.persist(lambda: self._record(run.job, outcome, wanted()))
+        except DiskFullError as error:
+            self._fail(run, error)
+            return None
+
+    def _fail(self, run: Run, error: Exception) -> None:
+        if not (problem := problem_of(error)):
+            raise error
+        shutil.rmtree(self._folder(run), ignore_errors=True)
+        run.persist(lambda: self._record(run.job, Failed(problem)))
+
+    def _folder(self, run: Run) -> Path:
+        return self.scratch / f"run-{run.job.owner}"
+
+    def _order(self, run: Run, folder: Path, may_divide: bool) -> Order:
         job, jobs, settings = run.job, self.archive.jobs, self.archive.settings
         files: dict[str, Content] = {}
         if data := self.fresh.take(job.id):
@@ -90,11 +115,17 @@ class Performer:
         for id in job.inputs.get("jobs", []):
             add_result(jobs.get(id))
         parent = None
-        if job.parent and KINDS[job.kind].task.result_type.serves_as_parent:
+        if job.kind == SWEEP:
+            files["base"] = spooled(jobs.parts(job.id, "base"), folder / "base")
+            parent = job.parent if job.parent in results else None  # All its runs must start alike.
+        elif job.parent and RESULT_TYPES[job.kind].serves_as_parent:
             with suppress(NotFoundError):  # A parent without a result means a cold start.
                 source = jobs.get(job.parent)
-                parent = add_result(source) if source.status == "succeeded" else None
+                parent = (
+                    add_result(source) if (source.status, source.kind) == ("succeeded", job.kind) else None
+                )
         return Order(
+            job=job.id,
             kind=job.kind,
             files=files,
             datasets=datasets,
@@ -104,14 +135,17 @@ class Performer:
             seconds=min(job.time_limit or settings.max_seconds, settings.max_seconds),
             memory_mb=settings.max_memory_mb,
             spool=folder / "result",
+            may_divide=may_divide,
         )
 
     def _record(self, job: Job, outcome: Outcome, wanted: Wanted = None) -> Job | None:
         claimed = None
         match outcome:
-            case Solved(shown, hidden, versions):
+            case Solved(shown, hidden, versions, figures):
                 documents = {"result": shown, "hidden": hidden}
-                ended, claimed = self.queue.succeed(job, documents, {"versions": versions}, wanted)
+                ended, claimed = self.queue.succeed(
+                    job, documents, {"versions": versions, "figures": figures}, wanted
+                )
                 if ended:
                     self.on_end(ended, shown if isinstance(shown, bytes) else None)
             case Failed(problem, traceback):

@@ -21,6 +21,7 @@ from app.jobs.runs import Performer
 from app.jobs.submission import NewJob, Submission, prepare, repeated
 from app.jobs.watchers import Watchers
 from app.jobs.worker import Load, Worker
+from app.kinds import SWEEP
 from app.problems import ServiceError, StartError
 from app.settings import Settings
 from app.store import blobs
@@ -54,7 +55,7 @@ class Service:
             blobs.remove_unowned(self.database)
         self.helpers = Helpers(settings)
         performer = Performer(self._archive, self._queue, self._fresh, self._scratch, self._on_end)
-        self.dispatcher = Dispatcher(self._queue, _lanes(settings), performer.perform, self._expire)
+        self.dispatcher = Dispatcher(performer, _lanes(settings), self._expire)
 
     @asynccontextmanager
     async def transit(self) -> AsyncIterator[Path]:
@@ -90,13 +91,12 @@ class Service:
         self.database.close()
 
     def _submit_if_small(self, folder: Path, submission: Submission) -> Job | None:
-        if isinstance(submission.body, Path):
+        if isinstance(submission.body, Path) or submission.kind == SWEEP:  # A sweep's rows may be a file.
             return None
-        if (
-            submission.parent
-            and self.jobs.size(self.jobs.get(submission.parent).id, "request") > SMALL_REQUEST_BYTES
-        ):
-            return None
+        if submission.parent:
+            parent = self.jobs.get(submission.parent)
+            if self.jobs.size(parent.id, "request", "base") > SMALL_REQUEST_BYTES:
+                return None
         with self._parsing:
             new = prepare(self._archive, folder, submission)
         return self._add(new)

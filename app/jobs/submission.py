@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,15 +14,15 @@ from app.jobs.archive import Archive
 from app.jobs.excerpts import dump_excerpt
 from app.jobs.execution import versions
 from app.jobs.parsing import parse
-from app.jobs.patches import merge
 from app.jobs.references import resolve
-from app.kinds import KINDS, Kind
-from app.problems import NotFoundError, ServiceError
+from app.jobs.stored_inputs import note_input, sweep_inputs
+from app.kinds import KINDS, SWEEP
+from app.problems import ServiceError
 from app.store.jobs import Job
 from solvers.core.arrays import to_json
-from solvers.core.errors import InputError
 from solvers.core.limits import limited
-from solvers.core.spec import DatasetReference, Reference, Request
+from solvers.core.spec import Request
+from solvers.sweeps.pointers import Base
 
 
 @dataclass(frozen=True)
@@ -43,22 +44,39 @@ class NewJob(NamedTuple):
 
 def prepare(archive: Archive, folder: Path, submission: Submission) -> NewJob | Job:
     """Validate a submission, or return the job that it repeats. Long documents go into the folder."""
-    kind, body = _request(archive, submission)
+    kind, body, parent_id = submission.kind or "", parse(submission.body, archive.settings), submission.parent
+    if parent_id:
+        parent = archive.jobs.get(parent_id)
+        base_kind, base = archive.base(parent)
+        parent_id = parent.parent if parent.kind == SWEEP else parent.id
+        if kind != SWEEP:
+            kind, body = base_kind, Base(KINDS[base_kind].task.request_type, base).patched(body)
     fingerprint = _fingerprint(submission, kind, body)
     if earlier := archive.jobs.with_key(submission.idempotency_key):
         return repeated(earlier, fingerprint)
+    documents = {}
     with limited(archive.settings.sizes):
-        request: Request = kind.task.request_type.parse(body)
-    del body
-    data = request.model_dump()
-    documents = {"request": spooled([stored := to_json(data)], folder / "request")}
+        if kind == SWEEP:
+            data, is_quick, inputs = (
+                body,
+                False,
+                sweep_inputs(archive, folder, KINDS[base_kind], base, body, parent_id),
+            )
+            documents["base"] = spooled([to_json([base_kind, base])], folder / "base")
+        else:
+            request: Request = KINDS[kind].task.request_type.parse(body)
+            del body
+            data, is_quick, inputs = request.model_dump(), request.is_quick(), {}
+            resolve(request, partial(note_input, archive, KINDS[kind], inputs))
+    documents["request"] = spooled([stored := to_json(data)], folder / "request")
     is_large = len(stored) > MOST_HELD
     if is_large:
         documents["excerpt"] = spooled([dump_excerpt(data)], folder / "excerpt")
     fields = {name: value for name, value in vars(submission).items() if name != "body"} | {
-        "kind": kind.name,
-        "is_quick": request.is_quick(),
-        "inputs": _inputs(request, kind, archive),
+        "kind": kind,
+        "parent": parent_id,
+        "is_quick": is_quick,
+        "inputs": inputs,
         "fingerprint": fingerprint,
         "versions": versions(),
     }
@@ -71,42 +89,9 @@ def repeated(job: Job, fingerprint: str | None) -> Job:
     return job
 
 
-def _request(archive: Archive, submission: Submission) -> tuple[Kind, Any]:
-    body = parse(submission.body, archive.settings)
-    if submission.kind:
-        return KINDS[submission.kind], body
-    parent = archive.jobs.get(submission.parent or "")
-    request_type = KINDS[parent.kind].task.request_type
-    return KINDS[parent.kind], request_type.amended(
-        merge(archive.request(parent), body, [request_type]), body
-    )
-
-
-def _fingerprint(submission: Submission, kind: Kind, body: Any) -> str | None:
+def _fingerprint(submission: Submission, kind: str, body: Any) -> str | None:
     """Tell a repeat from another request under the same key, whatever its spacing and order."""
     if submission.idempotency_key is None:
         return None
-    content = orjson.dumps([kind.name, submission.parent, body], option=orjson.OPT_SORT_KEYS)
+    content = orjson.dumps([kind, submission.parent, body], option=orjson.OPT_SORT_KEYS)
     return hashlib.sha256(content).hexdigest()
-
-
-def _inputs(request: Request, kind: Kind, archive: Archive) -> dict[str, list[str]]:
-    """List the stored data that a request refers to, checking that it is there."""
-    inputs: dict[str, list[str]] = {}
-
-    def note(reference: Reference) -> Reference:
-        try:
-            if isinstance(reference, DatasetReference):
-                inputs.setdefault("datasets", []).append(archive.datasets.get(reference.dataset).id)
-            elif KINDS[(job := archive.jobs.get(reference.job)).kind].family != kind.family:
-                raise InputError(f"That job's kind is {job.kind}. Name one from /v1/{kind.family}.")
-            elif job.status == "succeeded":
-                inputs.setdefault("jobs", []).append(job.id)
-            else:
-                raise InputError(f"That job's status is {job.status}. Name one that succeeded.")
-        except NotFoundError as error:
-            raise InputError(error.problem.detail) from None
-        return reference
-
-    resolve(request, note)
-    return inputs

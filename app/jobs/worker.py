@@ -99,7 +99,7 @@ class Worker:
                 return verdict
 
     def _broken_limit(self, order: Work, seconds: float) -> Failed | None:
-        if seconds > order.seconds:
+        if order.spent_seconds + seconds > order.seconds:
             detail = (
                 f"The job passed its time limit of {order.seconds:g} seconds. "
                 "Raise time_limit (at most SNELL_MAX_SECONDS), or ask for less accuracy."

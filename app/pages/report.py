@@ -27,7 +27,7 @@ def report(archive: Archive, folder: Path, id: str) -> Content:
     page = render(
         "report.html",
         job=job,
-        task=KINDS[job.kind].summary,
+        task=KINDS[job.kind].summary if job.kind in KINDS else "Solve many variants of a request",
         summary=summary,
         plots=plots,
         request=outline(request),

@@ -12,10 +12,11 @@ from pydantic import BaseModel, Field
 
 from app.text import printable
 from solvers.core import errors
+from solvers.core.arrays import IntArray
 from solvers.core.estimates import Estimate
 from solvers.core.result import Columns
 
-_MOST_ROWS = 50
+MOST_ROWS = 50
 _ROWS_OF_LONG_TABLE = 10
 _MOST_COLUMNS = 14
 _LONGEST_CELL = 240
@@ -33,21 +34,30 @@ class SummaryTable(BaseModel):
     note: str = Field(description="How to read the table, and what it leaves out.")
 
     @classmethod
-    def of(cls, title: str, columns: Columns, note: str = "") -> "SummaryTable":
-        """Show a short table whole, and the start of a long one."""
-        row_count = max(map(len, columns.values()), default=0)
-        shown = row_count if row_count <= _MOST_ROWS else _ROWS_OF_LONG_TABLE
-        kept = {name: list(cells[:shown]) for name, cells in islice(columns.items(), _MOST_COLUMNS)}
-        notes = [note] if note else []
-        if shown < row_count:
-            notes.append(f"The first {shown} of {row_count:,} rows.")
+    def of(
+        cls,
+        title: str,
+        columns: Columns,
+        note: str = "",
+        rows: IntArray | None = None,
+        longest: int = _LONGEST_CELL,
+    ) -> "SummaryTable":
+        """Show the chosen `rows`. By default, show a short table whole, and the start of a long one."""
+        row_count, notes = max(map(len, columns.values()), default=0), [note] if note else []
+        if rows is None:
+            rows = np.arange(row_count if row_count <= MOST_ROWS else _ROWS_OF_LONG_TABLE)
+            notes += [f"The first {len(rows)} of {row_count:,} rows."] * (len(rows) < row_count)
+        kept = {name: [cells[row] for row in rows] for name, cells in islice(columns.items(), _MOST_COLUMNS)}
         if len(kept) < len(columns):
             notes.append(f"The first {len(kept)} of {len(columns):,} columns.")
         return cls(
             title=printable(title, _LONGEST_CELL),
             columns=[printable(name, _LONGEST_CELL) for name in kept],
             is_numeric=[any(isinstance(cell, Real) for cell in cells) for cells in kept.values()],
-            rows=[list(row) for row in zip(*map(_column_text, kept.values()), strict=True)],
+            rows=[
+                list(row)
+                for row in zip(*(_column_text(cells, longest) for cells in kept.values()), strict=True)
+            ],
             note=" ".join(notes),
         )
 
@@ -113,6 +123,11 @@ def listed(labels: Sequence[Any] | np.ndarray, most: int = _MOST_LISTED) -> str:
     return printable(errors.listed(labels, most))
 
 
+def spaced(count: int, most: int) -> IntArray:
+    """Return at most this many positions, evenly spread, with the first and the last among them."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+
+
 def _second_digit(size: float) -> int:
     """Return the power of ten at which a number's second digit stands."""
     return Decimal(size).adjusted() - 1
@@ -128,7 +143,7 @@ def _to_place(value: float, place: int) -> str:
     return number(value, max(_second_digit(value) + 2 - place, 1))
 
 
-def _column_text(cells: list[Any]) -> list[str]:
+def _column_text(cells: list[Any], longest: int) -> list[str]:
     """Give a column's numbers the same decimal places, so that they line up."""
     sizes = [abs(cell) for cell in cells if isinstance(cell, float) and cell == cell and cell]
     is_even = bool(sizes) and 1e-3 <= max(sizes) < 1e15
@@ -140,7 +155,7 @@ def _column_text(cells: list[Any]) -> list[str]:
         if cell is None or cell != cell:
             return _MISSING
         if not isinstance(cell, float):
-            return printable(cell, _LONGEST_CELL)
+            return printable(cell, longest)
         is_lost = 0 < abs(cell) < 10.0**-places
         return f"{cell + 0.0:,.{places}f}" if is_even and not is_lost else number(cell, 3 if is_even else 6)
 

@@ -58,8 +58,10 @@ def read_part(database: Database, owner: str, name: str, part: int) -> bytes | N
 
 
 def names(database: Database, owner: str) -> Sequence[str]:
+    """Return the names of an owner's blobs that are whole."""
+    is_last_part = func.length(blobs.c.data) < PART_BYTES
     with database.reading() as connection:
-        return connection.scalars(select(blobs.c.name).where(blobs.c.owner == owner).distinct()).all()
+        return connection.scalars(select(blobs.c.name).where(blobs.c.owner == owner, is_last_part)).all()
 
 
 def size(database: Database, owner: str, names: Sequence[str]) -> int:

@@ -7,11 +7,12 @@ and each job ends once. A change returns the job as it then stands, or None if i
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Executable, bindparam, or_, select, update
-from sqlalchemy.exc import NoResultFound
+from sqlalchemy.exc import IntegrityError, NoResultFound
 
 from app.content import Content
 from app.problems import Problem
@@ -56,7 +57,9 @@ class Queue:
 
     def keep(self, job: Job, documents: Mapping[str, Content]) -> None:
         """Store work that a later run need not repeat. It is removed when the job ends."""
-        self._store(job, documents, partial(_change_own, job, self._lease()))
+        with suppress(IntegrityError):  # An earlier attempt was committed, and only its answer was lost.
+            # A job that makes headway is not one that keeps taking the service down.
+            self._store(job, documents, partial(_change_own, job, {"starts": 1}))
 
     def succeed(
         self, job: Job, documents: Mapping[str, Content], fields: Mapping[str, Any], then_claim: Wanted = None
@@ -74,8 +77,9 @@ class Queue:
 
     def discard_work(self, job: Job) -> None:
         """Remove what an ended job's runs have stored besides its result."""
-        result = ["result", "hidden"] if job.status == "succeeded" else []
-        blobs.remove(self._database, [job.id], sparing=["request", "excerpt", *result])
+        if job.has_ended:
+            result = ["result", "hidden"] if job.status == "succeeded" else []
+            blobs.remove(self._database, [job.id], sparing=["request", "excerpt", "base", *result])
 
     def requeue(self, job: Job, count_start: bool) -> None:
         self._change(job, _REQUEUED | {"starts": job.starts if count_start else job.starts - 1})

@@ -23,6 +23,8 @@ from solvers.core.task import Task
 class ContractValue(Bounds):
     """A contract's value to its holder, today. Figures by date are means over paths that follow the rule."""
 
+    headline = ("price", *Bounds.headline, "intrinsic", "greeks")
+
     serves_as_parent: ClassVar[bool] = False
 
     price: float = Field(description="The midpoint of `lower` and `upper`, in money.")

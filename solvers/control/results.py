@@ -125,6 +125,8 @@ class _WithPolicy(Result):
 class ControlSolution(_WithPolicy):
     """A policy, and what it is worth."""
 
+    headline = ("certainty_equivalent", "value", "shortfall", "converged")
+
     value: Estimate = Field(description="The policy's expected total on fresh paths, in the payoff's units.")
     certainty_equivalent: float | None = Field(
         description="For a portfolio: the sure money in each period, and at the end, that is as good."
@@ -161,6 +163,8 @@ class ControlSolution(_WithPolicy):
 
 class ControlBounds(Bounds, _WithPolicy):
     """A policy's value, and a bound on that of any other. `act` applies the policy behind the bound."""
+
+    headline = ("certainty_equivalents", *Bounds.headline)
 
     converged: bool = Field(
         description="Whether `interval` is within `target_width`, with no breach and no unresolved event."

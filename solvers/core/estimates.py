@@ -1,7 +1,7 @@
 """Monte Carlo estimates, and the bounds on an optimum that two of them give."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -103,6 +103,8 @@ def run_size(spread: float, *goals: Goal, fewest: float = 0) -> int:
 
 class Bounds(Result):
     """Two estimates that bracket an optimum: a policy's own value, and a dual bound."""
+
+    headline: ClassVar[tuple[str, ...]] = ("interval", "lower", "upper", "gap", "confidence", "converged")
 
     lower: Estimate = Field(description="The lower bound: for rewards, the policy's own value.")
     upper: Estimate = Field(description="The upper bound: for costs, the policy's own value.")

@@ -13,7 +13,9 @@ from solvers.core.threads import setting
 
 # transitions: rows of a model; result_values: numbers in an answer (states × periods, say);
 # path_dates: paths × dates × assets; lattice_nodes: nodes visited; steps: of a learning run.
-Size = Literal["states", "transitions", "result_values", "path_dates", "lattice_nodes", "steps", "rows"]
+Size = Literal[
+    "states", "transitions", "result_values", "path_dates", "lattice_nodes", "steps", "rows", "variants"
+]
 
 _limits: ContextVar[Mapping[Size, int]] = ContextVar("limits")
 

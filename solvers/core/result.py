@@ -1,6 +1,6 @@
 """Results: typed answers that can be stored as JSON, shown as a table and asked for decisions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from io import BytesIO
 from typing import IO, Annotated, Any, ClassVar, Self, TypeAlias
 
@@ -8,11 +8,12 @@ import orjson
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
-from solvers.core.arrays import Floats, parsed_by, to_json
+from solvers.core.arrays import Floats, LabelArray, parsed_by, to_json
 from solvers.core.errors import InputError
 from solvers.core.stored_rows import read_by_rows, write_by_rows
 
 Columns: TypeAlias = Mapping[str, NDArray[Any] | Sequence[Any]]
+Figures: TypeAlias = dict[str, Any]
 _OUTLINE = "Outline"  # Among the hidden fields, whose own names are in lower case.
 
 
@@ -57,6 +58,9 @@ class Result(Record):
     # Whether a derived job has any use for its parent's result.
     serves_as_parent: ClassVar[bool] = True
 
+    # The fields that `figures` gives: the answer first, and then its certificate.
+    headline: ClassVar[tuple[str, ...]] = ()
+
     tables: list[TableUse] = Field(default=[], description="Which column of each table served as what.")
     ignored_columns: list[str] = Field(
         default=[], description="Columns of any table that played no part, spelled as `open_interest` is."
@@ -65,6 +69,16 @@ class Result(Record):
     def table(self) -> Columns:
         """Return the main table, as equal-length columns."""
         raise NotImplementedError
+
+    def figures(self) -> Figures:
+        """Return the headline numbers that this result has, each as a number, a flag or a short list."""
+        return {
+            name: value for field in self.headline for name, value in _figures(field, getattr(self, field))
+        }
+
+    def actions_by_state(self) -> tuple[LabelArray, LabelArray] | None:
+        """If there is a policy over labelled states, return them, and its actions as `[time][state]`."""
+        return None
 
     def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
         """Apply the stored policy. Errors point to `/states/<index>` or `/time`."""
@@ -102,6 +116,20 @@ class Result(Record):
 
     def _has_long_tables(self) -> bool:
         return False
+
+
+def _figures(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Record) and hasattr(value, "std_error"):
+        yield name, vars(value)["value"]
+        if value.std_error:
+            yield f"{name}_std_error".removeprefix("value_"), value.std_error
+    elif isinstance(value, Record):
+        for member, inner in value:
+            yield from _figures(member, inner)
+    elif isinstance(value, list):
+        yield name, [getattr(item, "value", item) for item in value]
+    elif isinstance(value, bool | int | float):
+        yield name, value
 
 
 class _Hidden(BaseModel):

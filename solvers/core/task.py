@@ -16,6 +16,7 @@ from solvers.core.calls import Calls
 from solvers.core.errors import InputError, listed, quote
 from solvers.core.headers import column_name
 from solvers.core.host import serial_blas
+from solvers.core.parts import Divisible
 from solvers.core.result import Result, TableUse
 from solvers.core.spec import Request, Spec, accepted_types
 from solvers.core.tables import Table
@@ -31,6 +32,7 @@ class Task(Calls[Answer], Generic[Question, Answer]):
         self.request_type: type[Question] = hints["request"]
         self.result_type: type[Answer] = hints["return"]
         self.description = getdoc(function)
+        self.divided: Callable[[Question], Divisible[Answer]] | None = None  # The same work, in units.
         self._function = function
         self.__name__ = self.__qualname__ = function.__name__
         self.__module__ = function.__module__
@@ -56,10 +58,13 @@ class Task(Calls[Answer], Generic[Question, Answer]):
 
     def run(self, request: Question, parent: Answer | None = None) -> Answer:
         with serial_blas():
-            result = self._function(request, parent)
-        uses = [_use(pointer, table) for pointer, table in _tables(request)]
-        ignored = dict.fromkeys(column_name(header) for use in uses for header in use.ignored_columns)
-        return result.model_copy(update={"tables": uses, "ignored_columns": [*ignored]}) if uses else result
+            return with_table_uses(request, self._function(request, parent))
+
+
+def with_table_uses(request: Request, result: Answer) -> Answer:
+    uses = [_use(pointer, table) for pointer, table in _tables(request)]
+    ignored = dict.fromkeys(column_name(header) for use in uses for header in use.ignored_columns)
+    return result.model_copy(update={"tables": uses, "ignored_columns": [*ignored]}) if uses else result
 
 
 def _parameter(name: str, field: FieldInfo) -> Parameter:

@@ -100,6 +100,8 @@ class PriceRequest(OptionRequest):
 class OptionPrice(Valuation, Result):
     """An option's price, and the rule for exercising it."""
 
+    headline = ("price", "std_error", "error_estimate", "shortfall", "converged", "greeks")
+
     times: ResolvedTimes = Field(description="The request's times, in years from now.")
     calendar: DatedRequest = Field(exclude=True, description="Turns the dates given to `act` into years.")
     rule: Annotated[Rule, Field(discriminator="type")] = Field(exclude=True, description="Answers `act`.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from app.pages.plots import bounds, contracts, control, mdp, options
+from app.pages.plots import bounds, contracts, control, mdp, options, sweeps
 from app.pages.plots.chart import Chart, Plot
 from solvers.core.result import Result
 
@@ -22,6 +22,7 @@ _CHARTS: dict[str, Callable[[Any, Any], Iterable[Chart]]] = {
     "contracts.value": contracts.value,
     "control.solve": control.solution,
     "control.bounds": control.bounds,
+    "sweep": sweeps.sweep,
 }
 _ONE_AT_A_TIME = threading.Lock()  # Matplotlib is not safe across threads.
 

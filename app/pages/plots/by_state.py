@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
-from app.pages.plots.chart import COLORS, Chart, count_on, label, spaced
+from app.pages.plots.chart import COLORS, Chart, count_on, label
 from app.pages.plots.maps import shade_actions
 from app.pages.plots.scales import Scale
+from app.pages.summary import spaced
 from solvers.core.arrays import FloatArray, IntArray, LabelArray
 
 _MOST_POINTS, _MOST_MARKED, _MOST_PIXELS, _RUNS = 1000, 40, 300, 250

@@ -1,18 +1,19 @@
 """One chart in the reports' style, and its SVG."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from io import StringIO
+from itertools import pairwise
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import matplotlib
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
 from app.text import printable
-from solvers.core.arrays import IntArray
 
 COLORS = ["#1f63b5", "#d9730d", "#1f8a5f", "#9b4dca", "#c43d4b", "#0e9aa7", "#8c6d31", "#d86fb0"]
 BLUE, ORANGE, GREEN = COLORS[:3]
@@ -90,11 +91,25 @@ def label(text: object) -> str:
     return printable(text, _LONGEST_LABEL)
 
 
+def distinct_labels(texts: Iterable[object]) -> list[str]:
+    """Return labels that can be told apart: long ones keep the stretch in which they differ."""
+    whole = [printable(text) for text in texts]
+    ordered = sorted(set(whole))
+    # Each label parts from its likest, which is next to it in order, after so many letters.
+    shared = [len(commonprefix(pair)) for pair in pairwise(ordered)]
+    parting = dict(zip(ordered, map(max, [0, *shared], [*shared, 0]), strict=False))
+
+    def cut(text: str) -> str:
+        if len(text) <= _LONGEST_LABEL or parting[text] < _LONGEST_LABEL - 4:
+            return label(text)
+        start = min(parting[text] - 4, len(text) - (_LONGEST_LABEL - 7))
+        return f"{text[:6]}…{printable(text[start:], _LONGEST_LABEL - 7)}"
+
+    names = list(map(cut, whole))
+    counts = Counter(dict(zip(whole, names, strict=True)).values())
+    return [name if counts[name] == 1 else f"{name} ({position})" for position, name in enumerate(names, 1)]
+
+
 def count_on(axis: Any) -> None:
     """Put ticks at whole numbers only."""
     axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
-
-
-def spaced(count: int, most: int) -> IntArray:
-    """Return at most this many positions, evenly spread, with the first and the last among them."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)

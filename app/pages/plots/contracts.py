@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from app.pages.plots.bounds import bracket
-from app.pages.plots.chart import BLUE, GREY, ORANGE, Chart, label, spaced
+from app.pages.plots.chart import BLUE, GREY, ORANGE, Chart, label
 from app.pages.summaries.contracts import ENDINGS
-from app.pages.summary import percent
+from app.pages.summary import percent, spaced
 from solvers.contracts import ContractValue
 
 _MOST_POINTS = 750

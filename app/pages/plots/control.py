@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from app.pages.plots.bounds import bracket
-from app.pages.plots.chart import BLUE, GREY, INK, ORANGE, Chart, count_on, label, spaced
+from app.pages.plots.chart import BLUE, GREY, INK, ORANGE, Chart, count_on, label
 from app.pages.summaries.control import objective
+from app.pages.summary import spaced
 from solvers.control import ControlBounds, ControlSolution
 from solvers.control.results import PathSummary
 from solvers.core.arrays import FloatArray

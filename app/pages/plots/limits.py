@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from app.pages.plots.chart import BLUE, GREEN, INK, ORANGE, Chart, count_on, label, spaced
+from app.pages.plots.chart import BLUE, GREEN, INK, ORANGE, Chart, count_on, label
 from app.pages.summaries.limits import Use, uses
-from app.pages.summary import percent
+from app.pages.summary import percent, spaced
 from solvers.mdp import Evaluation, Solution
 
 _MOST_MEASURES, _MOST_PERIODS, _MOST_LEVELS, _MOST_STATES = 4, 1000, 5, 4

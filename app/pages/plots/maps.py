@@ -8,8 +8,9 @@ from matplotlib import colormaps
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.patches import Patch
 
-from app.pages.plots.chart import COLORS, INK, Chart, count_on, label, spaced
+from app.pages.plots.chart import COLORS, INK, Chart, count_on, label
 from app.pages.plots.scales import Scale
+from app.pages.summary import spaced
 from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.mdp.models.grid import MOVES, cell_positions
 from solvers.mdp.models.variables import Variables

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.ticker import EngFormatter, NullFormatter
 
 from app.pages.plots import by_state, limits
-from app.pages.plots.chart import Chart, count_on, label, spaced
+from app.pages.plots.chart import Chart, count_on, label
 from app.pages.plots.maps import Plane
 from app.pages.plots.scales import Scale
 from app.pages.summaries.mdp import at_start, value_name
-from app.pages.summary import counted
+from app.pages.summary import counted, spaced
 from solvers.core.arrays import FloatArray, LabelArray
 from solvers.mdp import Evaluation, Solution
 from solvers.mdp.approximation.result import Approximation

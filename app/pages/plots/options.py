@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from app.pages.plots.bounds import bracket
-from app.pages.plots.chart import BLUE, COLORS, GREY, INK, ORANGE, Chart, label, spaced
+from app.pages.plots.chart import BLUE, COLORS, GREY, INK, ORANGE, Chart, label
 from app.pages.summaries.options import underlying_name
-from app.pages.summary import number, spoken
+from app.pages.summary import number, spaced, spoken
 from solvers.core.arrays import FloatArray, IntArray
 from solvers.core.errors import InputError
 from solvers.core.labels import encode

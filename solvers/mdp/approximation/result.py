@@ -14,6 +14,8 @@ from solvers.mdp.results.solution import Solution
 class Approximation(Solution):
     """Approximate values and their greedy policy, with a bound on the values' error from a full backup."""
 
+    headline = (*Solution.headline, "loss", "accuracy", "cluster_count")
+
     cluster_count: int = Field(description="The number of clusters. A method that uses none has one a state.")
     clusters: Ints = Field(description="Each state's cluster, numbered from 0.")
     representatives: Labels = Field(

@@ -33,6 +33,8 @@ class UntriedPair(Record):
 class Learned(PolicyResult):
     """Learned action values and their greedy policy, graded where there is a model to grade them by."""
 
+    headline = ("loss", "accuracy", "error_bound", "converged", "steps")
+
     actions: Labels = Field(description="The actions' labels, in the order of the columns of `q`.")
     q: Annotated[FloatTable, nested(NULLABLE_NUMBER, 2, 3)] = Field(
         description="The learned reward or cost of each action, as `[state][action]`; for a finite horizon, "

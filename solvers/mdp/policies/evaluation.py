@@ -56,6 +56,8 @@ class MdpEvaluateRequest(ProblemRequest, PolicyRequest):
 class Evaluation(Solution):
     """What a given policy is worth. `policy` shows the likeliest action of a randomised one."""
 
+    headline = ("loss", *Solution.headline, "accuracy", "optimal_gain")
+
     optimal_values: FloatTable = Field(
         description="What each state is worth at best, laid out like `values`."
     )

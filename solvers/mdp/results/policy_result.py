@@ -79,6 +79,9 @@ class PolicyResult(Result):
     def act(self, states: Sequence[Any], time: Any = None) -> Decisions:
         return self._decide(self.policy, self.values, self._positions(states), time)
 
+    def actions_by_state(self) -> tuple[LabelArray, LabelArray]:
+        return self.states, np.atleast_2d(self.policy)
+
     def _has_long_tables(self) -> bool:
         return self.values.ndim == 2 and self.values.size > BLOCK_CELLS
 

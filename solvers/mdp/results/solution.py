@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
@@ -10,7 +10,7 @@ from pydantic import Field
 from solvers.core.arrays import FloatArray, Floats, FloatTable, Ints, LabelArray, Labels, LabelTable
 from solvers.core.errors import InputError, quote
 from solvers.core.labels import Label, plain_label
-from solvers.core.result import Decisions, Record
+from solvers.core.result import Decisions, Figures, Record
 from solvers.mdp.exact.optimum import Optimum
 from solvers.mdp.measures import Measured, start_value
 from solvers.mdp.models.criteria import Total
@@ -68,6 +68,8 @@ def finite_or_none(number: float) -> float | None:
 
 class Solution(PolicyResult):
     """Values and a policy, with a proven bound on the values' error."""
+
+    headline: ClassVar[tuple[str, ...]] = ("gain", "start_value", "interval", "error_bound", "converged")
 
     error_bound: float = Field(
         description="No value is further than this from the exact one, rounding included. Under `average` "
@@ -181,6 +183,10 @@ class Solution(PolicyResult):
             convergence=Convergence.of(optimum.history),
             **fields,
         )
+
+    def figures(self) -> Figures:
+        measures = {f"measure_{name}": measure.value for name, measure in (self.measures or {}).items()}
+        return super().figures() | measures
 
     @property
     def mixing_count(self) -> int:

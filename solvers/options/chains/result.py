@@ -1,5 +1,6 @@
 """A chain's answer: columns in the library, and a list of rows in JSON."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -10,15 +11,17 @@ from pydantic_core import CoreSchema
 
 from solvers.core.arrays import Floats, LabelArray, Labels, to_json
 from solvers.core.columns import distinct_cells
-from solvers.core.result import Columns, Record, Result
+from solvers.core.result import Columns, Figures, Record, Result
 from solvers.core.threads import blocks
 from solvers.options.chains.book import BookTotal
+from solvers.options.vanilla.closed_form import GREEK_NAMES
 
 if TYPE_CHECKING:
     import polars as pl
 
 # Writing in blocks has a fixed cost, which pays from so many rows. Larger blocks take more memory.
 _MANY_ROWS, _BLOCK = 2000, 2**15
+_MOST_HEADLINE_UNDERLYINGS = 8
 _READ_BYTES = 2**22
 _OPENING = b'{"rows":['
 _TEXTS = ("underlying", "type", "error")
@@ -104,6 +107,18 @@ class ChainPrices(Result):
 
     def table(self) -> Columns:
         return self.rows.present()
+
+    def figures(self) -> Figures:
+        """A book has its whole value. Greeks do not add over underlyings, so each of a few has its own."""
+        figures: Figures = {}
+        if totals := self.totals:
+            values = [total.value for total in totals]
+            figures["value"] = None if None in values else math.fsum(filter(None, values))
+            for total in totals if len(totals) <= _MOST_HEADLINE_UNDERLYINGS else ():
+                suffix = f"_{total.underlying}" if len(totals) > 1 else ""
+                figures |= {name + suffix: getattr(total, name) for name in ("value", *GREEK_NAMES)}
+        known = {name: figure for name, figure in figures.items() if figure is not None}
+        return known | {"row_count": len(self.rows), "error_count": self.error_count}
 
     def dump_to(self, file: IO[bytes]) -> bytes:
         """Write many rows straight from the columns, which spares a Python object for each cell."""

@@ -10,6 +10,8 @@ import httpx
 import psutil
 import pytest
 
+import solvers
+from solvers import options
 from tests.app.jobs.test_faults import next_run
 from tests.requests import MACHINE_CSV, MACHINE_VALUES, PRICE, SOLVE, annuity, discounted, endless, lattice
 from tests.servers import (
@@ -126,6 +128,22 @@ def test_a_job_is_rerun_when_its_worker_or_its_replica_is_lost(deployment):
     next_run(survivor, job)
     survivor.client.delete(f"/v1/jobs/{job['id']}")
     owner.start()
+
+
+@needs_cluster
+def test_a_sweep_keeps_its_digits_when_a_worker_is_lost_halfway(deployment):
+    cluster, first, _ = deployment
+    variants = {"vary": {"/market/spot": [30 + step / 4 for step in range(16)]}}
+    job = first.submit(f"/v1/jobs/{first.run(PRICE, lattice(150_000))['id']}/sweep", variants)
+    eventually(lambda: first.job(job)["progress"]["fraction"] > 0.2)
+    position, _ = busy_worker(cluster)
+    cluster.workers[position].kill()
+    cluster.workers[position].wait()
+    cluster.workers[position] = cluster.start_worker()
+    assert (
+        first.job(job, wait=300)["result"]
+        == solvers.sweep(options.price, lattice(150_000), **variants).model_dump()
+    )
 
 
 @needs_cluster

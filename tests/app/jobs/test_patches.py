@@ -3,8 +3,8 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import Field
 
-from app.jobs.patches import merge
 from app.kinds import KINDS
+from solvers.core.patches import merge
 from solvers.core.spec import Spec
 
 MAPPED = {"dataset": "d", "columns": {"state": "A"}}

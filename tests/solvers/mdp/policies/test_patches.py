@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.jobs.patches import merge
+from solvers.core.patches import merge
 from solvers.mdp import bounds, evaluate
 
 FORMS = [

@@ -15,19 +15,31 @@ def merge(target: Any, patch: Any, types: Sequence[Any]) -> Any:
         if value is None:
             merged.pop(name, None)
         else:
-            inner = [kind for declared in _declared_types(types, name) for kind in accepted_types(declared)]
-            merged[name] = merge(merged.get(name), value, inner)
+            merged[name] = merge(merged.get(name), value, member_types(types, name))
     return merged
+
+
+def member_types(types: Sequence[Any], name: str) -> list[Any]:
+    return [kind for declared in _declared_types(types, name) for kind in accepted_types(declared)]
+
+
+def tag_of(kind: Any) -> str | None:
+    """A tag is a bare `Literal`. A chain's default `type`, which may be null, is a value like any other."""
+    tags = (get_args(each)[0] for each in _declared_types([kind], "type") if get_origin(each) is Literal)
+    return next(tags, None)
+
+
+def is_reference(value: Any) -> bool:
+    is_shaped = isinstance(value, dict) and value.keys() in ({"dataset"}, {"dataset", "columns"}, {"job"})
+    return is_shaped and isinstance(value.get("dataset", value.get("job")), str)
 
 
 def _is_same_kind(target: dict[str, Any], patch: dict[str, Any], types: Sequence[Any]) -> bool:
     """A changed tag replaces its whole object, and so does a change to or from a reference."""
-    # A tag is a bare `Literal`. A chain's default `type`, which may be null, is a value like any other.
-    is_tagged = any(get_origin(declared) is Literal for declared in _declared_types(types, "type"))
-    changes_tag = is_tagged and patch.get("type") not in (None, target.get("type"))
-    if _is_reference(target) and "dataset" in target and _amends_dataset(patch):
+    changes_tag = patch.get("type") not in (None, target.get("type")) and any(map(tag_of, types))
+    if is_reference(target) and "dataset" in target and _amends_dataset(patch):
         return True
-    return not patch or not (changes_tag or _is_reference(target) or _is_reference(patch))
+    return not patch or not (changes_tag or is_reference(target) or is_reference(patch))
 
 
 def _amends_dataset(patch: dict[str, Any]) -> bool:
@@ -37,14 +49,9 @@ def _amends_dataset(patch: dict[str, Any]) -> bool:
     )
 
 
-def _is_reference(value: dict[str, Any]) -> bool:
-    is_shaped = value.keys() in ({"dataset"}, {"dataset", "columns"}, {"job"})
-    return is_shaped and isinstance(value.get("dataset", value.get("job")), str)
-
-
 def _declared_types(types: Sequence[Any], name: str) -> Iterator[Any]:
     for owner in types:
-        if get_origin(owner) is dict:
-            yield get_args(owner)[1]
+        if get_origin(owner) in (dict, list):
+            yield get_args(owner)[-1]
         elif isinstance(owner, type) and issubclass(owner, Spec) and name in owner.model_fields:
             yield owner.model_fields[name].annotation
