@@ -16,6 +16,7 @@ NAMES = [
     "formulas",
     "control",
     "service",
+    "sweeps",
     "files",
     "pages",
     "product",

@@ -58,8 +58,8 @@ def scaling() -> None:
         route = sweep_route(server, put(count=50, paths=400_000) | {"seed": 1})
         cases = {
             "40 simulated variants": partial(server.run, route, ladder(10, 4)),
-            "a chain of 20,000 rows with dividends": partial(
-                server.run, "/v1/options/chain", desk_chain(20_000)
+            "a chain of 8,000 rows with dividends": partial(
+                server.run, "/v1/options/chain", desk_chain(8000)
             ),
         }
         runs = {}

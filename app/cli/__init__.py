@@ -65,8 +65,8 @@ def run(
         str | None,
         typer.Option(
             metavar="JOB|VARIANTS",
-            help="Solve many variants: of this job, with the variants in FILE; or of FILE's request, with the "
-            "variants in this file. They are JSON with `vary` or `rows`, or a table under JSON Pointers.",
+            help="Solve many variants: of this job, with the variants in FILE; or of FILE's request, with "
+            "those in this file. They are JSON with `vary` or `rows`, or a table under JSON Pointers.",
         ),
     ] = None,
     name: Annotated[str | None, typer.Option(help="What the job list calls the job.")] = None,

@@ -47,7 +47,10 @@ class SummaryTable(BaseModel):
         if rows is None:
             rows = np.arange(row_count if row_count <= MOST_ROWS else _ROWS_OF_LONG_TABLE)
             notes += [f"The first {len(rows)} of {row_count:,} rows."] * (len(rows) < row_count)
-        kept = {name: [cells[row] for row in rows] for name, cells in islice(columns.items(), _MOST_COLUMNS)}
+        kept = {
+            name: [cells[row] for row in rows.tolist()]
+            for name, cells in islice(columns.items(), _MOST_COLUMNS)
+        }
         if len(kept) < len(columns):
             notes.append(f"The first {len(kept)} of {len(columns):,} columns.")
         return cls(

@@ -1,9 +1,12 @@
 """JSON Merge Patch (RFC 7396), as `derive` applies it."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Literal, get_args, get_origin
 
 from solvers.core.spec import Spec, accepted_types
+
+Types = tuple[Any, ...]
 
 
 def merge(target: Any, patch: Any, types: Sequence[Any]) -> Any:
@@ -15,12 +18,13 @@ def merge(target: Any, patch: Any, types: Sequence[Any]) -> Any:
         if value is None:
             merged.pop(name, None)
         else:
-            merged[name] = merge(merged.get(name), value, member_types(types, name))
+            merged[name] = merge(merged.get(name), value, member_types(tuple(types), name))
     return merged
 
 
-def member_types(types: Sequence[Any], name: str) -> list[Any]:
-    return [kind for declared in _declared_types(types, name) for kind in accepted_types(declared)]
+@lru_cache(1024)  # A sweep asks the same for each variant.
+def member_types(types: Types, name: str) -> Types:
+    return tuple(kind for declared in _declared_types(types, name) for kind in accepted_types(declared))
 
 
 def tag_of(kind: Any) -> str | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from solvers.core.errors import InputError, listed, pointer_to, quote
 from solvers.core.headers import column_name
-from solvers.core.patches import is_reference, member_types, merge, tag_of
+from solvers.core.patches import Types, is_reference, member_types, merge, tag_of
 from solvers.core.spec import Request, Spec
 from solvers.core.tables import Table
 
@@ -17,7 +17,7 @@ Steps = tuple[str, ...]
 
 class Place(NamedTuple):
     steps: Steps
-    types: list[Any]  # Those that it is declared to take.
+    types: Types  # Those that it is declared to take.
     value: Any  # What it holds now.
 
 
@@ -34,14 +34,14 @@ class Base:
             raise InputError(f"{quote(pointer)} should be a JSON Pointer, such as /market/spot.")
         steps = [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
         node: Any = self._data
-        types: list[Any] = [self._type]
+        types: Types = (self._type,)
         for depth in range(len(steps)):
             node, here = _opened(node), pointer_to(*steps[:depth])
             if _is_table(node):
                 steps[depth:] = _column_first(node, steps[depth:])
             if here not in others and f"{here}/type" not in others:
                 tag = node.get("type") if isinstance(node, dict) else None
-                types = [kind for kind in types if tag_of(kind) in (None, tag)]
+                types = tuple(kind for kind in types if tag_of(kind) in (None, tag))
             step = steps[depth]
             if isinstance(node, list) and step.isdecimal() and int(step) < len(node):
                 node, steps[depth] = node[int(step)], str(int(step))
@@ -53,7 +53,7 @@ class Base:
         return Place(tuple(steps), types, node)
 
     def variant(self, values: Mapping[Steps, Any]) -> Any:
-        body = _assigned(self._data, values, [self._type])
+        body = _assigned(self._data, values, (self._type,))
         patch: dict[str, Any] = {}
         for first, *rest in values:
             if rest and isinstance(body.get(first), dict):
@@ -71,7 +71,7 @@ class Base:
         return self._type.amended(merge(self._data, patch, [self._type]), patch)
 
 
-def _assigned(target: Any, values: Mapping[Steps, Any], types: Sequence[Any]) -> Any:
+def _assigned(target: Any, values: Mapping[Steps, Any], types: Types) -> Any:
     """Copy only what lies on the way to a change. A value goes in as a merge patch would put it."""
     within: dict[str, dict[Steps, Any]] = {}
     for steps, value in values.items():

@@ -96,7 +96,7 @@ def distinct_labels(texts: Iterable[object]) -> list[str]:
     whole = [printable(text) for text in texts]
     ordered = sorted(set(whole))
     # Each label parts from its likest, which is next to it in order, after so many letters.
-    shared = [len(commonprefix(pair)) for pair in pairwise(ordered)]
+    shared = [len(commonprefix(pair)) for pair in pairwise(ordered)]  # noqa: RUF071
     parting = dict(zip(ordered, map(max, [0, *shared], [*shared, 0]), strict=False))
 
     def cut(text: str) -> str:

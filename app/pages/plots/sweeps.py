@@ -77,8 +77,7 @@ def _policy_ranges(policies: FloatArray, pointer: str, positions: FloatArray, gr
         shown = spaced(len(starts), _MOST_CELLS)
         firsts, lasts = rows[starts[shown]], rows[np.append(starts[1:], len(rows))[shown] - 1]
         ends = np.column_stack([positions[firsts], positions[lasts], np.full(len(shown), np.nan)]).ravel()
-        style = {"color": color, "lw": 5, "marker": "s", "ms": 4, "alpha": 0.8, "label": name}
-        chart.axes.plot(ends, np.repeat(policies[firsts], 3), **style)
+        chart.axes.plot(ends, np.repeat(policies[firsts], 3), "s-", color=color, lw=5, alpha=0.8, label=name)
     count_on(chart.axes.yaxis)
     chart.legend()
     return chart
@@ -127,7 +126,7 @@ class _Plane:
         cells = np.full((len(ys), len(xs)), np.nan)
         cells[rows, columns] = by_row
         across, up = spaced(len(xs), _MOST_CELLS), spaced(len(ys), _MOST_CELLS)
-        chart = Chart(title, caption, *self._pointers)
+        chart = Chart(title, caption, x=self._pointers[0], y=self._pointers[1])
         chart.axes.grid(False)
         shown = xs[across], ys[up], cells[np.ix_(up, across)]
         return chart, chart.axes.pcolormesh(*shown, shading="nearest", rasterized=True, **style)

@@ -35,7 +35,8 @@ class Course:
         varied = {
             pointer: cells for pointer, cells in columns.items() if any(cell != cells[0] for cell in cells)
         }
-        return cls(next((each.name for each in found if each), ""), *numbers.T, varied)
+        values, low, high = numbers.T
+        return cls(next((each.name for each in found if each), ""), values, low, high, varied)
 
 
 def sweep(result: Sweep, request: Any) -> Summary:
@@ -116,7 +117,7 @@ def _policy_ranges(result: Sweep, course: Course) -> SummaryTable:
         )
 
     runs = list(policy_runs(result))
-    columns = {
+    columns: dict[str, list[Any]] = {
         "policy": [rows[0].policy for rows in runs],
         "from": [_variant(rows[0], course) for rows in runs],
         "to": [_variant(rows[-1], course) for rows in runs],
