@@ -42,7 +42,7 @@ class Access:
         problem = self._refusal(scope) if scope["type"] == "http" else None
         if problem is None:
             return await self._app(scope, receive, send)
-        response = respond(problem)
+        response = respond(scope, problem)
         if problem.status == 401:
             response.headers.append("WWW-Authenticate", 'Bearer realm="Snell"')
             response.headers.append("WWW-Authenticate", 'Basic realm="Snell", charset="UTF-8"')
@@ -64,9 +64,8 @@ class Access:
         offered = _offered_key(headers.get("authorization", ""))
         if is_open or any(hmac.compare_digest(offered, key) for key in self._keys):
             return None
-        return Problem.of(
-            401, "Send an API key as `Authorization: Bearer KEY`. In a browser, give it as the password."
-        )
+        how = "Send an API key as `Authorization: Bearer KEY`. In a browser, give it as the password."
+        return Problem.of(401, f"That key was refused. {how}" if "authorization" in headers else how)
 
 
 def _is_own_page(headers: Headers, host: str) -> bool:

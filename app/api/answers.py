@@ -57,6 +57,11 @@ async def from_helper(
         return with_content(await service.helpers.call(produce, folder, id), media_type, headers)
 
 
+async def attachment(service: Service, id: str, suffix: str) -> dict[str, str]:
+    job = await to_thread.run_sync(service.jobs.get, id)
+    return {"Content-Disposition": f'attachment; filename="{job.kind}-{job.id}.{suffix}"'}
+
+
 def with_content(content: Content, media_type: str, headers: Mapping[str, str] | None = None) -> Response:
     """A file is opened at once, and may then be removed."""
     if isinstance(content, bytes):

@@ -89,6 +89,10 @@ _PATCHES = {
         "value": {"criterion": {"type": "discounted", "discount": 0.99}},
     },
     "volatility": {"summary": "Another volatility", "value": {"market": {"volatility": 0.3}}},
+    "event": {
+        "summary": "An event in the city of the example `city_repair`: two more cells are blocked",
+        "value": {"model": {"blocked": [[0, 2], [1, 1], [7, 7], [7, 8]]}},
+    },
     "pointers": {"summary": "A row of a sweep", "value": {"/market/spot": 40, "/market/volatility": 0.3}},
 }
 DERIVE = {
@@ -129,6 +133,17 @@ ACT = {
     "responses": {"200": {"description": "The decisions.", **_json("Decisions")}},
 }
 _FILES = media(ANY_FILE, "text/csv", XLSX, PARQUET, format="binary")["responses"][200]
+_FROM_A_FILE = {
+    "summary": "An uploaded file: first POST it to /v1/datasets, and put the id that it gets here",
+    "value": {
+        "model": {"type": "table", "transitions": {"dataset": "ID OF THE DATASET"}},
+        "criterion": {"type": "discounted", "discount": 0.9},
+    },
+}
+_FILES["content"]["text/csv"]["example"] = (
+    "state,action,next_state,probability,cost\n"
+    "good,run,good,0.7,1\ngood,run,worn,0.3,1\nworn,run,worn,1,4\nworn,repair,good,1,5\n"
+)
 UPLOAD = {"requestBody": {"required": True, **_FILES}}
 
 
@@ -148,6 +163,8 @@ def document(app: FastAPI) -> dict[str, Any]:
         for name, example in examples().items():
             body = described["paths"][example.route]["post"]["requestBody"]["content"]["application/json"]
             body.setdefault("examples", {})[name] = {"summary": example.summary, "value": example.request}
+        solving = described["paths"][KINDS["mdp.solve"].route]["post"]["requestBody"]["content"]
+        solving["application/json"]["examples"]["uploaded_file"] = _FROM_A_FILE
         app.openapi_schema = described
     return app.openapi_schema
 

@@ -64,18 +64,18 @@ def router(service: Service) -> APIRouter:
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
 
-    async def attachment(id: str, suffix: str) -> dict[str, str]:
-        job = await to_thread.run_sync(service.jobs.get, id)
-        return {"Content-Disposition": f'attachment; filename="{job.kind}-{job.id}.{suffix}"'}
-
     @routes.get("/{id}/result.csv", summary="Get the result's main table", **description.media("text/csv"))
     async def get_job_csv(id: Id) -> Response:
-        return await answers.from_helper(service, readouts.table, id, "text/csv", await attachment(id, "csv"))
+        return await answers.from_helper(
+            service, readouts.table, id, "text/csv", await answers.attachment(service, id, "csv")
+        )
 
     @routes.get("/{id}/result.xlsx", summary="Get the result as a workbook", **description.WORKBOOK)
     async def get_job_workbook(id: Id) -> Response:
         """The result's main table, its certificate and the request, on sheets of their own."""
-        return await answers.from_helper(service, workbook, id, XLSX, await attachment(id, "xlsx"))
+        return await answers.from_helper(
+            service, workbook, id, XLSX, await answers.attachment(service, id, "xlsx")
+        )
 
     @routes.post("/{id}/act", summary="Ask the stored policy what to do", openapi_extra=description.ACT)
     async def act(id: Id, request: Request) -> Response:

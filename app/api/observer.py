@@ -6,7 +6,7 @@ from http import HTTPMethod
 import structlog
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.errors import response_to
+from app.api.errors import problem_for, respond
 from app.jobs.metrics import Metrics
 from app.store.records import new_id
 
@@ -40,7 +40,7 @@ class Observer:
         except Exception as error:
             if status:
                 raise
-            await response_to(error)(scope, receive, send_marked)
+            await respond(scope, problem_for(error))(scope, receive, send_marked)
         finally:
             self._record(scope, status, time.perf_counter() - started)
         return None

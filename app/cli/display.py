@@ -33,7 +33,8 @@ def show_summary(summary: Any, report: str) -> None:
     console.print(_plain(summary["answer"], "bold"))
     for warning in summary["warnings"]:
         console.print(_plain(warning, "yellow"))
-    console.print(_plain(" ".join(summary["certificate"])))
+    for sentences in filter(None, (summary["comparison"], summary["certificate"])):
+        console.print(_plain(" ".join(sentences)))
     for sentence in summary["columns"]:
         console.print(_plain(sentence, "dim"))
     for table in summary["tables"]:

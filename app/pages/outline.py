@@ -26,7 +26,7 @@ def _entries(path: str, value: Any) -> Iterator[Entry]:
     if value in (None, [], {}):
         return
     if not isinstance(value, dict):
-        yield path, printable(value if isinstance(value, str) else _abridged(value), _LONGEST_TEXT)
+        yield path, printable(value if isinstance(value, str) else abridged(value), _LONGEST_TEXT)
     elif is_table(value):
         yield path, SummaryTable.of(path, value)
     elif all(member is None for member in value.values()):
@@ -46,10 +46,10 @@ def is_table(members: dict[str, Any]) -> bool:
     return is_flat and len(columns) > 1 and len(set(map(len, columns))) == 1
 
 
-def _abridged(value: Any, depth: int = 0) -> str:
+def abridged(value: Any, depth: int = 0) -> str:
     if not isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
     most = _MOST_ITEMS[min(depth, len(_MOST_ITEMS) - 1)]
-    items = [_abridged(item, depth + 1) for item in value[:most]]
+    items = [abridged(item, depth + 1) for item in value[:most]]
     rest = [f"… {len(value) - most:,} more"] if len(value) > most else []
     return f"[{', '.join(items + rest)}]"

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from app.pages.headline import headline_text
 from app.store.jobs import Job
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 _TEMPLATES = Path(__file__).with_name("templates")
 # Plots carry their styles in attributes and their bitmaps inline. No page loads anything.
 STILL_POLICY = (
-    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'"
 )
 
 
@@ -29,6 +30,10 @@ def script() -> str:
 def live_policy() -> str:
     digest = base64.b64encode(hashlib.sha256(script().encode()).digest()).decode()
     return f"{STILL_POLICY}; script-src 'sha256-{digest}'; connect-src 'self'"
+
+
+def page_headers(policy: str) -> dict[str, str]:
+    return {"Content-Security-Policy": f"{policy}; frame-ancestors 'none'", "Cache-Control": "no-store"}
 
 
 def render(template: str, **context: Any) -> str:
@@ -46,7 +51,7 @@ def _environment() -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(moment=_moment, run_time=_run_time)
+    environment.filters.update(moment=_moment, run_time=_run_time, headline=headline_text)
     return environment
 
 

@@ -70,6 +70,9 @@ class Summary(BaseModel):
 
     answer: str = Field(description="The answer, in one sentence.")
     warnings: list[str] = Field([], description="What fell short, such as a tolerance that was not reached.")
+    comparison: list[str] = Field(
+        [], description="For a derived job, sentences on how it differs from its parent."
+    )
     certificate: list[str] = Field([], description="Sentences on how good the answer is, and why.")
     tables: list[SummaryTable] = Field([], description="The main figures. Long tables are cut.")
     columns: list[str] = Field([], description="For each table of the request, which column served as what.")

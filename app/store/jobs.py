@@ -81,7 +81,9 @@ class JobStore(Records[Job]):
             row = connection.execute(select(jobs).filter_by(idempotency_key=idempotency_key)).first()
         return Job._make(row) if row else None
 
-    def matching(self, status: str | None, kind: str | None, name: str | None) -> list[ColumnElement[bool]]:
+    def matching(
+        self, status: str | None = None, kind: str | None = None, name: str | None = None
+    ) -> list[ColumnElement[bool]]:
         """Return the conditions for `page`. Any part of a name will do, in any case."""
         equal = [jobs.c[field] == value for field, value in {"status": status, "kind": kind}.items() if value]
         return [*equal, jobs.c.name.icontains(name, autoescape=True)] if name else equal

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import IO, Any, ClassVar, Generic, TypeVar, cast
@@ -59,6 +59,19 @@ class Records(Generic[Record]):
         with self._database.reading() as connection:
             rows = connection.execute(query.order_by(number.desc()).limit(limit + 1)).all()
         return [self.record(*row) for row in rows[:limit]], rows[limit - 1].number if rows[limit:] else None
+
+    def cursor_above(self, after: int, limit: int, *conditions: ColumnElement[bool]) -> int | None:
+        """Return the `before` of the page that ends just above a record, or None if that is the first."""
+        number = self.table.c.number
+        query = select(number).where(number > after, *conditions).order_by(number).offset(limit).limit(1)
+        with self._database.reading() as connection:
+            above: int | None = connection.scalar(query)
+        return above
+
+    def among(self, ids: Sequence[str]) -> list[Record]:
+        with self._database.reading() as connection:
+            rows = connection.execute(select(self.table).where(self.table.c.id.in_(list(filter(is_id, ids)))))
+            return [self.record(*row) for row in rows]
 
     def parts(self, id: str, name: str) -> Iterator[bytes]:
         """Yield one of a record's blobs, part by part."""

@@ -118,6 +118,7 @@ class GridRule(_Rule):
 
     @classmethod
     def of(cls, terms: OptionRequest, solution: GridSolution) -> "GridRule":
+        solution = solution.thinned()
         line, mesh, points = solution.line, solution.mesh, solution.recorded
         stride = mesh.stride * -(-len(mesh.ratios) // (_MOST_STORED_NODES * mesh.stride))
         nodes = slice(solution.middle % stride, None, stride)

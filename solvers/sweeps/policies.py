@@ -9,13 +9,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solvers.core.arrays import LabelArray, as_labels, to_json
+from solvers.core.arrays import IntArray, LabelArray, as_labels, to_json
 from solvers.core.labels import LabelIndex
+
+
+class Changes(NamedTuple):
+    """For each state that acts otherwise: its position, the first period in which it does, and how."""
+
+    positions: IntArray
+    times: IntArray
+    old: LabelArray
+    new: LabelArray
 
 
 class Policy(NamedTuple):
     states: LabelArray
     actions: LabelArray  # By time and state.
+
+    def changes(self, before: "Policy") -> Changes:
+        """Compare the states and the periods that both policies have."""
+        own = earlier = np.arange(len(self.states))
+        if self.states is not before.states:
+            earlier = LabelIndex(before.states).find(self.states)
+            own, earlier = own[earlier >= 0], earlier[earlier >= 0]
+        periods = min(len(before.actions), len(self.actions))
+        old, new = before.actions[:periods, earlier], self.actions[:periods, own]
+        differs = old != new
+        changed = np.flatnonzero(differs.any(axis=0))
+        times = differs[:, changed].argmax(axis=0)
+        return Changes(own[changed], times, old[times, changed], new[times, changed])
 
     def noted(self, before: "Policy | None") -> dict[str, Any]:
         digest = hashlib.sha256(to_json([self.states, self.actions])).hexdigest()[:32]
@@ -48,21 +70,9 @@ class Policies:
         return {"policy": number} | self._changes(before or policy, policy)
 
     def _changes(self, before: Policy, policy: Policy) -> dict[str, Any]:
-        """Compare the states and the periods that both policies have."""
-        states, old, new = policy.states, before.actions, policy.actions
-        if states is not before.states:
-            positions = LabelIndex(before.states).find(states)
-            states, old, new = (
-                states[positions >= 0],
-                old[:, positions[positions >= 0]],
-                new[:, positions >= 0],
-            )
-        periods = min(len(old), len(new))
-        differs = old[:periods] != new[:periods]
-        changed = np.flatnonzero(differs.any(axis=0))
-        shown = changed[: self._most_listed]
+        changes = policy.changes(before)
         return {
-            "changed_count": len(changed),
-            "changed_states": states[shown].tolist(),
-            "new_actions": new[differs[:, shown].argmax(axis=0), shown].tolist(),
+            "changed_count": len(changes.positions),
+            "changed_states": policy.states[changes.positions[: self._most_listed]].tolist(),
+            "new_actions": changes.new[: self._most_listed].tolist(),
         }

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, datetime, time
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, get_args
 
 import numpy as np
 import orjson
@@ -85,7 +85,7 @@ def _typed(table: Table, name: str, place: Place) -> list[Any]:
     """Read a column as what its place takes. A cell that is not that stays as it is, to spoil its own row."""
     cells = [_cell(cell) for cell in table.cells(name)]
     kinds = {kind for kind in [*place.types, type(place.value)] if isinstance(kind, type)}
-    words = {word: word for kind in place.types if get_origin(kind) is Literal for word in get_args(kind)}
+    words = {word: word for kind in place.types for word in get_args(kind) if isinstance(word, str)}
     words |= _FLAGS if bool in kinds else {}
     is_text = [isinstance(cell, str) for cell in cells]
     if kinds & {int, float} and any(is_text):

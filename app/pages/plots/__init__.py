@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from app.pages.plots import bounds, contracts, control, mdp, options, sweeps
+from app.pages.plots import bounds, chains, contracts, control, mdp, options, sweeps
 from app.pages.plots.chart import Chart, Plot
 from solvers.core.result import Result
 
@@ -18,7 +18,7 @@ _CHARTS: dict[str, Callable[[Any, Any], Iterable[Chart]]] = {
     "mdp.learn": mdp.learning,
     "options.price": options.price,
     "options.bounds": options.bounds,
-    "options.chain": options.chain,
+    "options.chain": chains.chain,
     "contracts.value": contracts.value,
     "control.solve": control.solution,
     "control.bounds": control.bounds,

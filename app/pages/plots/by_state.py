@@ -5,13 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
-from app.pages.plots.chart import COLORS, Chart, count_on, label
+from app.pages.plots.chart import COLORS, Chart, count_on, distinct_labels
 from app.pages.plots.maps import shade_actions
 from app.pages.plots.scales import Scale
 from app.pages.summary import spaced
 from solvers.core.arrays import FloatArray, IntArray, LabelArray
 
 _MOST_POINTS, _MOST_MARKED, _MOST_PIXELS, _RUNS = 1000, 40, 300, 250
+_MOST_MARKED_CHANGES = 8
 
 
 def amounts(
@@ -57,7 +58,9 @@ def actions(title: str, states: Scale, policies: Mapping[str, LabelArray]) -> Ch
         chart.axes.plot(
             states.positions[shown], taken, "o", ms=width, mew=size / 5, fillstyle=fill, label=name
         )
-    states.mark(chart.axes.xaxis)
+    changes = np.flatnonzero(np.diff(np.nan_to_num(positions[0], nan=-1))) + 1
+    is_threshold = count == len(shown) and 0 < len(changes) <= _MOST_MARKED_CHANGES
+    states.mark(chart.axes.xaxis, shown[changes] if is_threshold else None)
     scale.mark(chart.axes.yaxis)
     if len(policies) > 1:
         chart.legend()
@@ -87,7 +90,7 @@ def _action_shares(title: str, states: Scale, scale: Scale, taken: FloatArray) -
     layers = chart.axes.stackplot(states.positions[states.order[starts]], shares, alpha=0.75, linewidth=0)
     chart.axes.yaxis.set_major_formatter(PercentFormatter(1))
     states.mark(chart.axes.xaxis)
-    chart.legend(layers, map(label, scale.labels[scale.order]))
+    chart.legend(layers, distinct_labels(scale.labels[scale.order]))
     return chart
 
 

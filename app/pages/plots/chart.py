@@ -18,8 +18,8 @@ from app.text import printable
 COLORS = ["#1f63b5", "#d9730d", "#1f8a5f", "#9b4dca", "#c43d4b", "#0e9aa7", "#8c6d31", "#d86fb0"]
 BLUE, ORANGE, GREEN = COLORS[:3]
 INK, GREY = "#1c2430", "#7b8594"
-_HALF_WIDTH, _FULL_WIDTH = 4.8, 9.9  # Inches.
-_LONGEST_LABEL, _KEY_LETTERS = 24, 90
+_HALF_WIDTH, _FULL_WIDTH = 4.2, 8.7  # Inches. At the first, text is 11 pixels high on a phone.
+_LONGEST_LABEL, _KEY_LETTERS = 24, 68
 
 # Set once: a temporary setting would be seen by other threads, and only reports draw in this process.
 matplotlib.rcdefaults()
@@ -27,7 +27,7 @@ matplotlib.rcParams.update(
     {
         "text.parse_math": False,  # A dollar in a user's label is a dollar.
         "svg.fonttype": "none",
-        "font.size": 8.5,
+        "font.size": 9,
         "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
         "text.color": INK,
         "axes.prop_cycle": cycler(color=COLORS),
@@ -54,11 +54,11 @@ class Plot(NamedTuple):
     title: str
     caption: str
     svg: str
-    is_wide: bool
+    narrow_svg: str | None  # If it takes a whole row of the page, the same for a phone.
 
 
 class Chart:
-    def __init__(self, title: str, caption: str = "", x: str = "", y: str = "", height: float = 3) -> None:
+    def __init__(self, title: str, caption: str = "", x: str = "", y: str = "", height: float = 2.8) -> None:
         self._title, self.caption, self.is_wide = title, caption, False
         self.figure = Figure(figsize=(_HALF_WIDTH, height), layout="constrained")
         self.axes = self.figure.add_subplot(xlabel=x, ylabel=y)
@@ -66,7 +66,6 @@ class Chart:
     def widen(self) -> None:
         """Take a whole row of the page, in place of half."""
         self.is_wide = True
-        self.figure.set_figwidth(_FULL_WIDTH)
 
     def legend(self, handles: Iterable[Any] | None = None, labels: Iterable[str] = ()) -> None:
         """Put a key below the chart, where it hides nothing. By default it names what has a label."""
@@ -78,12 +77,17 @@ class Chart:
             self.figure.legend(handles, names, loc="outside lower center", ncols=per_row)
 
     def plot(self) -> Plot:
-        output = StringIO()
-        self.figure.savefig(
-            output, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        )
+        narrow = self._svg(_HALF_WIDTH)
+        if self.is_wide:
+            return Plot(self._title, self.caption, self._svg(_FULL_WIDTH), narrow)
+        return Plot(self._title, self.caption, narrow, None)
+
+    def _svg(self, width: float) -> str:
+        self.figure.set_figwidth(width)
+        output, metadata = StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        self.figure.savefig(output, format="svg", metadata=metadata)
         document = output.getvalue()
-        return Plot(self._title, self.caption, document[document.index("<svg") :], self.is_wide)
+        return document[document.index("<svg") :]
 
 
 def label(text: object) -> str:

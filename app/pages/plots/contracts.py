@@ -23,7 +23,7 @@ _ACTIONS = {
 
 def value(result: ContractValue, request: Any) -> Iterator[Chart]:
     bounds = bracket(result, "value")
-    bounds.axes.set_yticks([0, 1], ["lower: the holder follows the rule", "upper: the holder sees ahead"])
+    bounds.axes.set_yticks([0, 1], ["lower: the holder\nfollows the rule", "upper: the holder\nsees ahead"])
     yield bounds
     shown = spaced(len(result.times), _MOST_POINTS)
     times, marker = result.times[shown], "o" if len(shown) < 30 else ""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from app.pages.plots.chart import BLUE, GREEN, INK, ORANGE, Chart, count_on, label
+from app.pages.plots.chart import BLUE, GREEN, INK, ORANGE, Chart, count_on, distinct_labels, label
 from app.pages.summaries.limits import Use, uses
 from app.pages.summary import percent, spaced
 from solvers.mdp import Evaluation, Solution
@@ -62,7 +62,7 @@ def outcome(result: Evaluation) -> Iterator[Chart]:
         likeliest = np.sort(np.argsort(-shares.sum(axis=0), kind="stable")[:_MOST_STATES])
         shown = spaced(len(shares), _MOST_PERIODS)
         lines = chart.axes.plot(shown, shares[:, likeliest][shown])
-        chart.legend(lines, map(label, result.states[likeliest]))
+        chart.legend(lines, distinct_labels(result.states[likeliest]))
         yield chart
 
 

@@ -8,14 +8,14 @@ from matplotlib import colormaps
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.patches import Patch
 
-from app.pages.plots.chart import COLORS, INK, Chart, count_on, label
+from app.pages.plots.chart import COLORS, INK, Chart, count_on, distinct_labels, label
 from app.pages.plots.scales import Scale
 from app.pages.summary import spaced
 from solvers.core.arrays import BoolArray, FloatArray, IntArray, LabelArray
 from solvers.mdp.models.grid import MOVES, cell_positions
 from solvers.mdp.models.variables import Variables
 
-_MOST_PIXELS, _MOST_ARROWS, _MOST_NUMBERED, _MOST_EXITS, _MOST_TICKS = 256, 32, 20, 500, 7
+_MOST_PIXELS, _MOST_ARROWS, _MOST_NUMBERED, _MOST_EXITS, _MOST_TICKS = 200, 24, 16, 500, 7
 _NO_STATE, _RED = "#c9ced6", "#d11a2a"
 _ARROW: dict[str, Any] = {"pivot": "middle", "headwidth": 4.5, "headlength": 4, "headaxislength": 3.6}
 _EXIT: dict[str, Any] = {"ls": "", "marker": "*", "ms": 11, "color": _RED, "mec": "white", "clip_on": False}
@@ -55,11 +55,21 @@ class Plane:
         else:
             return None
         strides = -(-size // _MOST_PIXELS)
-        slots, remainders = np.divmod(places - corner, strides)
-        kept = np.flatnonzero(~remainders.any(axis=1))
+        slots = tuple(((places - corner) // strides).T)
         cells = np.full(-(-size // strides), -1)
-        cells[tuple(slots[kept].T)] = kept
-        exits = np.reshape(model["exits"][:_MOST_EXITS], (-1, 2)) if model["type"] == "grid" else None
+        cells[slots] = np.arange(len(states))
+        exits = None
+        if model["type"] == "grid":
+            # A block that lacks a line's worth of cells is drawn as a wall, so that no thin wall is lost.
+            heights, widths = (
+                np.diff([*range(0, side, stride), side]) for side, stride in zip(size, strides, strict=True)
+            )
+            lacking = np.outer(heights, widths) - np.bincount(
+                np.ravel_multi_index(slots, cells.shape), minlength=cells.size
+            ).reshape(cells.shape)
+            cells[lacking >= np.minimum.outer(heights, widths)] = -1
+            exits = np.reshape(model["exits"][:_MOST_EXITS], (-1, 2))
+            exits = exits[np.isin(exits @ [size[1], 1], places @ [size[1], 1])]  # A blocked one is no state.
         return cls(names, cells, corner, strides, exits, tuple(points))
 
     def amounts(self, title: str, unit: str, by_state: FloatArray, is_count: bool = False) -> Chart:
@@ -77,7 +87,7 @@ class Plane:
             for place in np.argwhere(self.cells >= 0):
                 row, column = self.corner + place
                 group = by_state[self.cells[tuple(place)]]
-                chart.axes.text(column, row, group, size=6, ha="center", va="center", in_layout=False)
+                chart.axes.text(column, row, group, size=7.5, ha="center", va="center", in_layout=False)
         return chart
 
     def actions(self, title: str, policy: LabelArray) -> Chart:
@@ -112,7 +122,7 @@ class Plane:
     def _chart(self, title: str) -> Chart:
         caption = f"One cell in {self.strides.prod():,} is shown. " if self.strides.max() > 1 else ""
         rows, columns = self.cells.shape
-        height = 3.2 if self.exits is None else np.clip(3.3 * rows / columns + 0.6, 2, 3.9)
+        height = 3 if self.exits is None else np.clip(2.8 * rows / columns + 0.6, 2, 3.6)
         chart = Chart(title, caption, x=self.names[1], y=self.names[0], height=height)
         chart.axes.grid(False)
         for axis, points in zip((chart.axes.yaxis, chart.axes.xaxis), self.points, strict=True):
@@ -148,5 +158,6 @@ def shade_actions(chart: Chart, policy: LabelArray, placement: dict[str, Any]) -
     shades = ListedColormap(COLORS).with_extremes(bad=_NO_STATE)
     chart.axes.imshow(ranks, cmap=shades, vmin=-0.5, vmax=len(COLORS) - 0.5, alpha=0.75, **placement)
     chart.legend(
-        [Patch(color=color, alpha=0.75) for color in COLORS[: len(order)]], map(label, scale.labels[order])
+        [Patch(color=color, alpha=0.75) for color in COLORS[: len(order)]],
+        distinct_labels(scale.labels[order]),
     )

@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.ticker import EngFormatter, NullFormatter
 
 from app.pages.plots import by_state, limits
-from app.pages.plots.chart import Chart, count_on, label
+from app.pages.plots.chart import ORANGE, Chart, count_on, label
 from app.pages.plots.maps import Plane
 from app.pages.plots.scales import Scale
-from app.pages.summaries.mdp import at_start, value_name
+from app.pages.summaries.mdp import value_name
+from app.pages.summaries.states import at_start, losses
 from app.pages.summary import counted, spaced
 from solvers.core.arrays import FloatArray, LabelArray
 from solvers.mdp import Evaluation, Solution
@@ -48,11 +49,31 @@ def evaluation(result: Evaluation, request: Any) -> Iterator[Chart]:
     yield from limits.by_period(result, request)
     yield from model.overview(values, policies)
     if result.gain is None:
-        loss = np.abs(at_start(result.values) - at_start(result.optimal_values))
-        yield model.amounts("Loss against the best policy", value_name(result, request), loss)
+        by_time, unit = losses(result), value_name(result, request)
+        by_time[np.isinf(by_time)] = np.nan
+        chart = model.amounts("Loss against the best policy", unit, by_time.max(axis=0))
+        chart.caption += "For each state, the largest loss from any period." * (len(by_time) > 1)
+        yield chart
+        if len(by_time) > 1:
+            yield _loss_by_period(result, by_time.max(axis=1)[:-1], unit)
     shares = result.long_run_distribution
     if shares is not None and result.reach < 1:  # Or else all of it is spent in terminal states.
         yield model.amounts("Where the policy spends its time", "long-run share", shares)
+
+
+def _loss_by_period(result: Evaluation, largest: FloatArray, unit: str) -> Chart:
+    chart = Chart("Loss by period", "The largest loss of any state, from each period on.", x="period", y=unit)
+    shown = np.union1d(spaced(len(largest), _MOST_CLUSTERS), largest.argmax())
+    chart.axes.plot(shown, largest[shown], marker="o" if len(shown) < _MOST_MARKED else "")
+    if result.differing_counts is not None:
+        errs, edges = result.differing_counts[shown] > 0, np.append(shown, len(largest)) - 0.5
+        chart.axes.stairs(
+            errs * largest.max(), edges, fill=True, color=ORANGE, alpha=0.15, label="the rule errs"
+        )
+        chart.legend()
+    chart.axes.set_ylim(bottom=0)
+    count_on(chart.axes.xaxis)
+    return chart
 
 
 def approximation(result: Approximation, request: Any) -> Iterator[Chart]:
@@ -76,7 +97,8 @@ def approximation(result: Approximation, request: Any) -> Iterator[Chart]:
 
 def learning(result: Learned, request: Any) -> Iterator[Chart]:
     model, curve, values = _Model(result, request), result.learning_curve, {"learned": result.values}
-    chart = Chart("Learning curve", "What the start is worth.", x="steps", y=result.objective)
+    steps = "steps" if request["model"] else "replays of a row of the log"
+    chart = Chart("Learning curve", "What the start is worth.", x=steps, y=result.objective)
     chart.axes.plot(curve.steps, curve.value, marker="o", label="as the learner believes")
     if curve.policy_value is not None:
         chart.axes.plot(curve.steps, curve.policy_value, "--", label="truly, under its policy")
@@ -126,8 +148,16 @@ class _Model:
         elif layout.exits is None:
             yield layout.amounts(f"Values{when}", self._unit, at_start(self._result.values))
             yield layout.actions(f"Policy{when}", at_start(policy))
+            for name, other in list(policies.items())[1:]:
+                yield layout.actions(f"{name.capitalize()}{when}", at_start(other))
         else:
             yield self._city(layout)
+            for name, other in list(policies.items())[1:]:
+                worth = next(numbers for each, numbers in values.items() if each.startswith(name))
+                chart = layout.amounts(f"{name.capitalize()}{when}", self._unit, at_start(worth))
+                layout.add_arrows(chart, at_start(other), at_start(other) != at_start(policy))
+                chart.caption += "Its values in the same case. Red arrows differ from this result's policy."
+                yield chart
 
     def _city(self, city: Plane) -> Chart:
         result = self._result

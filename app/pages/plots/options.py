@@ -1,37 +1,31 @@
-"""An option's payoff and exercise rule, and a chain's smile."""
+"""An option's payoff and exercise rule."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
-from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from app.pages.plots.bounds import bracket
-from app.pages.plots.chart import BLUE, COLORS, GREY, INK, ORANGE, Chart, label
+from app.pages.plots.chart import BLUE, COLORS, GREEN, GREY, INK, ORANGE, Chart
 from app.pages.summaries.options import underlying_name
-from app.pages.summary import number, spaced, spoken
-from solvers.core.arrays import FloatArray, IntArray
+from app.pages.summary import number, spaced
 from solvers.core.errors import InputError
-from solvers.core.labels import encode
-from solvers.options.chains.result import ChainColumns, ChainPrices
 from solvers.options.payoffs import payoff_formula
 from solvers.options.pricing import OptionPrice
 from solvers.options.simulation import OptionBounds
 from solvers.options.valuation import ExerciseProbabilities, ExerciseThresholds
 
-_CURVE_POINTS, _MOST_TIMES, _MOST_MARKED, _MOST_ROWS = 121, 500, 30, 1500
+_CURVE_POINTS, _MOST_TIMES, _MOST_MARKED = 121, 500, 30
 _YEARS = "years from now"
 
 
 def price(result: OptionPrice, request: Any) -> Iterator[Chart]:
-    yield from _payoff(result, request)
-    yield from _boundary(result, request)
     if result.thresholds:
         yield _thresholds(result.thresholds, request)
+    yield from _payoff(result, request)
+    yield from _boundary(result, request)
     if result.exercise_probabilities:
         yield _exercises(result.exercise_probabilities)
 
@@ -40,50 +34,6 @@ def bounds(result: OptionBounds, request: Any) -> Iterator[Chart]:
     yield bracket(result, "price", "the fitted rule")
     yield from _boundary(result, request)
     yield _exercises(result.exercise_probabilities)
-
-
-def chain(result: ChainPrices, request: Any) -> Iterator[Chart]:
-    """Plot the underlying that has the most rows, since the strikes of two are not comparable."""
-    rows = result.rows
-    underlyings = encode(rows.underlying)
-    commonest = np.bincount(underlyings.codes).argmax()
-    name = underlyings.labels[commonest]
-    suffix = "" if name is None else f": {label(name)}"
-    for title, column in (("The smile", "implied_volatility"), ("Prices", "price")):
-        figures = getattr(rows, column)
-        known = np.flatnonzero(~np.isnan(figures) & (underlyings.codes == commonest))
-        if len(known):
-            shown = known[spaced(len(known), _MOST_ROWS)]
-            caption = "▼ is a put and ▲ a call."
-            if len(shown) < len(rows):
-                caption += f" {len(shown):,} of the {len(rows):,} rows are shown."
-            chart = Chart(title + suffix, caption, x="strike", y=spoken(column))
-            _by_strike(chart, rows, figures, shown[np.argsort(rows.strike[shown])])
-            if column == "implied_volatility":
-                chart.axes.yaxis.set_major_formatter(PercentFormatter(1))
-            yield chart
-
-
-def _by_strike(chart: Chart, rows: ChainColumns, figures: FloatArray, shown: IntArray) -> None:
-    expiries, axes = np.unique(rows.expiry[shown]), chart.axes
-    shades = ScalarMappable(Normalize(expiries[0], expiries[-1]))
-    for side, marker in (("put", "v"), ("call", "^")):
-        of_side = shown[rows.type[shown] == side]
-        if len(expiries) > len(COLORS):
-            colors = shades.to_rgba(rows.expiry[of_side])
-            axes.scatter(rows.strike[of_side], figures[of_side], 14, colors, marker=marker, linewidths=0)
-            continue
-        for expiry, color in zip(expiries, COLORS, strict=False):
-            group = of_side[rows.expiry[of_side] == expiry]
-            is_curve = np.diff(rows.strike[group]).all()
-            axes.plot(
-                rows.strike[group], figures[group], marker, color=color, ls="-" if is_curve else "", lw=1
-            )
-    if len(expiries) > len(COLORS):
-        chart.figure.colorbar(shades, ax=axes, label="years to expiry")
-    else:
-        names = [f"{number(expiry, 3)} years" for expiry in expiries]
-        chart.legend([Line2D([], [], color=color) for color in COLORS[: len(names)]], names)
 
 
 def _spot(request: Any) -> float | None:
@@ -147,6 +97,10 @@ def _boundary(result: OptionPrice | OptionBounds, request: Any) -> Iterator[Char
     low, high = np.where(np.isnan(edges) & is_open, limits[:, None], edges)
     axes.fill_between(times[curve], low[curve], high[curve], color=BLUE, alpha=0.15, lw=0, label="exercise")
     axes.vlines(times[alone], low[alone], high[alone], color=BLUE, alpha=0.2, linewidth=5)
+    if len(ex_dates := result.times.dividends[:_MOST_TIMES]):
+        axes.vlines(
+            ex_dates, limits[0], limits[1], color=GREEN, linestyle="--", linewidth=1, label="ex-dividend"
+        )
     chart.legend()
     yield chart
 

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from app.pages.plots.chart import count_on, label
+from app.pages.plots.chart import count_on, distinct_labels, label
+from app.pages.summary import spaced
 from solvers.core.arrays import FloatArray, IntArray, LabelArray
 from solvers.core.labels import encode
 from solvers.mdp.models.variables import NUMBER
 
-_MOST_NAMED = 24
+_MOST_NAMED, _SAMPLED_NAMES = 20, 7
 # Past this many labels a plot shows ranges of states, and reading each label would be slow.
 _MOST_READ = 50_000
 _NUMBERED = re.compile(f"([^=,]+)=({NUMBER})")
@@ -59,14 +60,24 @@ class Scale:
         """Whether each label gets a tick of its own."""
         return not self.is_numeric and len(self.labels) <= _MOST_NAMED
 
-    def mark(self, axis: Any) -> None:
-        axis.set_label_text(
-            self.name if self.is_numeric or self.is_named else f"{self.name}, in the order listed"
-        )
-        if not self.is_named:
+    def mark(self, axis: Any, notable: IntArray | None = None) -> None:
+        """Of many names, show some that are evenly spread, or else the `notable` ones and the ends."""
+        axis.set_label_text(self.name)
+        if self.is_numeric:
             return None if (self.positions % 1).any() else count_on(axis)
-        names = [label(text) for text in self.labels]
-        is_crowded = axis.axis_name == "x" and len(names) * max(map(len, names), default=0) > 55
-        axis.set_ticks(self.positions, names, **({"rotation": 45, "ha": "right"} if is_crowded else {}))
-        axis.axes.set(**{f"{axis.axis_name}lim": (-0.5, len(names) - 0.5)})
+        count = len(self.labels)
+        shown = spaced(count, count if self.is_named else _SAMPLED_NAMES)
+        if notable is not None and not self.is_named:
+            candidates, shown = [*notable, 0, count - 1], shown[:0]
+            for position in candidates:
+                if (np.abs(shown - position) > count / _MOST_NAMED).all():
+                    shown = np.append(shown, position)
+        names = distinct_labels(self.labels[shown])
+        is_crowded = axis.axis_name == "x" and (
+            (notable is not None and not self.is_named) or len(names) * max(map(len, names), default=0) > 42
+        )
+        axis.set_ticks(
+            self.positions[shown], names, **({"rotation": 45, "ha": "right"} if is_crowded else {})
+        )
+        axis.axes.set(**{f"{axis.axis_name}lim": (-0.5, count - 0.5)})
         return None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from app.pages.summaries import contracts, control, mdp, options, sweeps
+from app.pages.summaries import chains, contracts, control, mdp, options, sweeps
 from app.pages.summary import Summary, SummaryTable, listed
 from app.text import printable
 from solvers.core.errors import quote
@@ -19,7 +19,7 @@ _SUMMARIES: dict[str, Callable[[Any, Any], Summary]] = {
     "mdp.learn": mdp.learning,
     "options.price": options.price,
     "options.bounds": options.bounds,
-    "options.chain": options.chain,
+    "options.chain": chains.chain,
     "contracts.value": contracts.value,
     "control.solve": control.solution,
     "control.bounds": control.bounds,

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from app.pages.summaries.bounds import bracket
-from app.pages.summary import Summary, SummaryTable, ceiling, estimate_text, number, percent
+from app.pages.summary import MOST_ROWS, Summary, SummaryTable, ceiling, estimate_text, number, percent
 from solvers.contracts import ContractValue
 from solvers.core.estimates import Estimate
 
+_SHOWN_DATES = 15
 ENDINGS = {
     "trigger": "by its trigger",
     "holder": "by the holder",
@@ -35,7 +38,11 @@ def value(result: ContractValue, request: Any) -> Summary:
     if result.greeks:
         summary.tables.append(_greeks(result))
     shown = {name: cells for name, cells in result.table().items() if name in ("time", "date") or any(cells)}
-    summary.tables.append(SummaryTable.of("By date", shown, "Means over paths that follow the fitted rule."))
+    note, rows = "Means over paths that follow the fitted rule.", None
+    if len(result.times) > MOST_ROWS:
+        rows = np.sort(np.argsort(-np.abs(result.present_values), kind="stable")[:_SHOWN_DATES])
+        note += f" The {len(rows)} of {len(result.times):,} dates with the largest cash flows."
+    summary.tables.append(SummaryTable.of("By date", shown, note, rows))
     return summary
 
 

@@ -17,10 +17,12 @@ def solution(result: ControlSolution, request: Any) -> Summary:
         certificate.append(f"No policy does better by more than {estimate_text(result.shortfall)}.")
     elif result.target_width is None:
         certificate.append("To learn how much better any policy could do, run control.bounds.")
+    answer = f"The policy's expected {objective(result)} is {estimate_text(result.value)}."
     if result.certainty_equivalent is not None:
-        certificate.append(f"It is as good as a sure {number(result.certainty_equivalent)} in each period.")
+        certificate.insert(0, answer)
+        answer = f"The policy is as good as a sure {number(result.certainty_equivalent)} in each period."
     return Summary(
-        answer=f"The policy's expected {objective(result)} is {estimate_text(result.value)}.",
+        answer=answer,
         warnings=[] if result.converged else _doubts(result) + _shortcomings(result),
         certificate=certificate,
         tables=[_first_action(result)],
@@ -34,7 +36,11 @@ def bounds(result: ControlBounds, request: Any) -> Summary:
         summary.warnings[:] = doubts
     remarks = summary.certificate
     if sure := result.certainty_equivalents:
-        remarks.append(f"As a sure amount in each period, that is {interval_text(*sure)}.")
+        remarks.insert(0, summary.answer)
+        amount = f"a sure amount in each period {interval_text(*sure)}"
+        summary.answer = (
+            f"The best policy is as good as {amount}, with {percent(result.confidence)} confidence."
+        )
     if result.frictionless:
         remarks.append("The bound is that of the same portfolio without trading costs.")
     if result.repaired_share:

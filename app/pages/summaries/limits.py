@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from app.pages.summary import SummaryTable, counted, listed, number
+from app.pages.summary import MOST_ROWS, SummaryTable, counted, listed, number
 from solvers.mdp import Solution
+
+_SHOWN_LIMITS = 20
 
 
 class Use(NamedTuple):
@@ -57,7 +59,11 @@ def tables(result: Solution, request: Any) -> Iterator[SummaryTable]:
     columns = dict(zip(names, zip(*uses(result, request), strict=True), strict=True))
     columns = {name: cells for name, cells in columns.items() if any(cell is not None for cell in cells)}
     note = f"A shadow price is the change in {result.objective} for each unit by which the limit rises."
-    yield SummaryTable.of("Limits", columns, note)
+    prices, rows = np.abs(columns["shadow price"]), None
+    if len(prices) > MOST_ROWS:
+        rows = np.sort(np.argsort(-prices, kind="stable")[:_SHOWN_LIMITS])
+        note += f" The {len(rows)} dearest of {len(prices):,}."
+    yield SummaryTable.of("Limits", columns, note, rows)
 
 
 def measures(result: Solution) -> Iterator[SummaryTable]:

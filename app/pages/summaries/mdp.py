@@ -1,14 +1,15 @@
 """Words for the answers to finite MDPs."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from app.pages.summaries import limits, outcome
 from app.pages.summaries.bounds import policy_bracket
+from app.pages.summaries.states import at_start, by_state, changes_of_action, largest_losses, losses, per_step
 from app.pages.summary import (
     Summary,
-    SummaryTable,
     ceiling,
     counted,
     interval_text,
@@ -22,6 +23,8 @@ from solvers.mdp.approximation.result import Approximation
 from solvers.mdp.learning.result import Learned
 from solvers.mdp.results.policy_result import PolicyResult
 
+_MOST_RUNS = 6
+
 
 def solution(result: Solution, request: Any) -> Summary:
     if result.interval is not None:
@@ -30,8 +33,8 @@ def solution(result: Solution, request: Any) -> Summary:
     return Summary(
         answer=_worth(result, request, "The optimal" if result.converged else "The approximate"),
         warnings=_shortfalls(result, request),
-        certificate=[_proof(result), how, *_setting(result, request)],
-        tables=[*limits.measures(result), _by_state(result)],
+        certificate=[*changes_of_action(result), _proof(result), how, *_setting(result, request)],
+        tables=[*limits.measures(result), *by_state(result)],
     )
 
 
@@ -43,7 +46,7 @@ def _within_limits(result: Solution, request: Any, low: float, high: float) -> S
         answer=f"Within the limits, the {what} is {number(result.start_value or 0)}.",
         warnings=_shortfalls(result, request),
         certificate=[proof, *limits.remarks(result, request), _proof(result)],
-        tables=[*limits.tables(result, request), *limits.measures(result), _by_state(result)],
+        tables=[*limits.tables(result, request), *limits.measures(result), *by_state(result)],
     )
 
 
@@ -57,10 +60,7 @@ def evaluation(result: Evaluation, request: Any) -> Summary:
         answer = "The policy is optimal."
     remarks = [_worth(result, request, "Its"), _proof(result), *outcome.remarks(result)]
     if len(result.differing_states):
-        remarks.append(
-            f"Its action is optimal in {percent(result.accuracy)} of the states, "
-            f"and not in {listed(result.differing_states)}."
-        )
+        remarks[:0] = _mistakes(result)
     warnings = _shortfalls(result, request) + _stranded(result.reach, request)
     warnings += _moved(result.repaired_share) + outcome.warnings(result)
     if result.long_run_error_bound is not None:
@@ -71,7 +71,36 @@ def evaluation(result: Evaluation, request: Any) -> Summary:
         answer=answer,
         warnings=warnings,
         certificate=remarks + _setting(result, request),
-        tables=[*outcome.tables(result), *limits.measures(result), _by_state(result)],
+        tables=[
+            *largest_losses(result),
+            *outcome.tables(result),
+            *limits.measures(result),
+            *by_state(result),
+        ],
+    )
+
+
+def _mistakes(result: Evaluation) -> Iterator[str]:
+    by_time, share = losses(result), percent(result.accuracy)
+    time, state = np.unravel_index(by_time.argmax(), by_time.shape)
+    if result.values.ndim == 2 and result.loss is not None:
+        yield f"It loses most from state {listed([result.states[state]])} in period {time}."
+        if time:
+            yield f"From period 0 it loses at most {number(by_time[0].max())}."
+    if result.differing_counts is not None:
+        yield f"It errs in {_periods(np.flatnonzero(result.differing_counts))}."
+    wrong = result.differing_states
+    worst_first = np.argsort(-by_time.max(axis=0)[result.state_index.find(wrong)], kind="stable")
+    what = "states and periods" if result.values.ndim == 2 else "states"
+    yield f"Its action is optimal in {share} of the {what}, and not in {listed(wrong[worst_first])}."
+
+
+def _periods(periods: np.ndarray) -> str:
+    runs = np.split(periods, np.flatnonzero(np.diff(periods) > 1) + 1)
+    words = [f"{run[0]}" if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs[:_MOST_RUNS]]
+    later = sum(map(len, runs[_MOST_RUNS:]))
+    return f"period{'s' * (len(periods) > 1)} {', '.join(words)}" + (
+        f" and {later:,} later ones" if later else ""
     )
 
 
@@ -98,47 +127,48 @@ def approximation(result: Approximation, request: Any) -> Summary:
         answer=_worth(result, request, "The optimal" if result.converged else "The approximate"),
         warnings=_shortfalls(result, request) + _stranded(result.reach, request),
         certificate=remarks + _setting(result, request),
-        tables=[_by_state(result)],
+        tables=list(by_state(result)),
     )
 
 
 def learning(result: Learned, request: Any) -> Summary:
     states, warnings = counted(len(result.states), "state"), []
+    steps = counted(result.steps, "step")
     if result.accuracy is None:
         answer = f"A policy for {states} was learned from the log."
-        remarks = ["Without a model, nothing proves how good it is: its values are estimates."]
+        remarks = [
+            "Without a model, nothing proves how good it is: its values are estimates.",
+            "Each step of learning replays one of the log's rows, so more steps add no evidence.",
+        ]
+        steps = counted(result.steps, "replay")
     else:
         answer = f"The learned policy is optimal in {percent(result.accuracy)} of the states."
         remarks = [f"Valued exactly on the model, {_loss(result.loss)}."]
+    if result.converged is False:
+        answer, remarks = (
+            f"Learning has not settled after {steps}.",
+            [answer.replace("The", "So far, the", 1), *remarks],
+        )
     if result.error_bound is not None:
         remarks.append(
             f"Every learned value is proven to be within {ceiling(result.error_bound)} of the best."
         )
-    remarks.append(f"In {counted(result.steps, 'step')} it reached {result.states_visited:,} of {states}.")
+    remarks.append(f"In {steps} it reached {result.states_visited:,} of {states}.")
     if result.converged is False:
         warnings.append(
-            "Learning has not converged: some value is further from the optimum than the tolerance. "
+            "Some learned value is further from the optimum than the tolerance. "
             "Take more `steps`, or explore more."
         )
     if result.untried_count:
         warnings.append(f"Never tried: {counted(result.untried_count, 'pair')} of a state and an action.")
     if len(result.assumed_terminal):
         warnings.append(f"The log never leaves {listed(result.assumed_terminal)}: taken to be terminal.")
-    return Summary(answer=answer, warnings=warnings, certificate=remarks, tables=[_by_state(result)])
-
-
-def at_start(by_state: np.ndarray) -> np.ndarray:
-    """Return a list by state as it stands at time 0, if it varies with time."""
-    return by_state[0] if by_state.ndim == 2 else by_state
+    return Summary(answer=answer, warnings=warnings, certificate=remarks, tables=list(by_state(result)))
 
 
 def value_name(result: PolicyResult, request: Any) -> str:
     """Name what the values are."""
     return "probability" if request["criterion"]["type"] == "reach" else result.objective
-
-
-def per_step(result: Solution) -> str:
-    return "per unit of time" if any("rate" in table.columns for table in result.tables) else "per step"
 
 
 def _worth(result: Solution, request: Any, opening: str) -> str:
@@ -163,10 +193,10 @@ def _spread(values: np.ndarray) -> str:
 
 
 def _proof(result: Solution) -> str:
-    figure = "value" if result.gain is None else "gain"
-    return (
-        f"Every {figure} in the result is proven to be within {ceiling(result.error_bound)} of the exact one."
-    )
+    figure = "Every value in the result"
+    if result.gain is not None:
+        figure = f"That {result.objective} {per_step(result)}, the result's gain,"
+    return f"{figure} is proven to be within {ceiling(result.error_bound)} of the exact one."
 
 
 def _loss(loss: float | None) -> str:
@@ -214,11 +244,3 @@ def _setting(result: Solution, request: Any) -> list[str]:
     if result.scenarios:
         remarks.append(f"Values are means over {counted(len(result.scenarios), 'scenario')}.")
     return remarks
-
-
-def _by_state(result: PolicyResult) -> SummaryTable:
-    present = {name: cells for name, cells in result.columns().items() if cells is not None}
-    columns = {"state": result.states} | {spoken(name): at_start(cells) for name, cells in present.items()}
-    title = "States, at time 0" if result.values.ndim == 2 else "States"
-    note = "The margin is what taking the runner-up once would lose." if "margin" in present else ""
-    return SummaryTable.of(title, columns, note)

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 
 from app.pages.summaries.bounds import bracket
-from app.pages.summary import Summary, SummaryTable, ceiling, counted, estimate_text, number, spoken
+from app.pages.summary import Summary, SummaryTable, ceiling, estimate_text, number, spaced, spoken
 from solvers.core.estimates import Estimate
-from solvers.options.chains.book import BookTotal
-from solvers.options.chains.result import ChainPrices
 from solvers.options.pricing import OptionPrice
 from solvers.options.simulation import OptionBounds
-from solvers.options.valuation import Greeks
+from solvers.options.valuation import ExerciseBoundary, ExerciseThresholds, Greeks
 
+_SHOWN_TIMES = 12
 _METHODS = {
     "closed_form": "a closed form",
     "integral_equation": "the integral equation of the exercise boundary",
@@ -41,16 +40,25 @@ def price(result: OptionPrice, request: Any) -> Summary:
         error = ceiling(result.error_estimate or 0)
         certificate = [
             f"It comes from {method}, with no sampling.",
-            f"A coarser run puts its error near {error}: an estimate, not a bound.",
+            f"Its error is put at {error} or less: a cautious estimate, not a bound.",
         ]
     else:
         certificate = [f"It comes from {method}, and is exact for this model but for rounding."]
-    return Summary(
+    summary = Summary(
         answer=f"The {_contract(request)} is worth {value}.",
         warnings=[] if result.converged else _misses(result),
         certificate=certificate,
         tables=[_greeks(result.greeks)] if result.greeks else [],
     )
+    if result.thresholds:
+        _add_thresholds(summary, result.thresholds, request)
+    if (
+        result.boundary
+        and len(result.times.dividends)
+        and request["option"]["exercise"]["type"] == "american"
+    ):
+        summary.tables.append(_windows(result.boundary, result.times.dividends))
+    return summary
 
 
 def bounds(result: OptionBounds, request: Any) -> Summary:
@@ -60,34 +68,6 @@ def bounds(result: OptionBounds, request: Any) -> Summary:
         allowance = number(result.allowance, 2)
         summary.certificate.append(f"The gap includes {allowance} for exercise between the simulated dates.")
     return summary
-
-
-def chain(result: ChainPrices, request: Any) -> Summary:
-    rows = result.rows
-    priced, implied = (
-        np.count_nonzero(~np.isnan(column)) for column in (rows.price, rows.implied_volatility)
-    )
-    answer = f"{priced:,} of {counted(len(rows), 'option')} priced"
-    columns = {
-        spoken(name): cells for name, cells in rows.present().items() if name != "error" and _has_any(cells)
-    }
-    tables, warnings = [SummaryTable.of("Options", columns)], []
-    if result.totals:
-        by_field = {
-            name: [getattr(total, name) for total in result.totals] for name in BookTotal.model_fields
-        }
-        shown = {spoken(name): cells for name, cells in by_field.items() if any(cells) or name == "value"}
-        tables.insert(0, SummaryTable.of("Totals", shown, "Sums over positions, in money."))
-    if result.error_count:
-        is_faulty = rows.error.astype(bool)
-        tables.append(SummaryTable.of("Errors", {"id": rows.id[is_faulty], "error": rows.error[is_faulty]}))
-        warnings.append(f"{counted(result.error_count, 'row')} met an error, which affects no other row.")
-    return Summary(
-        answer=f"{answer}, {implied:,} with an implied volatility." if implied else f"{answer}.",
-        warnings=warnings,
-        certificate=["Each row is solved by itself, with no sampling. Expiries are in years from now."],
-        tables=tables,
-    )
 
 
 def underlying_name(payoff: Any) -> str:
@@ -108,6 +88,8 @@ def _rule_check(result: OptionPrice, is_on_given_paths: bool) -> list[str]:
 def _misses(result: OptionPrice) -> list[str]:
     """Say why a price has not converged."""
     target, shortfall = result.target_std_error, result.shortfall
+    if result.std_error is None:
+        return ["The grid's error estimate is above its target of 2e-5 of the strike."]
     if target is None or shortfall is None:
         return ["The standard error is above its target."]
     misses = []
@@ -123,8 +105,35 @@ def _misses(result: OptionPrice) -> list[str]:
     return misses
 
 
-def _has_any(cells: np.ndarray) -> bool:
-    return bool(np.any((cells == cells) & (cells != None)))  # noqa: E711
+def _add_thresholds(summary: Summary, thresholds: ExerciseThresholds, request: Any) -> None:
+    side = "above" if request["option"]["payoff"]["type"] == "call" else "below"
+    if len(known := np.flatnonzero(~np.isnan(thresholds.by_scenario).all(axis=1))):
+        first, time = thresholds.by_scenario[known[0]], thresholds.times[known[0]]
+        low, high = number(np.nanmin(first), 4), number(np.nanmax(first), 4)
+        level = low if low == high else f"{low} to {high}, depending on the scenario"
+        summary.answer += (
+            f" Exercise {f'in {number(time, 3)} years' if time else 'now'} at or {side} {level}."
+        )
+    ups, times = np.ravel(request["market"]["up"]), thresholds.times
+    columns = {"years": times} | {
+        f"up {number(ups[scenario])}": thresholds.by_scenario[:, scenario]
+        for scenario in spaced(thresholds.by_scenario.shape[1], _SHOWN_TIMES)
+    }
+    columns["average model"] = thresholds.average_model
+    note = f"Exercise at or {side} these spots." + " The times are evenly spread." * (
+        len(times) > _SHOWN_TIMES
+    )
+    summary.tables.insert(
+        0, SummaryTable.of("Thresholds", columns, note, rows=spaced(len(times), _SHOWN_TIMES))
+    )
+
+
+def _windows(boundary: ExerciseBoundary, ex_dates: np.ndarray) -> SummaryTable:
+    steps = np.diff(np.pad(~np.isnan(boundary.lower), 1).astype(int))
+    opens, closes = boundary.times[steps[:-1] == 1], boundary.times[steps[1:] == -1]
+    following = np.append(ex_dates, np.nan)[np.searchsorted(ex_dates, closes)]
+    columns = {"from": opens.round(4), "to": closes.round(4), "next ex-dividend date": following}
+    return SummaryTable.of("Windows of exercise", columns, "In years from now. Between them, wait.")
 
 
 def _contract(request: Any) -> str:

@@ -181,7 +181,7 @@ def _grades(problem: Problem, found: Optimum, tolerance: float) -> dict[str, Any
 def _timed(run: Callable[[], Output], is_reported: bool) -> tuple[float, Output]:
     """Return the seconds that a run takes once it is warm, and its output."""
     started = time.perf_counter()
-    with install_recorder("numba:compile") as compilations:
+    with install_recorder("numba:compiler_lock") as compilations:  # Loading from the cache counts too.
         output = run()
     seconds = time.perf_counter() - started
     if is_reported and (seconds < _LONG_SECONDS or compilations.buffer):

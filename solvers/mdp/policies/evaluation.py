@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from solvers.core import progress
-from solvers.core.arrays import Floats, FloatTable, Labels, LabelTable
+from solvers.core.arrays import Floats, FloatTable, Ints, Labels, LabelTable
 from solvers.core.errors import InputError
 from solvers.core.task import Task
 from solvers.mdp.exact.methods import Auto
 from solvers.mdp.measures import measure
-from solvers.mdp.models.criteria import Average
+from solvers.mdp.models.criteria import Average, FiniteHorizon
 from solvers.mdp.models.start import StartField, read_start
 from solvers.mdp.policies.formula_rule import RepairedShare
 from solvers.mdp.policies.grading import SHARPER, compared
@@ -74,6 +74,9 @@ class Evaluation(Solution):
     differing_states: Labels = Field(
         description="The states in which it takes an action that is not optimal."
     )
+    differing_counts: Ints | None = Field(
+        default=None, description="For a finite horizon, in how many states it does so in each period."
+    )
     repaired_share: RepairedShare
     long_run_distribution: Floats | None = Field(
         description="The share of time that the policy spends in each state in the long run, under the "
@@ -121,7 +124,9 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
     if asked:
         with progress.portion(share, 1):
             outcome = outcome_of(problem, request.model, policy, own, start, asked)
-    differs = ~graded.is_optimal.reshape(-1, graded.is_optimal.shape[-1]).all(axis=0)
+    is_finite = isinstance(request.criterion, FiniteHorizon)
+    periods = len(graded.is_optimal) if is_finite else 1
+    differs = ~graded.is_optimal.reshape(periods, -1, graded.is_optimal.shape[-1]).all(axis=1)
     return Evaluation.of(
         problem,
         replace(own, error_bound=max(own.error_bound, optimum.error_bound)),
@@ -139,7 +144,8 @@ def evaluate(request: MdpEvaluateRequest, parent: Evaluation | None) -> Evaluati
         accuracy=graded.accuracy,
         reach=graded.reach,
         repaired_share=repaired_share,
-        differing_states=model.shown(model.states)[differs],
+        differing_states=model.shown(model.states)[differs.any(axis=0)],
+        differing_counts=differs.sum(axis=1) if is_finite else None,
         long_run_distribution=long_run and model.shown(long_run.shares),
         long_run_error_bound=long_run and long_run.error_bound,
         long_run_reason=None if long_run else _UNPROVEN if model.times is None else _TIMED,

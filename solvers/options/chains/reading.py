@@ -67,6 +67,7 @@ def read_sheet(request: ChainRequest) -> Sheet:
     is_escrowed, nothing = defaults.dividend_model == "escrowed", np.zeros(len(table))
     return _with_dividends(
         Sheet(
+            table,
             ids,
             underlyings,
             options,

@@ -104,6 +104,7 @@ class ChainPrices(Result):
     rows: ChainColumns = Field(description="One for each row of the request.")
     error_count: int = Field(description="How many rows have an `error`.")
     totals: list[BookTotal] | None = Field(default=None, description="In a book: one for each underlying.")
+    faulty_rows: list[str] = Field(default=[], exclude=True, description="The first with errors, as typed.")
 
     def table(self) -> Columns:
         return self.rows.present()
@@ -129,7 +130,7 @@ class ChainPrices(Result):
         notes = {"has_text_ids": int not in id_types, "names": list(self.table())} | summary
         is_mixed = {int, str} <= id_types
         file.writelines(self._parts(to_json(summary), is_mixed))
-        return to_json({} if is_mixed else notes)
+        return to_json({"faulty_rows": self.faulty_rows} | ({} if is_mixed else notes))
 
     def _parts(self, summary: bytes, is_mixed: bool) -> Iterator[bytes]:
         import polars as pl

@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from solvers.core.arrays import FloatArray, IntArray, LabelArray
+from solvers.core.columns import as_list
 from solvers.core.errors import InputError
+from solvers.core.tables import Table
 from solvers.core.threads import blocks, parallel_map
 from solvers.markets import BlackScholes
 from solvers.markets.dividends import dividends_until
@@ -23,12 +25,14 @@ from solvers.options.vanilla.closed_form import RHO, Vanillas
 
 # Rows for one thread at a time: fewer cost more calls, and more leave the cache.
 _BLOCK = 4096
+_NAMING_COLUMNS = ("id", "contract", "underlying", "type", "strike", "expiry")
 # The grid methods read no field of a deal's market.
 _MARKET = BlackScholes.model_construct()  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
+    table: Table
     ids: LabelArray
     underlyings: LabelArray
     # A row without a volatility holds NaN there.
@@ -63,6 +67,19 @@ class Sheet:
         parallel_map(by_formula, blocks(len(rows), _BLOCK))
         parallel_map(on_grid, np.flatnonzero(route == GRID).tolist())
         return found
+
+    def as_typed(self, rows: IntArray) -> list[str]:
+        """Name some rows as their author would know them, whether or not they could be read."""
+        table = self.table.unnoted().take(rows)
+        columns = [as_list(table.columns[name]) for name in _NAMING_COLUMNS if name in table]
+        is_numbered = "id" not in table
+        return [
+            " ".join(
+                [f"{table.row_name(row)}:"] * is_numbered
+                + [str(cells[row]).removesuffix(".0")[:40] for cells in columns if cells[row] is not None]
+            )
+            for row in range(len(rows))
+        ]
 
     @cached_property
     def with_flat_volatility(self) -> "Sheet":

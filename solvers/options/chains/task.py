@@ -24,6 +24,7 @@ from solvers.options.vanilla.closed_form import GREEK_NAMES, PRICE
 # Rows priced between two reports of progress.
 _PLAIN_BATCH, _GRID_BATCH = 32_768, 256
 _FEWEST_DIVIDED = 8  # Batches. Each process must first read the whole sheet.
+_MOST_NAMED_FAULTS = 1000
 _MEASURE_COUNT = 1 + len(GREEK_NAMES)
 
 
@@ -113,9 +114,13 @@ class _Pricing(Divisible[ChainPrices]):
             value=None if positions is None else found[PRICE] * positions.sizes + 0.0,
             **dict(zip(sides, by_side, strict=True)),
         )
-        error_count = len(sheet.ids) - int(sheet.faults.is_clear.sum())
-        by_underlying = None if positions is None else totals(sheet.underlyings, positions.sizes, found)
-        return ChainPrices(rows=columns, error_count=error_count, totals=by_underlying)
+        faulty = np.flatnonzero(~sheet.faults.is_clear)
+        return ChainPrices(
+            rows=columns,
+            error_count=len(faulty),
+            totals=None if positions is None else totals(sheet.underlyings, positions.sizes, found),
+            faulty_rows=sheet.as_typed(faulty[:_MOST_NAMED_FAULTS]) if len(faulty) else [],
+        )
 
 
 chain.divided = _Pricing

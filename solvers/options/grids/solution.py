@@ -1,7 +1,7 @@
 """One pass of backward induction for one asset under Black-Scholes, and what can be read from it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,9 @@ from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.valuation import BOUNDARY_TIMES, ExerciseBoundary
 
 # More exercise dates would make a stored rule finer, and larger.
-_MOST_DISCRETE_RECORDS = 400
+_MOST_DISCRETE_RECORDS, _MOST_ADDED_RECORDS = 400, 100
+_SEARCHED_A_YEAR, _MOST_SEARCHED_VALUES = 730, 1e7
+_BOUNDARY_MISS = 5e-3  # Between kept points, as a share of the spot.
 # The final payoff is averaged over each cell: more points place a jump better, and take longer.
 _POINTS_PER_CELL, _MOST_POINTS = 2048, 2**22
 # Numbers: 400 MB.
@@ -84,11 +86,33 @@ class GridSolution:
         drift, bend = delta * prices[2] * self.line.growths[0], gamma * (prices[3] - prices[2]) ** 2 / 2
         return float(max(self.payoff_now - self.held_value, abs(drift), abs(bend)))
 
+    def thinned(self) -> "GridSolution":
+        """Keep the usual points, and those at which the boundary starts, stops or bends."""
+        is_kept = np.isin(self.recorded, _points_to_keep(self.line))
+        if is_kept.all():
+            return self
+        times, ranges = self._exercise_ranges()
+        is_open = ~np.isnan(ranges[:, 0])
+        turns = np.flatnonzero(is_open[1:] != is_open[:-1])[:_MOST_ADDED_RECORDS]
+        is_kept[turns] = is_kept[turns + 1] = True
+        edges = np.nan_to_num(ranges, posinf=0.0).T / self.deal.spots[0]
+        for _ in range(_MOST_ADDED_RECORDS):
+            misses = sum(np.abs(np.interp(times, times[is_kept], edge[is_kept]) - edge) for edge in edges)
+            if np.max(misses, where=~is_kept, initial=0) < _BOUNDARY_MISS:
+                break
+            is_kept[np.argmax(np.where(is_kept, 0, misses))] = True
+        return replace(self, recorded=self.recorded[is_kept], holding=self.holding[is_kept])
+
     def boundary(self) -> ExerciseBoundary | None:
-        payoff, line = plain_payoff(self.deal), self.line
-        if payoff is None or self.deal.is_european:
+        if plain_payoff(self.deal) is None or self.deal.is_european:
             return None
-        points = self.recorded
+        times, ranges = self._exercise_ranges()
+        is_shown = self.line.may_stop[self.recorded] | self.deal.is_american
+        return ExerciseBoundary.of(times[is_shown], *ranges[is_shown].T)
+
+    def _exercise_ranges(self) -> tuple[FloatArray, FloatArray]:
+        payoff, line, points = plain_payoff(self.deal), self.line, self.recorded
+        assert payoff is not None
         ranges = np.empty((len(points), 2))
         # Escrowed dividends add to the price, which is the same as taking them from the strike.
         escrows, centres = line.escrows[points], self.mesh.centres[points]
@@ -103,9 +127,7 @@ class GridSolution:
         ranges += escrows[:, None]
         ranges[~line.may_stop[points] | (ranges[:, 0] > ranges[:, 1])] = np.nan
         # The point before a dividend is shown an instant earlier than the point after it.
-        times = np.maximum(line.times[points] - SAME_TIME * (durations == 0), 0.0)
-        is_shown = line.may_stop[points] | self.deal.is_american
-        return ExerciseBoundary.of(times[is_shown], *ranges[is_shown].T)
+        return np.maximum(line.times[points] - SAME_TIME * (durations == 0), 0.0), ranges
 
 
 def slopes(prices: FloatArray, values: FloatArray) -> tuple[float, float]:
@@ -128,7 +150,9 @@ def solve_grid(
     Values are kept now and `also_at` that point, or `with_history` at many, wide enough for the boundary.
     """
     mesh, middle = lay_out(deal, line, style, with_history)
-    recorded = _points_to_record(line) if with_history else np.array(sorted({0, also_at}))
+    recorded = np.array(sorted({0, also_at}))
+    if with_history:
+        recorded = np.union1d(_points_to_keep(line), _points_to_search(deal, line, mesh))
     holding, final = np.empty((len(recorded), len(mesh.ratios))), np.full(len(mesh.ratios), NOTHING)
     if later is not None:
         ratios = mesh.ratios * (mesh.centres[-1] / later.mesh.centres[later.recorded[-1]])
@@ -148,7 +172,16 @@ def _diffuses(deal: Deal) -> bool:
     return bool(deal.volatilities[0] ** 2 * deal.expiry > LEAST_DEVIATION**2)
 
 
-def _points_to_record(line: Timeline) -> IntArray:
+def _points_to_search(deal: Deal, line: Timeline, mesh: Mesh) -> IntArray:
+    """Dividends and curves can open and close windows of exercise at any time."""
+    is_steady = not (len(deal.dividends) or deal.has_asset_curves) and deal.curve.is_flat
+    if is_steady or not deal.is_american or deal.waits_between_dividends or plain_payoff(deal) is None:
+        return np.zeros(0, dtype=np.int64)
+    count = min(_SEARCHED_A_YEAR * max(deal.expiry, 0.5), _MOST_SEARCHED_VALUES / len(mesh.ratios))
+    return np.linspace(0, len(line.times) - 1, int(count)).astype(np.int64)
+
+
+def _points_to_keep(line: Timeline) -> IntArray:
     is_recorded = np.zeros(len(line.times), dtype=bool)
     is_recorded[(BOUNDARY_TIMES * (len(line.times) - 1)).astype(int)] = True
     is_recorded[line.may_stop.argmax()] = True
