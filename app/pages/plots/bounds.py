@@ -20,7 +20,8 @@ def bracket(result: Bounds, unit: str, own: str = "the policy", optimum: float |
     for height, (side, color) in enumerate([(result.lower, BLUE), (result.upper, ORANGE)]):
         reach = quantile(result.confidence) * side.std_error
         axes.errorbar(side.value, height, xerr=reach, color=color, marker="o", markersize=6, capsize=4)
-    axes.set_yticks([0, 1], [f"lower: {sources[0]}", f"upper: {sources[1]}"])
+    axes.set_yticks([0, 1], [f"lower:\n{sources[0]}", f"upper:\n{sources[1]}"])
+    axes.locator_params(axis="x", nbins=3)  # Bounds have many digits.
     axes.set_ylim(-0.6, 1.6)
     if optimum is not None:
         axes.axvline(optimum, color=INK, linestyle=":", linewidth=1.2)

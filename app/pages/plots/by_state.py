@@ -58,7 +58,7 @@ def actions(title: str, states: Scale, policies: Mapping[str, LabelArray]) -> Ch
         chart.axes.plot(
             states.positions[shown], taken, "o", ms=width, mew=size / 5, fillstyle=fill, label=name
         )
-    changes = np.flatnonzero(np.diff(np.nan_to_num(positions[0], nan=-1))) + 1
+    changes = np.flatnonzero(np.diff(np.nan_to_num(positions, nan=-1)).any(axis=0)) + 1
     is_threshold = count == len(shown) and 0 < len(changes) <= _MOST_MARKED_CHANGES
     states.mark(chart.axes.xaxis, shown[changes] if is_threshold else None)
     scale.mark(chart.axes.yaxis)

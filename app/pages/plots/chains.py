@@ -67,5 +67,5 @@ def _by_strike(chart: Chart, rows: ChainColumns, figures: FloatArray, shown: Int
     if len(expiries) > len(COLORS):
         chart.figure.colorbar(shades, ax=axes, label="years to expiry")
     else:
-        names = [f"{number(expiry, 3)} years" for expiry in expiries]
+        names = [f"{number(expiry, 3)} year{'s' * (expiry != 1)}" for expiry in expiries.tolist()]
         chart.legend([Line2D([], [], color=color) for color in COLORS[: len(names)]], names)

@@ -195,7 +195,7 @@ def _spread(values: np.ndarray) -> str:
 def _proof(result: Solution) -> str:
     figure = "Every value in the result"
     if result.gain is not None:
-        figure = f"That {result.objective} {per_step(result)}, the result's gain,"
+        figure = f"The {result.objective} {per_step(result)}, which is the result's gain,"
     return f"{figure} is proven to be within {ceiling(result.error_bound)} of the exact one."
 
 

@@ -42,7 +42,7 @@ def four_smiles():
     ]
     bad = [{"underlying": "BAD", "type": "call", "spot": 50, "expiry": 1, "price": 3} for _ in range(58)]
     for position, row in enumerate(bad):
-        row |= [{"strike": -position - 1}, {"strike": 50, "type": "cal"}, {"strike": position / 2}][
+        row |= [{"strike": -position - 1}, {"strike": 50, "type": "swap"}, {"strike": position / 2}][
             position % 3
         ]
     return {"rows": [*bad, *rows], "defaults": {"rate": 0.01, "exercise": "european"}}
@@ -73,8 +73,8 @@ def city(side, **fields):
     return {"model": model | fields, "criterion": {"type": "total"}}
 
 
-THIN_WALL = city(300, blocked=[[151, column] for column in range(20, 300)] + [[299, 299]])
-ROBUST_CITY = city(12, slip=0.2, deviation=0.15, blocked=[[5, column] for column in range(2, 9)])
+THIN_WALL = city(300, blocked=[[151, column] for column in range(20, 300)], blocked_states=["299,299"])
+ROBUST_CITY = city(12, slip=0.2, deviation=0.05, blocked=[[5, column] for column in range(2, 9)])
 LOG = [
     {"state": state, "action": action, "next_state": then, "reward": reward}
     for state, action, then, reward in [("a", "go", "b", 1), ("a", "stay", "a", 0), ("b", "go", "a", 2)] * 3

@@ -1,50 +1,63 @@
-"""The pages in a real browser."""
+"""Reports and Swagger UI in a real browser."""
 
+import json
 import re
 
 import pytest
 from playwright.sync_api import expect
 
 from app.catalog import examples
-from tests.browsers import CHROMIUM, chromium
-from tests.requests import PRICE, SOLVE, annuity, endless, machine
-from tests.servers import Server
+from tests.app.pages.real_size import CASES, city, report_path
+from tests.requests import PRICE, SOLVE, annuity, machine
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
-PATIENCE = 120_000  # Milliseconds. It only ends a hang.
-expect.set_options(timeout=PATIENCE)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+WIDTHS = {"desktop": 1280, "phone": 390}
+# The height on the screen of the smallest text in any plot that is shown.
+SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll("svg text")]
+    .filter((text) => text.getBoundingClientRect().width)
+    .map((text) => parseFloat(getComputedStyle(text).fontSize) * Math.hypot(text.getScreenCTM().a, text.getScreenCTM().b)))"""
 
 
-@pytest.fixture
-def visit(browser):
-    """Open a page. It must raise no error or dialog, break no policy, and ask for nothing from elsewhere."""
-    faults, contexts = [], []
+@pytest.mark.parametrize("name", CASES)
+def test_a_report_of_real_size_holds_the_answer_at_any_width(server, visit, name):
+    path = report_path(server, name)
+    for width in WIDTHS.values():
+        page = visit(server, path, viewport={"width": width, "height": 800})
+        text = page.locator("main").text_content()
+        assert [words for words in CASES[name][-1] if words not in text] == []
+        assert 9 <= page.evaluate(SMALLEST_TEXT) < 16
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
 
-    def visit(server, path, **options):
-        def check(request):
-            if not request.url.startswith((server.url, "data:")):
-                faults.append(request.url)
 
-        contexts.append(browser.new_context(**options))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(PATIENCE)
-        page.on("request", check)
-        page.on("dialog", faults.append)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
-        page.goto(server.url + path)
-        return page
+def test_swagger_ui_shortens_a_long_answer(server, visit):
+    page = visit(server, "/docs")
+    route = page.locator("#operations-mdp-mdp_solve")
+    route.get_by_text("Solve an MDP, with").click()
+    route.locator("textarea").fill(json.dumps(city(142)))
+    route.get_by_role("button", name="Execute").click()
+    answer = route.locator(".live-responses-table")
+    expect(answer).to_contain_text("and 20,144 more")
+    expect(answer).to_contain_text('"error_bound"')
+    assert answer.locator("span").count() < 5000
 
-    yield visit
-    for context in contexts:
-        context.close()
-    assert faults == []
+
+def test_swagger_uis_examples_of_files_events_and_sweeps_work(server):
+    paths = server.client.get("/openapi.json").json()["paths"]
+
+    def offered(path, name):
+        return paths[path]["post"]["requestBody"]["content"]["application/json"]["examples"][name]["value"]
+
+    from_file = offered(SOLVE, "uploaded_file")
+    file = paths["/v1/datasets"]["post"]["requestBody"]["content"]["text/csv"]["example"]
+    from_file["model"]["transitions"] = server.upload(file)
+    solved = server.run(SOLVE, from_file)
+    assert solved["result"]["policy"] == ["run", "repair"]
+    town = server.run(examples()["city_repair"].route, examples()["city_repair"].request)
+    after = server.run(f"/v1/jobs/{town['id']}/derive", offered("/v1/jobs/{id}/derive", "event"))
+    assert after["result"]["repaired"] and "7,7" not in after["result"]["states"]
+    option = server.run(PRICE, examples()["american_put"].request)
+    for name, parent in {"ladder": option, "trades": option, "discounts": solved}.items():
+        swept = server.run(f"/v1/jobs/{parent['id']}/sweep", offered("/v1/jobs/{id}/sweep", name))
+        assert swept["result"]["error_count"] == 0
 
 
 def test_swagger_ui_executes_an_example(server, visit):
@@ -61,36 +74,6 @@ def test_swagger_ui_opens_the_index_of_methods(server, visit):
     page = visit(server, "/docs")
     page.get_by_text("The index of methods").click()
     expect(page.get_by_role("row", name="Tsitsiklis-Van Roy")).to_contain_text("put_tsitsiklis_van_roy")
-
-
-def test_under_a_key_the_empty_list_offers_an_example_that_runs_and_has_a_report(tmp_path, visit):
-    with Server(tmp_path, api_keys="secret") as server:
-        assert server.client.get("/").status_code == 401
-        page = visit(server, "/", http_credentials={"username": "anyone", "password": "secret"})
-        page.get_by_role("button", name=examples()["machine_replacement"].summary).click()
-        expect(page.locator("#jobs")).to_contain_text("succeeded")
-        page.get_by_role("link", name="Report").click()
-        expect(page.locator(".certificate")).to_contain_text("proven to be within")
-        expect(page.locator("figure svg").first).to_be_visible()
-        assert page.pdf().startswith(b"%PDF")
-
-
-def test_a_job_is_watched_and_canceled(server, visit):
-    job = server.submit(PRICE, endless())
-    try:
-        page = visit(server, "/")
-        row = page.locator(f"#job-{job['id']}")
-        expect(row).to_contain_text("running")
-        seen = row.locator("progress").get_attribute("value")
-        expect(row.locator("progress")).not_to_have_attribute("value", seen)
-        report = visit(server, f"/v1/jobs/{job['id']}/report")
-        expect(report.locator("h1")).to_have_text("The job is running.")
-        row.get_by_role("button", name="Cancel").click()
-        expect(row).to_contain_text("canceled")
-        assert server.job(job)["status"] == "canceled"
-        expect(report.locator("h1")).to_contain_text("was canceled")
-    finally:
-        server.client.post(f"/v1/jobs/{job['id']}/cancel")
 
 
 def test_labels_stay_text_in_tables_plots_and_errors(server, visit):

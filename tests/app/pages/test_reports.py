@@ -10,9 +10,12 @@ import pytest
 
 from app.catalog import examples
 from app.kinds import KINDS
-from app.pages.plots import draw, options
+from app.pages.plots import draw, mdp, options
+from app.pages.plots.chart import distinct_labels
+from app.pages.plots.maps import Plane
 from app.pages.summaries import summarise
 from solvers.core.arrays import to_json
+from tests.app.pages import real_size
 from tests.requests import SOLVE, annuity, discounted, machine, put
 
 TOTAL, HORIZON = {"criterion": {"type": "total"}}, {"criterion": {"type": "finite_horizon", "horizon": 3}}
@@ -175,7 +178,7 @@ def test_odd_labels_are_drawn_as_they_are(server):
 )
 def test_a_large_result_is_summarised(server, request_):
     report = server.client.get(f"/v1/jobs/{server.run(SOLVE, request_)['id']}/report").text
-    assert "The first 10 of" in report and "<svg" in report and len(report) < 500_000
+    assert "from the least value to the greatest" in report and "<svg" in report and len(report) < 500_000
 
 
 def test_a_task_without_words_of_its_own_shows_its_table():
@@ -184,8 +187,57 @@ def test_a_task_without_words_of_its_own_shows_its_table():
     assert draw("mdp.new", result, {}) == []
 
 
-def test_the_job_list_has_pages(server):
-    ids = [server.run(SOLVE, annuity(reward))["id"] for reward in range(31)]
-    first = server.client.get("/").text
-    second = server.client.get("/" + re.search(r'href="(\?cursor=\d+)"', first)[1]).text
-    assert [id in first for id in ids] == [False] + [True] * 30 and ids[0] in second
+def test_labels_can_be_told_apart():
+    stem = "Rotterdam\xa0plant, compressor line "
+    labels = [f"{stem}{line}, which was last serviced in {year}" for line in "AB" for year in (2021, 2022)]
+    for given in (labels, labels[::2], [*labels, "short", "a\xa0b"]):
+        shown = distinct_labels(given)
+        assert len(set(shown)) == len(given) and max(map(len, shown)) <= 28 and "\\" not in "".join(shown)
+
+
+def test_a_large_map_keeps_a_thin_wall_and_drops_a_blocked_exit():
+    request, result = stored("mdp.solve", real_size.THIN_WALL)
+    plane = Plane.of(result.states, request["model"])
+    walls = np.argwhere(plane.cells < 0) * plane.strides
+    assert walls.tolist() == [[150, column] for column in range(20, 300, 2)]
+    assert plane.exits.tolist() == [[0, 0]]
+
+
+def test_every_bad_row_is_named_under_its_cause():
+    request, result = stored("options.chain", real_size.four_smiles())
+    errors = summarise("options.chain", result, request).tables[0]
+    assert [int(count) for _, count, _ in errors.rows] == [20, 19, 19]
+    named = re.findall(r"row (\d+): BAD", " ".join(rows for *_, rows in errors.rows))
+    assert sorted(map(int, named)) == list(range(1, 59))
+
+
+def test_the_headline_loss_is_the_peak_of_its_plot():
+    rows = [("a", "stay", "a", 0), ("b", "cash", "a", 100), ("b", "idle", "a", 0)]
+    table = [
+        dict(zip(("state", "action", "next_state", "reward"), row, strict=True), probability=1)
+        for row in rows
+    ]
+    policy = [
+        {"time": time, "state": "b", "action": "idle" if time in (1, 2) else "cash"} for time in range(4)
+    ]
+    policy += [{"time": time, "state": "a", "action": "stay"} for time in range(4)]
+    body = discounted(table) | {"criterion": {"type": "finite_horizon", "horizon": 4}, "policy": policy}
+    request, result = stored("mdp.evaluate", body)
+    summary = summarise("mdp.evaluate", result, request)
+    assert "by up to 100" in summary.answer
+    assert summary.certificate[:3] == [
+        "It loses most from state 'b' in period 1.",
+        "From period 0 it loses at most 0.",
+        "It errs in periods 1 to 2.",
+    ]
+    chart = next(
+        chart for chart in mdp.evaluation(result, request) if "largest loss from any" in chart.caption
+    )
+    assert max(bar.get_height() for bar in chart.axes.patches) == 100
+
+
+def test_a_saved_report_has_no_links(server):
+    path, browser = real_size.report_path(server, "what-if"), {"Accept": "text/html,*/*"}
+    assert "<a " in server.client.get(path, headers=browser).text
+    for saved in (server.client.get(path), server.client.get(f"{path}?download=true", headers=browser)):
+        assert "<a " not in saved.text and "derived from" in saved.text
