@@ -5,6 +5,7 @@ from typing import NamedTuple
 from app.pages.summary import counted, interval_text, number, spoken
 from solvers.core.result import Figures
 
+_WORDS = {"interval": "optimum", "gain": "long-run mean", "certainty_equivalents": "certainty equivalent"}
 _COUNTED = {"variant_count": "variant", "row_count": "option", "steps": "step"}
 
 
@@ -23,16 +24,17 @@ def headline(figures: Figures, name: str) -> Headline | None:
     """The band is the interval, or else the proven or estimated error, or else two standard errors."""
     if (figure := figures.get(name)) is None:
         return None
+    words = _WORDS.get(name, spoken(name))
     if isinstance(figure, list):
-        return Headline("optimum" if name == "interval" else spoken(name), sum(figure) / 2, *sorted(figure))
+        return Headline(words, sum(figure) / 2, *sorted(figure))
     if "interval" in figures and name in ("price", "start_value", "gain"):
-        return Headline(spoken(name), figure, *figures["interval"])
+        return Headline(words, figure, *figures["interval"])
     reach = 0.0
     if name in ("price", "value"):
         reach = figures.get("error_estimate") or 2 * figures.get("std_error", 0.0)
     elif name in ("start_value", "gain"):
         reach = figures.get("error_bound", 0.0)
-    return Headline(spoken(name), figure, figure - reach, figure + reach)
+    return Headline(words, figure, figure - reach, figure + reach)
 
 
 def headline_text(figures: Figures | None) -> str:
@@ -41,7 +43,7 @@ def headline_text(figures: Figures | None) -> str:
     if name in _COUNTED:
         words = [counted(figures[name], _COUNTED[name])]
     elif isinstance(figures[name], list):
-        words = [f"{lead.name.removesuffix('s')} {interval_text(lead.low, lead.high)}"]
+        words = [f"{lead.name} {interval_text(lead.low, lead.high)}"]
     else:
         words = [f"{lead.name} {number(lead.value)}"]
     if figures.get("error_count"):

@@ -16,7 +16,7 @@ from solvers.mdp.models.grid import MOVES, cell_positions
 from solvers.mdp.models.variables import Variables
 
 _MOST_PIXELS, _MOST_ARROWS, _MOST_NUMBERED, _MOST_EXITS, _MOST_TICKS = 200, 24, 16, 500, 7
-_NO_STATE, _RED = "#c9ced6", "#d11a2a"
+_NO_STATE, _RED = "#6b7280", "#d11a2a"
 _ARROW: dict[str, Any] = {"pivot": "middle", "headwidth": 4.5, "headlength": 4, "headaxislength": 3.6}
 _EXIT: dict[str, Any] = {"ls": "", "marker": "*", "ms": 11, "color": _RED, "mec": "white", "clip_on": False}
 # The darkest blues would hide the arrows.

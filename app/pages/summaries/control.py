@@ -37,7 +37,7 @@ def bounds(result: ControlBounds, request: Any) -> Summary:
     remarks = summary.certificate
     if sure := result.certainty_equivalents:
         remarks.insert(0, summary.answer)
-        amount = f"a sure amount in each period {interval_text(*sure)}"
+        amount = f"a sure amount {interval_text(*sure)} in each period"
         summary.answer = (
             f"The best policy is as good as {amount}, with {percent(result.confidence)} confidence."
         )

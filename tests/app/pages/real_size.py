@@ -112,7 +112,12 @@ CASES = {
         [*(f"The smile: {name}" for name in ("acme", "bolt", "crux", "dyna")), "row 58: BAD call -58 1"],
     ),
     "dividends": (PRICE, put_with_dividends(), None, ["Windows of exercise", "ex-dividend"]),
-    "robust city": (SOLVE, ROBUST_CITY | {"uncertainty": {"type": "interval"}}, None, ["Trusting policy"]),
+    "robust city": (
+        SOLVE,
+        ROBUST_CITY | {"uncertainty": {"type": "interval"}, "criterion": wear()["criterion"]},
+        None,
+        ["Trusting policy"],
+    ),
     "thin wall": (SOLVE, THIN_WALL, None, ["The city"]),
     "log": (
         LEARN,

@@ -14,7 +14,8 @@ WIDTHS = {"desktop": 1280, "phone": 390}
 # The height on the screen of the smallest text in any plot that is shown.
 SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll("svg text")]
     .filter((text) => text.getBoundingClientRect().width)
-    .map((text) => parseFloat(getComputedStyle(text).fontSize) * Math.hypot(text.getScreenCTM().a, text.getScreenCTM().b)))"""
+    .map((text) => [parseFloat(getComputedStyle(text).fontSize), text.getScreenCTM()])
+    .map(([size, scale]) => size * Math.hypot(scale.a, scale.b)))"""
 
 
 @pytest.mark.parametrize("name", CASES)

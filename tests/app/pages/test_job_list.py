@@ -22,7 +22,7 @@ def server(tmp_path_factory):
 @pytest.fixture
 def running(server):
     yield server.await_status(server.submit(PRICE, endless(), name="Overnight"), "running")
-    for job in server.client.get("/v1/jobs").json()["jobs"]:
+    for job in server.client.get("/v1/jobs?kind=options.price").json()["jobs"]:
         server.client.post(f"/v1/jobs/{job['id']}/cancel")
 
 
