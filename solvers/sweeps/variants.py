@@ -85,7 +85,9 @@ def _typed(table: Table, name: str, place: Place) -> list[Any]:
     """Read a column as what its place takes. A cell that is not that stays as it is, to spoil its own row."""
     cells = [_cell(cell) for cell in table.cells(name)]
     kinds = {kind for kind in [*place.types, type(place.value)] if isinstance(kind, type)}
-    words = {word: word for kind in place.types for word in get_args(kind) if isinstance(word, str)}
+    words: dict[str, Any] = {
+        word: word for kind in place.types for word in get_args(kind) if isinstance(word, str)
+    }
     words |= _FLAGS if bool in kinds else {}
     is_text = [isinstance(cell, str) for cell in cells]
     if kinds & {int, float} and any(is_text):
