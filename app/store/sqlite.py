@@ -30,8 +30,9 @@ _PRAGMAS = (
     f"journal_size_limit = {2 * PART_BYTES}",
     "secure_delete = FAST",
 )
-# While changes come thick and fast, a commit waits for company. A lone client is never kept waiting.
-_GATHER_SECONDS = 0.004
+# While changes come thick and fast, a commit waits for company: as long as the last one took, up to this.
+# A lone client is never kept waiting.
+_LONGEST_GATHERING_SECONDS = 0.004
 # A part needs room in transit, in the log and in the database.
 _LEAST_FREE_BYTES = 3 * PART_BYTES
 
@@ -97,10 +98,11 @@ class Sqlite(Database):
         self._sole_service.release()
 
     def _write_all(self) -> None:
-        group: list[_Change] = []
+        gathering_seconds = 0.0
         while change := self._changes.get():
-            if sum(member.size > 0 for member in group) > 1:
-                time.sleep(_GATHER_SECONDS)
+            if gathering_seconds:
+                time.sleep(gathering_seconds)
+            started = time.perf_counter()
             group = [change]
             while not self._changes.empty() and (change := self._changes.get()):
                 if sum(member.size for member in group) + change.size > PART_BYTES:
@@ -108,6 +110,8 @@ class Sqlite(Database):
                     group = []
                 group.append(change)
             self._settle(group)
+            is_busy = sum(member.size > 0 for member in group) > 1
+            gathering_seconds = is_busy * min(time.perf_counter() - started, _LONGEST_GATHERING_SECONDS)
             if change is None:
                 return
 

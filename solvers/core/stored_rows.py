@@ -58,7 +58,7 @@ def write_by_rows(document: Any, file: IO[bytes]) -> orjson.Fragment:
     tables = []
 
     def set_aside(value: Any) -> Any:
-        if isinstance(value, np.ndarray) and value.ndim == 2 and value.size > 1000:
+        if isinstance(value, np.ndarray) and value.ndim >= 2 and value.size > 1000:
             tables.append(value)
             return orjson.Fragment(_GAP)
         return value
@@ -85,7 +85,7 @@ def read_by_rows(outline: Any, file: IO[bytes], lazily: bool) -> Any:
 
 
 def _write_table(table: NDArray[Any], file: IO[bytes]) -> list[Any]:
-    block_rows, offsets = max(BLOCK_CELLS // table.shape[1], 1), [file.tell()]
+    block_rows, offsets = max(BLOCK_CELLS // table[0].size, 1), [file.tell()]
     for rows in blocks(len(table), block_rows):
         file.write((b"," if rows.start else b"[") + to_json(table[rows])[1:-1])
         offsets.append(file.tell())

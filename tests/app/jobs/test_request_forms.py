@@ -44,4 +44,5 @@ def test_a_large_request_is_solved_reported_and_returned_whole(server):
     assert job["result"]["values"][-1] == pytest.approx(2 * states[-1])
     request = server.client.get(f"/v1/jobs/{job['id']}/request")
     assert len(request.content) > 4 * 2**20 and request.json()["model"]["transitions"] == columns
-    assert server.client.get(f"/v1/jobs/{job['id']}/report").text.count("first 10 of 150,000 rows") == 2
+    report = server.client.get(f"/v1/jobs/{job['id']}/report").text
+    assert "first 10 of 150,000 rows" in report and "2 of 150,000 states" in report

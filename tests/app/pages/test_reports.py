@@ -178,7 +178,8 @@ def test_odd_labels_are_drawn_as_they_are(server):
 )
 def test_a_large_result_is_summarised(server, request_):
     report = server.client.get(f"/v1/jobs/{server.run(SOLVE, request_)['id']}/report").text
-    assert "000 states: " in report and "<svg" in report and len(report) < 500_000
+    assert "states: the first and the last" in report or "states: from the least" in report
+    assert "<svg" in report and len(report) < 500_000
 
 
 def test_a_task_without_words_of_its_own_shows_its_table():
