@@ -6,7 +6,7 @@ from app.pages.summary import counted, interval_text, number, spoken
 from solvers.core.result import Figures
 
 _WORDS = {"interval": "optimum", "gain": "long-run mean", "certainty_equivalents": "certainty equivalent"}
-_COUNTED = {"variant_count": "variant", "row_count": "option", "steps": "step"}
+_COUNTED = {"variant_count": "variant", "row_count": "option"}
 
 
 class Headline(NamedTuple):

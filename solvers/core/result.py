@@ -1,5 +1,6 @@
 """Results: typed answers that can be stored as JSON, shown as a table and asked for decisions."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from io import BytesIO
 from typing import IO, Annotated, Any, ClassVar, Self, TypeAlias
@@ -128,7 +129,7 @@ def _figures(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _figures(member, inner)
     elif isinstance(value, list):
         yield name, [getattr(item, "value", item) for item in value]
-    elif isinstance(value, bool | int | float):
+    elif isinstance(value, bool | int | float) and math.isfinite(value):
         yield name, value
 
 

@@ -46,7 +46,8 @@ def sweep(result: Sweep, request: Any) -> Summary:
         least, most = int(np.nanargmin(course.values)), int(np.nanargmax(course.values))
         low, high = number(course.values[least]), number(course.values[most])
         spread = f"is {low}" if low == high else f"runs from {low} to {high}"
-        summary.answer = f"Over {counted(count - result.error_count, 'variant')}, the {course.name} {spread}."
+        known = int(np.count_nonzero(~np.isnan(course.values)))
+        summary.answer = f"Over {counted(known, 'variant')}, the {course.name} {spread}."
         if low != high:
             ends = _variant(result.rows[least], course), _variant(result.rows[most], course)
             summary.certificate.append("It is least at {}, and greatest at {}.".format(*ends))

@@ -33,7 +33,7 @@ class UntriedPair(Record):
 class Learned(PolicyResult):
     """Learned action values and their greedy policy, graded where there is a model to grade them by."""
 
-    headline = ("loss", "accuracy", "error_bound", "converged", "steps")
+    headline = ("loss", "start_value", "accuracy", "error_bound", "converged", "steps")
 
     actions: Labels = Field(description="The actions' labels, in the order of the columns of `q`.")
     q: Annotated[FloatTable, nested(NULLABLE_NUMBER, 2, 3)] = Field(
@@ -70,6 +70,11 @@ class Learned(PolicyResult):
     accuracy: float | None = Field(
         default=None, description="Given a model, the share of states whose action is optimal."
     )
+
+    @property
+    def start_value(self) -> float:
+        """What the learner believes that the start is worth."""
+        return float(self.learning_curve.value[-1])
 
     def columns(self) -> dict[str, Any]:
         by_action: FloatArray = np.moveaxis(self.q, -1, 0)
