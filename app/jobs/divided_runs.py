@@ -80,7 +80,7 @@ class DividedRuns:
                 each.ending = each.ending or ending
                 each.division.under_way.pop(part or Part(range(0)), None)
             each.is_joining = False
-        if ending:
+        if each.ending:  # Another part may have decided it, and this one be the last to end.
             self.settle()
         return True
 
