@@ -5,27 +5,36 @@ By Lewis's formula, E min(S, K) = √(FK)/π · Re ∫ exp(iuω)·φ(u − i/2)/
 oscillate, and the rule is double exponential. Each Greek puts a factor under the same integral.
 """
 
+import cmath
 import math
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import expm1, log1p
 
 from solvers.core.arrays import FloatArray
+from solvers.core.kernels import inline, kernel
 from solvers.markets import Heston
 from solvers.markets.fields import LEAST_PRICE
 from solvers.options.deal import Deal
 from solvers.options.payoffs import plain_payoff
 
-ComplexArray = NDArray[np.complex128]
-
 # The paths to choose from. A steeper one would decay faster, and might cross a branch cut.
-_DIRECTIONS = np.exp(1j * np.pi / 12 * np.array([0, 1, -1]))
+_DIRECTIONS = tuple(cmath.exp(1j * math.pi / 12 * tilt) for tilt in (0, 1, -1))
 # The rule's variable runs over ± the first, where the integrand is below rounding. Its step then halves.
 _REACH, _FIRST_STEP, _MOST_HALVINGS = 3.75, 1 / 8, 9
 _MOST_GROWTH = 300.0  # In the forward's logarithm, so that it cannot overflow.
 _PRECISION = 1e-12  # Of √(FK).
 _LEAST_VOL_OF_VOL, _LEAST_VARIANCE = 1e-8, 1e-16  # The formulas divide by these.
+
+
+class _Integrand(NamedTuple):
+    moneyness: float
+    expiry: float
+    variance: float
+    mean_reversion: float
+    long_run_variance: float
+    vol_of_vol: float
+    correlation: float
 
 
 def applies(deal: Deal) -> bool:
@@ -59,29 +68,11 @@ def _undiscounted(
     market: Heston, sign: float, strike: float, forward: float, variance: float, expiry: float
 ) -> tuple[FloatArray, float]:
     """Return the value and its derivatives in ln F (two), the variance and the expiry; and its error."""
-    moneyness = math.log(forward / strike)
-    mean_variance = max(variance, market.long_run_variance * min(market.mean_reversion * expiry, 1))
-    scale = min(1 / math.sqrt(max(mean_variance, _LEAST_VARIANCE) * expiry), 1e4)
-
-    def terms(nodes: FloatArray, direction: complex | ComplexArray) -> ComplexArray:
-        points = direction * scale * np.exp(np.pi / 2 * np.sinh(nodes))
-        exponent, by_variance, by_expiry = _exponent(market, points - 0.5j, variance, expiry)
-        own = np.exp(exponent + 1j * points * moneyness) / (points**2 + 0.25) * points * np.cosh(nodes) / 2
-        by_forward = 0.5 + 1j * points
-        return np.array([own, own * by_forward, own * by_forward**2, own * by_variance, own * by_expiry])
-
-    step = _FIRST_STEP
-    nodes = np.arange(-_REACH, _REACH + step / 2, step)
-    with np.errstate(all="ignore"):
-        trials = terms(nodes, _DIRECTIONS[:, None])
-        best = int(np.nan_to_num(np.abs(trials[2]).sum(axis=1), nan=np.inf).argmin())
-        sums, error = step * trials[:, best].real.sum(axis=1), math.inf
-        for _ in range(_MOST_HALVINGS):
-            middles = np.arange(step / 2 - _REACH, _REACH, step)
-            step, earlier = step / 2, sums
-            sums = earlier / 2 + step * terms(middles, _DIRECTIONS[best]).real.sum(axis=1)
-            if (error := abs(sums[0] - earlier[0])) <= _PRECISION:
-                break
+    speed, level = market.mean_reversion, market.long_run_variance
+    model = variance, speed, level, max(market.vol_of_vol, _LEAST_VOL_OF_VOL), market.correlation
+    integrand = _Integrand(math.log(forward / strike), float(expiry), *map(float, model))
+    mean_variance = max(variance, level * min(speed * expiry, 1), _LEAST_VARIANCE)
+    sums, error = _integrate(integrand, min(1 / math.sqrt(mean_variance * expiry), 1e4))
     size = math.sqrt(forward * strike)
     found = -size * sums
     found[:3] += forward if sign > 0 else np.array([strike, 0, 0])
@@ -89,19 +80,74 @@ def _undiscounted(
     return found, size * (error + _PRECISION)
 
 
-def _exponent(
-    market: Heston, points: ComplexArray, variance: float, expiry: float
-) -> tuple[ComplexArray, ComplexArray, ComplexArray]:
+@kernel(allocates=True, reorder=False)
+def _integrate(integrand: _Integrand, scale: float) -> tuple[FloatArray, float]:
+    """Return the five integrals, on the path where gamma's terms are least, and the first one's error."""
+    step, trials = _FIRST_STEP, np.zeros((len(_DIRECTIONS), 5))
+    best, least_size = 0, math.inf
+    for trial, direction in enumerate(_DIRECTIONS):
+        size = _add_terms(integrand, scale * direction, -_REACH, step, trials[trial])
+        if size < least_size:
+            best, least_size = trial, size
+    sums, error = trials[best], math.inf
+    for _ in range(_MOST_HALVINGS):
+        earlier = step * sums[0]
+        _add_terms(integrand, scale * _DIRECTIONS[best], step / 2 - _REACH, step, sums)
+        step /= 2
+        error = abs(step * sums[0] - earlier)
+        if error <= _PRECISION:
+            break
+    return step * sums, error
+
+
+@kernel(reorder=False)
+def _add_terms(integrand: _Integrand, unit: complex, first: float, step: float, sums: FloatArray) -> float:
+    """Add to `sums` the rule's terms at every `step` from `first` on. Return the total size of gamma's."""
+    size = 0.0
+    for index in range(int((_REACH - first) / step) + 1):
+        node = first + index * step
+        point = unit * math.exp(math.pi / 2 * math.sinh(node))
+        exponent, by_variance, by_expiry = _exponent(integrand, point - 0.5j)
+        term = cmath.exp(exponent + 1j * point * integrand.moneyness) / (point * point + 0.25)
+        term *= point * (math.cosh(node) / 2)
+        by_forward = 0.5 + 1j * point
+        for order, factor in enumerate((1 + 0j, by_forward, by_forward * by_forward, by_variance, by_expiry)):
+            sums[order] += (term * factor).real
+        size += abs(term * by_forward * by_forward)
+    return size
+
+
+@inline
+def _exponent(integrand: _Integrand, point: complex) -> tuple[complex, complex, complex]:
     """Return ln φ = A + B·v, and its derivatives in v and in the expiry. Nothing cancels as ξ goes to 0."""
-    speed, spread = market.mean_reversion, max(market.vol_of_vol, _LEAST_VOL_OF_VOL) ** 2
-    damping, square = speed - 1j * market.correlation * math.sqrt(spread) * points, points * (points + 1j)
+    _, expiry, variance, speed, long_run_variance, vol_of_vol, correlation = integrand
+    spread, pull = vol_of_vol**2, speed * long_run_variance
+    damping, square = speed - 1j * correlation * vol_of_vol * point, point * (point + 1j)
     # The terms in u² cancel at a correlation of ±1, so they are gathered first.
-    linear = 1j * (spread - 2 * speed * market.correlation * math.sqrt(spread))
-    root = np.sqrt(speed**2 + points * (linear + spread * (1 - market.correlation**2) * points))
-    limit = np.where((damping * root.conj()).real >= 0, -square / (damping + root), (damping - root) / spread)
-    memory = expm1(-root * expiry) / (2 * root)
-    ratio, pull = -spread * limit * memory, speed * market.long_run_variance
+    linear = 1j * (spread - 2 * speed * correlation * vol_of_vol)
+    root = cmath.sqrt(speed**2 + point * (linear + spread * (1 - correlation**2) * point))
+    is_aligned = (damping * root.conjugate()).real >= 0
+    limit = -square / (damping + root) if is_aligned else (damping - root) / spread
+    decay, decay_less_one = _exp_and_expm1(-root * expiry)
+    memory = decay_less_one / (2 * root)
+    ratio = -spread * limit * memory
     slope = square * memory / (1 + ratio)
-    slope_rate = -square / 2 * np.exp(-root * expiry) / (1 + ratio) ** 2
-    level = pull * (limit * expiry - 2 / spread * log1p(ratio))
+    slope_rate = -square / 2 * decay / ((1 + ratio) * (1 + ratio))
+    level = pull * (limit * expiry - 2 / spread * _log1p(ratio))
     return level + slope * variance, slope, pull * slope + slope_rate * variance
+
+
+# numba's own complex expm1 and log1p lose their digits near 0.
+
+
+@inline
+def _exp_and_expm1(z: complex) -> tuple[complex, complex]:
+    power = cmath.exp(z)
+    return power, complex(math.expm1(z.real) * math.cos(z.imag) - 2 * math.sin(z.imag / 2) ** 2, power.imag)
+
+
+@inline
+def _log1p(z: complex) -> complex:
+    if abs(z) > 0.5:
+        return cmath.log(1 + z)
+    return complex(math.log1p(z.real * (2 + z.real) + z.imag**2) / 2, math.atan2(z.imag, 1 + z.real))

@@ -45,7 +45,8 @@ def test_a_sweep_gives_the_librarys_digits_and_derive_gives_a_row_in_full(two_la
         derived = two_lanes.run(route(source, "derive"), row["values"])
         assert (derived["figures"], derived["parent"]) == (row["figures"], parent["id"])
     again = two_lanes.run(route(job), two_lanes.client.get(route(job, "request")).json())
-    assert again["result"] == job["result"] and not stored_parts(two_lanes)
+    assert again["result"] == job["result"]
+    eventually(lambda: not stored_parts(two_lanes))  # They go just after the answer.
     table = two_lanes.client.get(route(job, "result.csv")).text.splitlines()
     assert table[0].startswith("/market/spot,/option/expiry,price,std_error") and len(table) == 7
     book = load_workbook(BytesIO(two_lanes.client.get(route(job, "result.xlsx")).content))
