@@ -17,7 +17,7 @@ from solvers.options import price
 
 Request = dict[str, Any]
 
-_SEED, _STRIKE = 2027, 100.0
+_SEED, _STRIKE = 104, 100.0
 # What Snell promises. QuantLib need only reach this, or Snell's own error if that is larger.
 _TARGET = 2e-5 * _STRIKE
 # QuantLib's grids, as multiples of a usual one.
