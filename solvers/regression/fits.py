@@ -131,6 +131,9 @@ def _ridge(among: FloatArray, with_target: FloatArray, count: float, penalty: fl
 def _lasso(among: FloatArray, with_target: FloatArray, count: float, penalty: float | None) -> FloatArray:
     from sklearn.linear_model import lars_path_gram
 
+    # A copy of an earlier term cannot lower the objective, and LARS ends early on such ties.
+    is_original = ~np.triu(np.abs(among) > 1 - _REDUNDANT, 1).any(axis=0)
+    among, with_target = among * np.outer(is_original, is_original), with_target * is_original
     # LARS stops at penalties below an absolute 1e-7, so the target is enlarged to reach smaller ones.
     gain = 1e4
     with unconverged_allowed():

@@ -43,6 +43,16 @@ def test_penalised_fits_agree_with_scikit_learn(fit, reference):
     assert fitted.predict(X) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize("kind", [PolynomialRegressor, LaguerreRegressor])
+def test_the_lasso_fits_as_well_on_copies_of_a_feature(kind):
+    for seed in range(30):
+        generator = np.random.default_rng(seed)
+        x = generator.uniform(-1, 1, 3000)
+        features, truth = np.column_stack([x, 2 * x + 1, -x]), np.sin(2 * x) + x**2
+        fitted = kind(fit="lasso").train(features, truth + 0.1 * generator.standard_normal(len(x)))
+        assert np.abs(fitted.predict(features) - truth).mean() < 0.01
+
+
 def test_the_lasso_drops_terms_that_do_not_matter():
     fitted = PolynomialRegressor(degree=4, fit="lasso", penalty=0.01).train(X, 3 * X[:, 0])
     assert np.flatnonzero(fitted.coefficients).tolist() == [0, 1]
