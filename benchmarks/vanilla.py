@@ -20,9 +20,9 @@ TODAY = ql.Date(4, 1, 2027)
 DAYS = ql.Actual365Fixed()
 
 
-def listed_options(count: int) -> Columns:
+def listed_options(count: int, seed: int = 0) -> Columns:
     """Options such as an exchange lists, on a spot of 100, each with its own volatility."""
-    generator = np.random.default_rng(0)
+    generator = np.random.default_rng(seed)
     return {
         "type": generator.choice(["put", "call"], count),
         "spot": np.full(count, 100.0),
@@ -169,7 +169,7 @@ def implied() -> None:
 def desk() -> None:
     """A month-end sheet: a zero curve, quarterly cash dividends and marks."""
     count, sample = 400, 10
-    columns = listed_options(count)
+    columns = listed_options(count, seed=104)
     del columns["rate"], columns["dividend_yield"]
     days, rates, ex_days = [0, 91, 365, 1095], [0.03, 0.03, 0.04, 0.045], range(40, 731, 91)
     terms = {

@@ -1,6 +1,8 @@
 """Term structures: what money earns, as a flat rate or a zero curve, and implied volatilities."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -105,12 +107,23 @@ class Curve:
         """Return the lowest and the highest instantaneous forward rate between now and a later time."""
         if len(self.times) == 1:
             return float(self.rates[0]), float(self.rates[0])
-        # The forward rate z + t·z′ is linear between the curve's times, so its extremes are at them.
-        times = np.concatenate([[0.0], self.times[(self.times > 0) & (self.times < until)], [until]])
-        zeros = self.zero_rates(times)
-        slopes = (zeros[1:] - zeros[:-1]) / np.maximum(times[1:] - times[:-1], SAME_TIME)
-        forwards = np.concatenate([zeros[:-1] + times[:-1] * slopes, zeros[1:] + times[1:] * slopes])
-        return float(forwards.min()), float(forwards.max())
+        starts, zeros, slopes, lowest, highest = self._stretches
+        last = max(bisect_left(starts, until) - 1, 0)
+        at_end = zeros[last] + (2 * until - starts[last]) * slopes[last]
+        return min(lowest[last], at_end), max(highest[last], at_end)
+
+    @cached_property
+    def _stretches(self) -> list[list[float]]:
+        """By straight stretch: its start, zero rate there and slope, and the extreme forward rates by then.
+
+        The forward rate z + t·z′ is linear within a stretch, so its extremes are at the ends.
+        """
+        starts = np.append(0.0, self.times[self.times > 0])
+        zeros = self.zero_rates(starts)
+        slopes = np.append(np.diff(zeros) / np.maximum(np.diff(starts), SAME_TIME), 0.0)
+        sides = zeros + starts * slopes, zeros + starts * np.append(0.0, slopes[:-1])
+        extremes = (pick.accumulate(pick(*sides)) for pick in (np.minimum, np.maximum))
+        return [column.tolist() for column in (starts, zeros, slopes, *extremes)]
 
     def shifted(self, change: float) -> "Curve":
         return Curve(self.times, self.rates + change)

@@ -49,12 +49,21 @@ DividendList = Annotated[list[Dividend], Field(default=[], max_length=1000, desc
 
 @dataclass(frozen=True, eq=False)
 class Dividends:
-    """Cash dividends after now and up to expiry, in order. At its own time a dividend has been paid."""
+    """Cash dividends after now, in order. At its own time a dividend has been paid."""
 
     times: FloatArray = field(default_factory=lambda: np.empty(0))
     # By time and asset. Only a single asset's can be escrowed.
     by_asset: FloatArray = field(default_factory=lambda: np.empty((0, 1)))
     is_escrowed: bool = False
+
+    @classmethod
+    def of(cls, times: FloatArray, by_asset: FloatArray, is_escrowed: bool) -> "Dividends":
+        """Keep the dividends to come, and add up those that share a time."""
+        counts = (times > 0) & by_asset.any(axis=1)
+        distinct, slots = np.unique(times[counts], return_inverse=True)
+        amounts = np.zeros((len(distinct), by_asset.shape[1]))
+        np.add.at(amounts, slots, by_asset[counts])
+        return cls(distinct, amounts, is_escrowed)
 
     def __len__(self) -> int:
         return len(self.times)
@@ -63,6 +72,10 @@ class Dividends:
     def amounts(self) -> FloatArray:
         """Return the first asset's."""
         return self.by_asset[:, 0]
+
+    def until(self, expiry: float) -> "Dividends":
+        count = self.times.searchsorted(expiry + SAME_TIME, side="right") if expiry > 0 else 0
+        return Dividends(np.minimum(self.times[:count], expiry), self.by_asset[:count], self.is_escrowed)
 
     def after(self, time: float) -> "Dividends":
         to_come = self.times > time + SAME_TIME
@@ -76,15 +89,6 @@ class Dividends:
         return drops
 
 
-def dividends_until(expiry: float, times: FloatArray, by_asset: FloatArray, is_escrowed: bool) -> Dividends:
-    """Keep the dividends that an option lives through, and add up those that share a time."""
-    counts = (times > 0) & (times <= expiry + SAME_TIME) & by_asset.any(axis=1) & (expiry > 0)
-    distinct, slots = np.unique(np.minimum(times[counts], expiry), return_inverse=True)
-    amounts = np.zeros((len(distinct), by_asset.shape[1]))
-    np.add.at(amounts, slots, by_asset[counts])
-    return Dividends(distinct, amounts, is_escrowed)
-
-
 def resolve_dividends(
     calendar: DatedRequest, dividends: list[Dividend], model: str, expiry: float, asset_count: int = 1
 ) -> Dividends:
@@ -95,7 +99,7 @@ def resolve_dividends(
         # An asset goes ex-dividend before its day's trading begins.
         times[index] = calendar.years(paid.time, f"/market/dividends/{index}/time", bare=datetime.min.time())
         by_asset[index, paid.asset or 0] = paid.amount
-    return dividends_until(expiry, times, by_asset, model == "escrowed")
+    return Dividends.of(times, by_asset, model == "escrowed").until(expiry)
 
 
 def check_payouts(

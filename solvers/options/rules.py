@@ -121,7 +121,7 @@ class GridRule(_Rule):
         solution = solution.thinned()
         line, mesh, points = solution.line, solution.mesh, solution.recorded
         stride = mesh.stride * -(-len(mesh.ratios) // (_MOST_STORED_NODES * mesh.stride))
-        nodes = slice(solution.middle % stride, None, stride)
+        nodes = slice(mesh.middle % stride, None, stride)
         return cls.model_construct(
             terms=terms,
             boundary=solution.boundary(),

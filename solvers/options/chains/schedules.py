@@ -33,9 +33,9 @@ class Schedules(NamedTuple):
     def none(cls, row_count: int) -> "Schedules":
         return cls(np.empty(0), np.empty(0), *np.zeros((2, row_count), dtype=int))
 
-    def of_row(self, row: int) -> tuple[FloatArray, FloatArray]:
-        own = slice(self.starts[row], self.starts[row] + self.counts[row])
-        return self.times[own], self.amounts[own]
+    def span(self, row: int) -> range:
+        """Return which dividends are a row's. Rows on one underlying share them."""
+        return range(self.starts[row], self.starts[row] + self.counts[row])
 
     def in_turn(self) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
         """Yield the rows that have a first dividend, with its time and amount; then a second, and so on."""

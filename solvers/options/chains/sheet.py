@@ -1,7 +1,8 @@
 """A chain's rows as checked columns of numbers, and their prices at any volatilities."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -11,14 +12,18 @@ from solvers.core.errors import InputError
 from solvers.core.tables import Table
 from solvers.core.threads import blocks, parallel_map
 from solvers.markets import BlackScholes
-from solvers.markets.dividends import dividends_until
+from solvers.markets.dividends import Dividends
 from solvers.options.chains.book import Positions
 from solvers.options.chains.columns import Faults
 from solvers.options.chains.quotes import Quotes
 from solvers.options.chains.schedules import Schedules
 from solvers.options.chains.term_structures import TermStructures
 from solvers.options.deal import Deal
-from solvers.options.grids.methods import by_finite_differences, finite_difference_greeks
+from solvers.options.grids.methods import (
+    by_finite_differences,
+    finite_difference_greeks,
+    finite_difference_price,
+)
 from solvers.options.terms import Call, Put
 from solvers.options.vanilla.american import GRID, measures, routes
 from solvers.options.vanilla.closed_form import RHO, Vanillas
@@ -28,6 +33,7 @@ _BLOCK = 4096
 _NAMING_COLUMNS = ("id", "contract", "underlying", "type", "strike", "expiry")
 # The grid methods read no field of a deal's market.
 _MARKET = BlackScholes.model_construct()  # type: ignore[call-arg]
+_CORRELATION = np.ones((1, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +64,11 @@ class Sheet:
 
         def on_grid(index: int) -> None:
             try:
-                priced = by_finite_differences(self._deal(rows[index], volatilities[index]))
-                found[:, index] = finite_difference_greeks(priced)[0] if greeks else priced.price
+                deal = self._deal(rows[index], volatilities[index])
+                if greeks:
+                    found[:, index] = finite_difference_greeks(by_finite_differences(deal))[0]
+                else:
+                    found[:, index] = finite_difference_price(deal)
             except InputError as error:
                 found[:, index] = np.nan
                 self.faults.add(rows[index : index + 1], error.faults[0].detail)
@@ -89,12 +98,17 @@ class Sheet:
         curves = self.curves._replace(on_volatilities=np.zeros(len(self.ids), dtype=bool))
         return replace(self, curves=curves, options=curves.applied(self.options))
 
+    @cached_property
+    def _dividends(self) -> Callable[[range], Dividends]:
+        times, amounts, is_escrowed = self.schedules.times, self.schedules.amounts, self.is_escrowed
+        return cache(lambda span: Dividends.of(times[span], amounts[span, None], is_escrowed))
+
     def _deal(self, row: int, volatility: float) -> Deal:
         option = self.options.take(row)
-        expiry, (times, amounts) = float(option.expiries), self.schedules.of_row(row)
+        expiry = float(option.expiries)
         rates, yields, volatilities = self.curves.of_row(row, option, volatility)
         return Deal(
-            payoff=(Call if option.signs > 0 else Put).model_construct(strike=float(option.strikes)),
+            payoff=(Call if option.signs > 0 else Put)(strike=float(option.strikes)),
             market=_MARKET,
             expiry=expiry,
             exercise_times=np.array([0.0, expiry] if option.is_american else [expiry]),
@@ -104,6 +118,6 @@ class Sheet:
             variance_curves=(volatilities,),
             dividend_curves=(yields,),
             is_futures=bool(option.is_futures),
-            correlation=np.ones((1, 1)),
-            dividends=dividends_until(expiry, times, amounts[:, None], self.is_escrowed),
+            correlation=_CORRELATION,
+            dividends=self._dividends(self.schedules.span(row)).until(expiry),
         )

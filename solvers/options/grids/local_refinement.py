@@ -41,18 +41,19 @@ def is_near_boundary(solution: GridSolution) -> bool:
 
 def refined_openings(deal: Deal, line: Timeline, step: float, count: int) -> list[GridSolution]:
     """Return the solution on this timeline, and that after each of `count` refinements."""
-    solutions: list[GridSolution] = []
     style = Style(step)
-    for _ in range(count + 1):
-        # The opening ends before any dividend.
-        end = int(min([len(line.durations) // _PARTS, *np.flatnonzero(line.durations == 0)]))
-        part = replace(deal, expiry=float(line.times[-1]))
-        later = solutions[-1] if solutions else None
-        solutions.append(replace(solve_grid(part, line, style, also_at=end, later=later), deal=deal))
-        if end == 0:
-            break
+    solutions = [solve_grid(deal, line, style, also_at=_opening(line) if count else 0)]
+    while len(solutions) <= count and (end := _opening(line)):
         line, style = _subdivided(line, end), Style(style.step / _PARTS, is_smooth=False)
+        part = replace(deal, expiry=float(line.times[-1]))
+        solution = solve_grid(part, line, style, also_at=_opening(line), later=solutions[-1])
+        solutions.append(replace(solution, deal=deal))
     return solutions + solutions[-1:] * (count + 1 - len(solutions))
+
+
+def _opening(line: Timeline) -> int:
+    """Return its number of steps. It ends before any dividend."""
+    return int(min([len(line.durations) // _PARTS, *np.flatnonzero(line.durations == 0)]))
 
 
 def _subdivided(line: Timeline, end: int) -> Timeline:

@@ -7,8 +7,9 @@ import numpy as np
 
 from solvers.core.arrays import FloatArray
 from solvers.core.errors import InputError
-from solvers.core.kernels import kernel
+from solvers.core.kernels import inline, kernel
 from solvers.core.limits import check_size
+from solvers.core.vector_math import exp, log
 from solvers.markets.fields import LEAST_PRICE
 from solvers.options.deal import Deal
 from solvers.options.grids.rollback import Mesh
@@ -26,11 +27,10 @@ LEAST_DEVIATION = 1e-3
 _WIDEST_LOG_RANGE = 300.0
 # After large dividends, more nodes would reach lower prices, at their cost in time.
 _MOST_STRETCHED_NODES = 4000
+# In squared spacings. No whole number of steps gives it, or rounding would set a bumped run apart.
+_LEAST_SPREAD = 2.5
 # A step is quickest when the inner nodes fill whole runs of vector instructions.
 _VECTOR_RUN = 32
-
-# By step: the probabilities of an up and a down move, and how far the grid shifts in log price.
-_Moves = tuple[FloatArray, FloatArray, FloatArray]
 
 
 class Style(NamedTuple):
@@ -41,64 +41,120 @@ class Style(NamedTuple):
     is_smooth: bool = True
 
 
-def lay_out(deal: Deal, line: Timeline, style: Style, with_history: bool) -> tuple[Mesh, int]:
-    """Return the mesh, and its node that holds the spot."""
-    root_expiry = math.sqrt(deal.expiry)
-    deviation = max(float(deal.volatilities[0]) * root_expiry, LEAST_DEVIATION)
-    is_binomial = style.is_binomial and deviation > LEAST_DEVIATION
-    spacing = deviation / root_expiry * math.sqrt(style.step * (1 if is_binomial else 3))
-    if not is_binomial:  # However a curve gathers the variance, no step may move more often than it stays.
-        spacing = max(spacing, math.sqrt(2 * line.variances.max()))
-    if np.abs(line.growths).sum() + deviation * (deviation + _FARTHEST) + 3 * spacing > _WIDEST_LOG_RANGE:
+def lay_out(deal: Deal, line: Timeline, style: Style, with_history: bool) -> Mesh:
+    spot, is_plain = float(deal.spots[0]), plain_payoff(deal) is not None
+    deviation = float(deal.volatilities[0]) * math.sqrt(deal.expiry)
+    landmarks = _landmarks(deal) if with_history else np.empty(0)
+    mesh = mesh_of(line, style, spot, deviation, is_plain, landmarks, (0.0, 0.0))
+    if len(mesh.ratios) and not is_plain:
+        deviation = max(deviation, LEAST_DEVIATION)
+        median = mesh.centres[0] * math.exp(line.growths.sum() - deviation**2 / 2)
+        farther = _growth_reach(deal, median, -deviation), _growth_reach(deal, median, deviation)
+        mesh = mesh_of(line, style, spot, deviation, is_plain, landmarks, farther)
+    check_nodes(len(mesh.ratios) * len(mesh.centres))
+    return mesh
+
+
+def check_nodes(count: int) -> None:
+    """Refuse a mesh that has too many nodes, or that got none because its prices would overflow."""
+    if not count:
         raise InputError(
             "The volatility, rate or yield is too large for a grid of prices over so long a time. "
             "Check that they are fractions (0.2 for 20%), or shorten the expiry.",
             "/market",
         )
-    moves = _binomial_moves(line, spacing) if is_binomial else _even_moves(line, spacing)
-    ups, downs, shifts = moves
-    diffusing = max(deal.spots[0] - line.escrows[0], 1e-15 * deal.spots[0])
-    centres = diffusing * np.exp(np.concatenate([[0.0], shifts.cumsum()]))
-    stretch = follow_dividends(centres, line.drops, deviation)
-    reach = _REACH * deviation
+    check_size("lattice_nodes", count)
+
+
+@kernel(allocates=True, reorder=False)
+def mesh_of(
+    line: Timeline,
+    style: Style,
+    spot: float,
+    deviation: float,
+    is_plain: bool,
+    landmarks: FloatArray,
+    farther: tuple[float, float],
+) -> Mesh:
+    """`deviation` is that of the log price at the end.
+
+    The mesh reaches past any `landmarks`, and `farther` below and above than the price alone needs.
+    """
+    deviation, count = max(deviation, LEAST_DEVIATION), len(line.durations)
+    is_binomial = style.is_binomial and deviation > LEAST_DEVIATION
+    spacing = deviation * math.sqrt(style.step / line.times[-1] * (1 if is_binomial else 3))
+    travel = most_growth = most_variance = 0.0
+    for step in range(count):
+        travel += abs(line.growths[step])
+        most_growth = max(most_growth, abs(line.growths[step]))
+        most_variance = max(most_variance, line.variances[step])
+    ups, downs, centres = np.empty(count), np.empty(count), np.zeros(count + 1)
+    # Cox-Ross-Rubinstein's moves would need a probability outside [0, 1] to keep up with a strong drift.
+    follows_drift = not is_binomial or most_growth >= spacing
+    if is_binomial:
+        _binomial_moves(line, spacing, follows_drift, ups, downs, centres[1:])
+    else:
+        # However a curve gathers the variance, no step may move more often than it stays.
+        spacing = max(spacing, math.sqrt(2 * most_variance))
+        _even_moves(line, spacing, ups, downs, centres[1:])
+    is_kinked, stride = np.zeros(count + 1, dtype=np.bool_), 2 if is_binomial else 1
+    if travel + deviation * (deviation + _FARTHEST) + 3 * spacing > _WIDEST_LOG_RANGE:
+        return Mesh(np.empty(0), 0, centres, ups, downs, is_kinked, stride)
+    variance = 0.0
+    for step in range(count):
+        centres[step + 1] += centres[step]
+        # A correction stands for an average over nodes, so the price must have had time to spread.
+        variance += line.variances[step]
+        has_spread = variance > _LEAST_SPREAD * spacing**2
+        is_kinked[step + 1] = line.is_discrete[step + 1] and has_spread and style.is_smooth and is_plain
+    diffusing = max(spot - line.escrows[0], 1e-15 * spot)
+    for point in range(count + 1):
+        centres[point] = diffusing * exp(centres[point])
+    stretch, reach = follow_dividends(centres, line.drops, deviation), _REACH * deviation
     reach = min(reach * stretch, max(2 * reach, min(_REACH, _MOST_STRETCHED_NODES * spacing)))
     # The grid must also cover the drift that it does not follow. A call's value comes from higher
     # prices than its probability does, by the variance.
-    reach += np.abs(line.growths - shifts).sum() if is_binomial else 0.0
-    above, below = reach + deviation**2, reach + is_binomial * deviation**2 / 2
-    if plain_payoff(deal) is None:
-        median = diffusing * math.exp(line.growths.sum() - deviation**2 / 2)
-        above = max(above, reach + _growth_reach(deal, median, deviation))
-        below = max(below, reach + _growth_reach(deal, median, -deviation))
-    if with_history:
-        offsets = np.log(_landmarks(deal)[:, None] / centres[[0, -1]])
-        above = max(above, min(offsets.max() + _BOUNDARY_REACH * deviation, _FARTHEST * deviation))
-        below = max(below, min(_BOUNDARY_REACH * deviation - offsets.min(), _FARTHEST * deviation))
+    reach += 0.0 if follows_drift else travel
+    below = reach + max(is_binomial * deviation**2 / 2, farther[0])
+    above = reach + max(deviation**2, farther[1])
+    for landmark in landmarks:
+        for offset in (math.log(landmark / centres[0]), math.log(landmark / centres[-1])):
+            above = max(above, min(offset + _BOUNDARY_REACH * deviation, _FARTHEST * deviation))
+            below = max(below, min(_BOUNDARY_REACH * deviation - offset, _FARTHEST * deviation))
     middle = math.ceil(below / spacing) + 2
-    count = middle + math.ceil(above / spacing) + 3
-    if count > _VECTOR_RUN:
-        count += (2 - count) % _VECTOR_RUN
-    check_size("lattice_nodes", count * len(centres))
-    ratios = np.exp(spacing * np.arange(-middle, count - middle))
-    # A correction stands for an average over nodes, so the price must have had time to spread.
-    is_kinked = line.is_discrete & (deal.variance_curves[0].variances(line.times) >= 2 * spacing**2)
-    is_kinked &= style.is_smooth and plain_payoff(deal) is not None
-    return Mesh(ratios, centres, ups, downs, is_kinked, 2 if is_binomial else 1), middle
+    node_count = middle + math.ceil(above / spacing) + 3
+    ratios = np.empty(node_count + (2 - node_count) % _VECTOR_RUN * (node_count > _VECTOR_RUN))
+    for node in range(len(ratios)):
+        ratios[node] = math.exp(spacing * (node - middle))
+    return Mesh(ratios, middle, centres, ups, downs, is_kinked, stride)
 
 
-def _binomial_moves(line: Timeline, spacing: float) -> _Moves:
-    """Cox-Ross-Rubinstein's moves, or with the drift if they would need a probability outside [0, 1]."""
-    shifts = line.growths * (np.abs(line.growths).max() >= spacing)
-    is_move = line.durations > 0
-    ups = is_move * (np.expm1(line.growths - shifts) - math.expm1(-spacing)) / (2 * math.sinh(spacing))
-    return ups, is_move - ups, shifts
+@inline
+def _binomial_moves(
+    line: Timeline,
+    spacing: float,
+    follows_drift: bool,
+    ups: FloatArray,
+    downs: FloatArray,
+    shifts: FloatArray,
+) -> None:
+    """Fill in, by step, the probability of each move and how far the grid shifts in log price."""
+    fall, width = math.expm1(-spacing), 2 * math.sinh(spacing)
+    for step in range(len(ups)):
+        shifts[step], is_move = line.growths[step] * follows_drift, line.durations[step] > 0
+        ups[step] = is_move * (math.expm1(line.growths[step] - shifts[step]) - fall) / width
+        downs[step] = is_move - ups[step]
 
 
-def _even_moves(line: Timeline, spacing: float) -> _Moves:
+@inline
+def _even_moves(
+    line: Timeline, spacing: float, ups: FloatArray, downs: FloatArray, shifts: FloatArray
+) -> None:
     """Equally likely moves that give the variance, on a grid that shifts to give the exact forward."""
-    probabilities = line.variances / (2 * spacing**2)
-    shifts = line.growths - np.log1p(probabilities * 4 * math.sinh(spacing / 2) ** 2)
-    return probabilities, probabilities, shifts
+    convexity = 4 * math.sinh(spacing / 2) ** 2
+    for step in range(len(ups)):
+        ups[step] = downs[step] = probability = line.variances[step] / (2 * spacing**2)
+        shifts[step] = line.growths[step] - log(1 + probability * convexity)
 
 
 @kernel()

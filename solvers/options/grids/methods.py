@@ -20,8 +20,10 @@ from solvers.options.deal import Deal
 from solvers.options.grids.local_refinement import is_near_boundary, refined_openings
 from solvers.options.grids.mesh import LEAST_DEVIATION, Style
 from solvers.options.grids.narrow_peaks import find_spikes
+from solvers.options.grids.packed_deal import PackedDeal, step_clock
+from solvers.options.grids.plain_values import plain_values
 from solvers.options.grids.solution import GridSolution, solve_grid
-from solvers.options.grids.timeline import fitted_timelines, step_clock, timeline
+from solvers.options.grids.timeline import event_times, fitted_timeline, timeline
 from solvers.options.payoffs import Sections, exercise_values, plain_payoff
 from solvers.options.terms import FormulaPayoff
 from solvers.options.vanilla.closed_form import (
@@ -77,17 +79,16 @@ class GridPrice(NamedTuple):
 def by_finite_differences(deal: Deal, effort: float = 1.0, with_history: bool = False) -> GridPrice:
     """Price to a few millionths of the strike, divided by `effort`."""
     steps = _coarse_steps(deal, effort)
-    coarse_line, fine_line = fitted_timelines(deal, steps, (1, _REFINEMENT))
-    step = deal.expiry / steps
-    coarse = solve_grid(deal, coarse_line, Style(step))
-    fine = solve_grid(deal, fine_line, Style(step / _REFINEMENT), with_history)
+    coarse, fine = _solve_fitted(deal, steps), _solve_fitted(deal, steps, _REFINEMENT, with_history)
     _check_no_spike(fine)
-    floor = fine.payoff_now
-    if plain_payoff(deal) and not len(deal.dividends):
-        floor = max(floor, float(european(Vanillas.of(deal), False)[PRICE, 0]))
     return GridPrice(
-        max(extrapolated(coarse.value, fine.value, _REFINEMENT), floor), coarse.value, fine, steps
+        _extrapolated(deal, coarse.value, fine.value, fine.payoff_now), coarse.value, fine, steps
     )
+
+
+def finite_difference_price(deal: Deal) -> float:
+    """Return the same price of a put or call, and nothing else. Threads can share this work."""
+    return _extrapolated(deal, *plain_values(deal, _coarse_steps(deal, 1.0), _REFINEMENT))
 
 
 def finite_difference_error(priced: GridPrice) -> float:
@@ -98,9 +99,7 @@ def finite_difference_error(priced: GridPrice) -> float:
     """
     deal, steps = priced.solution.deal, priced.coarse_steps
     values = {1.0: priced.coarse_value}
-    for share in _CHECK_SHARES:
-        line = fitted_timelines(deal, math.ceil(share * steps), (1,))[0]
-        values[share] = solve_grid(deal, line, Style(deal.expiry / math.ceil(share * steps))).value
+    values |= {share: _solve_fitted(deal, math.ceil(share * steps)).value for share in _CHECK_SHARES}
     swing = max(share * abs(value - priced.price) for share, value in values.items())
     return swing + _unseen_value(priced.solution) + priced.solution.edge_error()
 
@@ -114,7 +113,7 @@ def finite_difference_greeks(priced: GridPrice) -> tuple[FloatArray, FloatArray]
 
     def solve(bumped: Deal) -> list[GridSolution]:
         # The same times, since another number of steps would move the price by itself.
-        return refined_openings(bumped, timeline(bumped, times), step, refinements)
+        return refined_openings(bumped, timeline(PackedDeal.of(bumped), times), step, refinements)
 
     found = _measures(priced.price, solve(deal) if refinements else [priced.solution], solve)
     return found[-1], np.ptp(found[-2:], axis=0)
@@ -123,7 +122,7 @@ def finite_difference_greeks(priced: GridPrice) -> tuple[FloatArray, FloatArray]
 def on_lattice(deal: Deal, steps: int, with_history: bool = False, is_smooth: bool = False) -> GridSolution:
     """Every step of a lattice has the same variance, so under a curve their lengths differ."""
     times, clock = step_clock(deal, time_weight=_LATTICE_TIME_WEIGHT)
-    line = timeline(deal, np.interp(np.linspace(0, clock[-1], steps + 1), clock, times))
+    line = timeline(PackedDeal.of(deal), np.interp(np.linspace(0, clock[-1], steps + 1), clock, times))
     return solve_grid(deal, line, Style(deal.expiry / steps, True, is_smooth), with_history)
 
 
@@ -166,6 +165,18 @@ def lattice_greeks(deal: Deal, steps: int, price: float) -> tuple[FloatArray, Fl
     return found, np.zeros_like(found)
 
 
+def _solve_fitted(deal: Deal, steps: int, parts: int = 1, with_history: bool = False) -> GridSolution:
+    line = fitted_timeline(PackedDeal.of(deal), event_times(deal), steps, parts, 1.0)
+    return solve_grid(deal, line, Style(deal.expiry / steps / parts), with_history)
+
+
+def _extrapolated(deal: Deal, coarse: float, fine: float, payoff_now: float) -> float:
+    floor = payoff_now
+    if plain_payoff(deal) and not len(deal.dividends):
+        floor = max(floor, float(european(Vanillas.of(deal), False)[PRICE, 0]))
+    return max(extrapolated(coarse, fine, _REFINEMENT), floor)
+
+
 def _check_no_spike(solution: GridSolution) -> None:
     """Refuse a peak that falls between the points at which the grid looks at the payoff."""
     deal, line, mesh = solution.deal, solution.line, solution.mesh
@@ -196,7 +207,7 @@ def _unseen_value(solution: GridSolution) -> float:
 
 
 def _coarse_steps(deal: Deal, effort: float) -> int:
-    deviation = deal.volatilities[0] * math.sqrt(deal.expiry)
+    deviation = float(deal.volatilities[0]) * math.sqrt(deal.expiry)
     steps = _LEAST_STEPS * max(1.0, deviation)
     dates = len(deal.exercise_times) + len(deal.dividends)
     steps = max(steps, _STEPS_PER_DATE * dates)
@@ -217,7 +228,8 @@ def _first_kink(deal: Deal) -> float:
     if not deal.is_american:
         return float(deal.exercise_times[deal.exercise_times > 0][0])
     # A put is never exercised just before a dividend.
-    return deal.expiry if payoff and payoff.sign < 0 else float(deal.dividends.times.min(initial=deal.expiry))
+    is_put = payoff is not None and payoff.sign < 0
+    return deal.expiry if is_put or not len(deal.dividends) else float(deal.dividends.times[0])
 
 
 def _measures(

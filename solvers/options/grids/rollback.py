@@ -20,6 +20,8 @@ NOTHING = 1e-200
 
 class Mesh(NamedTuple):
     ratios: FloatArray
+    # The node that holds the spot.
+    middle: int
     centres: FloatArray
     # The probability of each move, by step.
     ups: FloatArray
@@ -35,6 +37,11 @@ class PayoffKinks(NamedTuple):
 
     prices: FloatArray
     payoffs: FloatArray
+
+
+@elementwise
+def or_zero(value: float) -> float:
+    return value if value > math.sqrt(NOTHING) else 0.0
 
 
 @elementwise
@@ -59,7 +66,7 @@ def interpolated(nodes: FloatArray, values: FloatArray, at: FloatArray) -> Float
     return np.asarray(cubic(nodes, values, first, within) + beyond)
 
 
-@kernel(allocates=True, reorder=False)
+@kernel(reorder=False)
 def roll_back(
     line: Timeline,
     mesh: Mesh,
@@ -67,17 +74,17 @@ def roll_back(
     strike: float,
     payoff_table: FloatArray,
     kinks: PayoffKinks,
-    final: FloatArray,
+    work: FloatArray,
     recorded: IntArray,
     holding: FloatArray,
 ) -> None:
     """Fill `holding` with the value of not exercising, by node, at each of the `recorded` points.
 
-    At the last point that value is `final`. Exercise pays `payoff_table[point]`, or sign·(price − strike)
-    if that table is empty.
+    At the last point that value is `work[0]`, and both rows of `work` are overwritten. Exercise pays
+    `payoff_table[point]`, or sign·(price − strike) if that table is empty.
     """
     ratios = mesh.ratios
-    values, later = final.copy(), np.empty(len(ratios))
+    values, later = work[0], work[1]
     slot = len(recorded) - 1
     last = len(line.times) - 1
     for point in range(last, -1, -1):

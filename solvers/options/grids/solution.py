@@ -12,7 +12,14 @@ from solvers.markets.dates import SAME_TIME
 from solvers.options.deal import Deal
 from solvers.options.grids.mesh import LEAST_DEVIATION, Style, lay_out
 from solvers.options.grids.payoff_kinks import NO_KINKS, find_kinks
-from solvers.options.grids.rollback import NOTHING, Mesh, find_exercise_ranges, interpolated, roll_back
+from solvers.options.grids.rollback import (
+    NOTHING,
+    Mesh,
+    find_exercise_ranges,
+    interpolated,
+    or_zero,
+    roll_back,
+)
 from solvers.options.grids.timeline import Timeline
 from solvers.options.payoffs import exercise_values, plain_payoff
 from solvers.options.valuation import BOUNDARY_TIMES, ExerciseBoundary
@@ -33,7 +40,6 @@ class GridSolution:
     deal: Deal
     line: Timeline
     mesh: Mesh
-    middle: int
     # Where the payoff jumps or peaks now.
     kink_prices: FloatArray
     # The value of not exercising, by recorded point and node. The first point is now.
@@ -42,8 +48,7 @@ class GridSolution:
 
     @property
     def held_value(self) -> float:
-        held = float(self.holding[0, self.middle])
-        return held if held > math.sqrt(NOTHING) else 0.0
+        return float(or_zero(self.holding[0, self.mesh.middle]))
 
     @cached_property
     def payoff_now(self) -> float:
@@ -57,7 +62,7 @@ class GridSolution:
 
     def slopes(self) -> tuple[float, float]:
         """Return delta and gamma, from three nodes at the spot that have no kink between them."""
-        nodes = self.middle + self.mesh.stride * np.arange(-1, 2)
+        nodes = self.mesh.middle + self.mesh.stride * np.arange(-1, 2)
         around = self.mesh.centres[0] * self.mesh.ratios[nodes]
         if self.line.may_stop[0]:
             sides = around.searchsorted(self.kink_prices - self.line.escrows[0])
@@ -76,7 +81,7 @@ class GridSolution:
         """
         if not self.line.may_stop[0] or self.line.is_discrete[0]:
             return 0.0
-        nodes = slice(self.middle - 2, self.middle + 3)
+        nodes = slice(self.mesh.middle - 2, self.mesh.middle + 3)
         prices = self.mesh.centres[0] * self.mesh.ratios[nodes] + self.line.escrows[0]
         stops = exercise_values(self.deal.payoff, prices[:, None], 0.0) > self.holding[0, nodes]
         has_kink = ((self.kink_prices > prices[0]) & (self.kink_prices < prices[-1])).any()
@@ -149,23 +154,23 @@ def solve_grid(
 
     Values are kept now and `also_at` that point, or `with_history` at many, wide enough for the boundary.
     """
-    mesh, middle = lay_out(deal, line, style, with_history)
+    mesh = lay_out(deal, line, style, with_history)
     recorded = np.array(sorted({0, also_at}))
     if with_history:
         recorded = np.union1d(_points_to_keep(line), _points_to_search(deal, line, mesh))
-    holding, final = np.empty((len(recorded), len(mesh.ratios))), np.full(len(mesh.ratios), NOTHING)
+    holding, work = np.empty((len(recorded), len(mesh.ratios))), np.full((2, len(mesh.ratios)), NOTHING)
     if later is not None:
         ratios = mesh.ratios * (mesh.centres[-1] / later.mesh.centres[later.recorded[-1]])
-        final = interpolated(later.mesh.ratios, later.holding[-1], ratios).clip(min=NOTHING)
+        work[0] = interpolated(later.mesh.ratios, later.holding[-1], ratios).clip(min=NOTHING)
     payoff, kinks = plain_payoff(deal), NO_KINKS
     if payoff is None:
         table = _payoff_table(deal, line, mesh, style)
         if not (deal.is_european or style.is_binomial) and _diffuses(deal):
             kinks = find_kinks(deal, line, mesh, table)
-        roll_back(line, mesh, 0.0, 0.0, table, kinks, final, recorded, holding)
+        roll_back(line, mesh, 0.0, 0.0, table, kinks, work, recorded, holding)
     else:
-        roll_back(line, mesh, payoff.sign, payoff.strike, _NO_TABLE, kinks, final, recorded, holding)
-    return GridSolution(deal, line, mesh, middle, kinks.prices[0], recorded, holding)
+        roll_back(line, mesh, payoff.sign, payoff.strike, _NO_TABLE, kinks, work, recorded, holding)
+    return GridSolution(deal, line, mesh, kinks.prices[0], recorded, holding)
 
 
 def _diffuses(deal: Deal) -> bool:

@@ -3,15 +3,16 @@
 A cash dividend is a step of no duration, from the price with the dividend to the price without it.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers.core.arrays import BoolArray, FloatArray, IntArray
 from solvers.core.kernels import inline, kernel
+from solvers.core.vector_math import exp
 from solvers.markets.dates import SAME_TIME, distinct_times
 from solvers.options.deal import Deal
+from solvers.options.grids.packed_deal import PackedDeal
 
 
 class Timeline(NamedTuple):
@@ -30,76 +31,77 @@ class Timeline(NamedTuple):
     drops: FloatArray
 
 
-def fitted_timelines(
-    deal: Deal, coarse_steps: int, refinements: Sequence[int], start: float = 0.0, grading: float = 1.0
-) -> list[Timeline]:
-    """Return timelines that meet every exercise and dividend time, with each coarse step cut in parts.
+def event_times(deal: Deal, start: float = 0.0) -> FloatArray:
+    """Return the start, and the times of exercise and of dividends."""
+    events = distinct_times(np.concatenate([[start], deal.exercise_times, deal.dividends.times]))
+    events[0] = start
+    return events
 
-    Before each of those times, steps are even in this root of the time that is left until it.
+
+@kernel(allocates=True, reorder=False)
+def fitted_timeline(
+    deal: PackedDeal, events: FloatArray, coarse_steps: int, parts: int, grading: float
+) -> Timeline:
+    """Return a timeline that meets all `events`, with each coarse step cut in `parts`.
+
+    Before each event, steps are even in this root, the `grading`, of the time that is left until it.
     """
-    times, clock = step_clock(deal)
-    knots = distinct_times(np.concatenate([[start], deal.exercise_times, deal.dividends.times]))
-    knots[0] = start
-    readings, share = np.interp(knots, times, clock), 1 - start / deal.expiry
-    lines = []
-    for parts in refinements:
-        steps, ends = _cut(readings, share, coarse_steps, parts, grading)
-        steps = np.interp(steps, clock, times)
-        steps[ends] = knots
-        lines.append(timeline(deal, steps))
-    return lines
-
-
-@kernel(allocates=True)
-def _cut(
-    readings: FloatArray, share: float, step_count: int, parts: int, grading: float
-) -> tuple[FloatArray, IntArray]:
-    """Return the clock at each step, and which steps are at the `readings`. These span that `share` of it."""
-    ends = np.zeros(len(readings), dtype=np.int64)
-    for knot in range(1, len(readings)):
-        span = (readings[knot] - readings[knot - 1]) / share
-        ends[knot] = ends[knot - 1] + parts * max(round(span ** (1 / grading) * step_count), 1)
+    readings, share = _interpolated(events, deal.variance_times, deal.clock), 1 - events[0] / deal.expiry
+    ends = np.zeros(len(events), dtype=np.int64)
+    for event in range(1, len(events)):
+        span = (readings[event] - readings[event - 1]) / share
+        ends[event] = ends[event - 1] + parts * max(round(span ** (1 / grading) * coarse_steps), 1)
     steps = np.full(ends[-1] + 1, readings[0])
-    for knot in range(1, len(readings)):
-        count, span = ends[knot] - ends[knot - 1], readings[knot] - readings[knot - 1]
+    for event in range(1, len(events)):
+        count, span = ends[event] - ends[event - 1], readings[event] - readings[event - 1]
         for left in range(count):
-            steps[ends[knot] - left] = readings[knot] - span * (
+            steps[ends[event] - left] = readings[event] - span * (
                 left / count if grading == 1 else (left / count) ** grading
             )
-    return steps, ends
+    times = _interpolated(steps, deal.clock, deal.variance_times)
+    for event in range(len(events)):
+        times[ends[event]] = events[event]
+    return timeline(deal, times)
 
 
-def step_clock(deal: Deal, time_weight: float = 1.0) -> tuple[FloatArray, FloatArray]:
-    """Return some times, and a clock's readings at them. Steps that are even on it suit a volatility curve.
-
-    Each stretch counts for its share of the variance, or for `time_weight` times that of the time if more.
-    """
-    curve = deal.variance_curves[0]
-    if curve.is_flat or not deal.volatilities[0]:
-        return np.array([0.0, deal.expiry]), np.array([0.0, 1.0])
-    times = np.union1d([0.0, deal.expiry], curve.times.clip(max=deal.expiry))
-    variances = curve.variances(times)
-    shares = np.maximum(np.diff(variances) / variances[-1], time_weight * np.diff(times) / deal.expiry)
-    return times, np.append(0.0, shares.cumsum())
-
-
-def timeline(deal: Deal, times: FloatArray) -> Timeline:
+@kernel(allocates=True, reorder=False)
+def timeline(deal: PackedDeal, times: FloatArray) -> Timeline:
     """Move each exercise and dividend time to the nearest of `times`, keeping their order."""
-    paid, is_throughout = deal.dividends, deal.is_american and not deal.waits_between_dividends
     points, paid_at, may_stop, is_discrete = _place(
-        times, paid.times, deal.exercise_times, deal.is_american, is_throughout
+        times, deal.dividend_times, deal.exercise_times, deal.is_american, deal.is_throughout
     )
-    accrued = deal.curve.interest(points)
-    grown, total = accrued - deal.yield_curves[0].interest(points), deal.variance_curves[0].variances(points)
-    escrows, drops = np.zeros(len(points)), np.zeros(len(points) - 1)
-    if paid.is_escrowed:
-        released = np.bincount(paid_at, deal.dividend_values(), len(points))
-        escrows = released[::-1].cumsum()[::-1] * np.exp(np.minimum(grown, 600))
-    else:
-        np.add.at(drops, paid_at, paid.amounts)
-    durations, growths, variances = (each[1:] - each[:-1] for each in (points, grown, total))
-    discounts = np.exp(accrued[:-1] - accrued[1:])
+    rates = _interpolated(points, deal.rate_times, deal.zero_rates)
+    yields = _interpolated(points, deal.yield_times, deal.zero_yields)
+    totals, count = _interpolated(points, deal.variance_times, deal.total_variances), len(points) - 1
+    durations, discounts = np.empty(count), np.empty(count)
+    growths, variances = np.empty(count), np.empty(count)
+    for step in range(count):
+        interest = rates[step + 1] * points[step + 1] - rates[step] * points[step]
+        durations[step], discounts[step] = points[step + 1] - points[step], exp(-interest)
+        growths[step] = interest - (yields[step + 1] * points[step + 1] - yields[step] * points[step])
+        variances[step] = totals[step + 1] - totals[step]
+    escrows, drops, pending = np.zeros(count + 1), np.zeros(count), 0.0
+    for index in range(len(paid_at)):
+        (escrows if deal.is_escrowed else drops)[paid_at[index]] += deal.dividends[index]
+    if deal.is_escrowed:
+        for point in range(count, -1, -1):
+            pending += escrows[point]
+            escrows[point] = pending * exp(min((rates[point] - yields[point]) * points[point], 600.0))
     return Timeline(points, may_stop, is_discrete, escrows, durations, discounts, growths, variances, drops)
+
+
+@kernel(allocates=True, reorder=False)
+def _interpolated(rising: FloatArray, knots: FloatArray, values: FloatArray) -> FloatArray:
+    """Return `np.interp` of the same. numba's own takes seconds to compile, and searches for each point."""
+    found, point = np.empty(len(rising)), 0
+    for knot in range(len(knots) + 1):
+        left, right = max(knot - 1, 0), min(knot, len(knots) - 1)
+        slope = (values[right] - values[left]) / (knots[right] - knots[left]) if left < right else 0.0
+        start, level, end = knots[left], values[left], knots[knot] if knot < len(knots) else np.inf
+        while point < len(rising) and rising[point] < end:
+            found[point] = level + slope * (rising[point] - start)
+            point += 1
+    return found
 
 
 @kernel(allocates=True)

@@ -20,7 +20,8 @@ from solvers.core.threads import parallel_map
 from solvers.options.bumping import rho, vega
 from solvers.options.deal import Deal
 from solvers.options.grids.mesh import LEAST_DEVIATION
-from solvers.options.grids.timeline import Timeline, fitted_timelines, timeline
+from solvers.options.grids.packed_deal import PackedDeal
+from solvers.options.grids.timeline import Timeline, event_times, fitted_timeline, timeline
 from solvers.options.grids.two_factor.planes import Layout, Plane
 from solvers.options.grids.two_factor.scope import Scope
 from solvers.options.grids.two_factor.solution import PlaneSolution, roll_back
@@ -59,7 +60,8 @@ class Grids:
     def line(self, parts: int) -> Timeline:
         is_american = self.deal.is_american
         steps = _STEPS[is_american + bool(len(self.scope.ridges))]
-        return fitted_timelines(self.deal, steps, [parts], self.start, _GRADING if is_american else 1.0)[0]
+        packed, events = PackedDeal.of(self.deal), event_times(self.deal, self.start)
+        return fitted_timeline(packed, events, steps, parts, _GRADING if is_american else 1.0)
 
     def plane(self, parts: int, layout: Layout | None = None) -> Plane:
         return self.scope.plane.of(self.deal, self.line(parts), layout or self.layout, parts)
@@ -174,7 +176,7 @@ def _other_slopes(solution: PlaneSolution, is_exercised: bool) -> list[FloatArra
     def value(bumped: Deal, start: float = 0.0) -> float:
         if is_exercised:
             return float(exercise_values(deal.payoff, deal.spots, start))
-        line = timeline(bumped, np.append(start, times[1:]))
+        line = timeline(PackedDeal.of(bumped), np.append(start, times[1:]))
         # Heston's variance now is only a place on the grid.
         is_solved = not start and bumped.market is not deal.market
         moved = solution if is_solved else roll_back(plane.moved(bumped, line))

@@ -184,6 +184,36 @@ def test_a_lattice_owns_up_to_nodes_that_are_far_apart(volatility, steps, larges
     assert_within_estimate(priced(**terms, method=lattice(steps)), priced(**terms).price, largest)
 
 
+def test_rounding_does_not_move_the_greeks_of_a_lattice_with_a_date_at_its_second_step():
+    terms = {"exercise": {"type": "bermudan", "count": 10}, "spot": 34, "method": lattice(20), "greeks": True}
+    vegas = [priced(**terms, volatility=0.2 + nudge * 1e-12).greeks.vega.value for nudge in range(20)]
+    assert np.ptp(vegas) < 1e-6
+
+
+@pytest.mark.parametrize("model", ["spot_drop", "escrowed"])
+def test_a_chain_has_the_same_prices_and_refusals_without_greeks(model):
+    generator = np.random.default_rng(0)
+    choices = {
+        "type": ["put", "call"],
+        "exercise": ["american", "european"],
+        "strike": [0, 70, 100, 140],
+        "expiry": [0.01, 0.5, 2, 30],
+        "volatility": [0, 0.1, 0.4, 5],
+    }
+    too_wide = {"type": "put", "exercise": "american", "strike": 100, "expiry": 30, "volatility": 5}
+    terms = {
+        "rows": {
+            name: np.append(generator.choice(cells, 60), too_wide[name]) for name, cells in choices.items()
+        },
+        "defaults": {"spot": 100, "rate": CURVE, "dividend_yield": 0.01, "dividend_model": model},
+        "dividends": [{"time": 0.5, "amount": 2}, {"time": 1.2, "amount": 15}],
+    }
+    alone, with_greeks = (chain(**terms, greeks=greeks).rows for greeks in (False, True))
+    assert alone.price == pytest.approx(with_greeks.price, abs=1e-10, nan_ok=True)
+    assert alone.error.tolist() == with_greeks.error.tolist()
+    assert "too large for a grid" in alone.error[-1]
+
+
 def test_a_capped_call_is_exercised_at_its_cap():
     def untouched(x):
         mirror = np.log(40 / 36)
