@@ -81,10 +81,7 @@ class Helpers:
         return Call(function=function, arguments=arguments, **limits)
 
     async def _send(self, call: Call, limiter: CapacityLimiter) -> Any:
-        run = partial(to_thread.run_sync, self._run, call, limiter=limiter, abandon_on_cancel=True)
-        if isinstance(outcome := await run(), Crashed):  # A call only reads, so it may be made again.
-            outcome = await run()
-        match outcome:
+        match await to_thread.run_sync(self._run, call, limiter=limiter, abandon_on_cancel=True):
             case Returned(value):
                 return value
             case Failed(problem, traceback):
@@ -103,7 +100,10 @@ class Helpers:
         while not (helper := self._idle.get()).prepare(0):
             self._give_back(helper)
         try:
-            return helper.run(call, lambda fraction, stage: None, should_stop)
+            run = partial(helper.run, call, lambda fraction, stage: None, should_stop)
+            outcome = run()
+            # A call only reads, so it may be made again. Other helpers may be dying too, but this one is new.
+            return run() if isinstance(outcome, Crashed) and self._await_ready(helper) else outcome
         finally:
             self._give_back(helper)
 
@@ -123,10 +123,15 @@ class Helpers:
             else:
                 self._add_when_ready(helper)
 
+    def _await_ready(self, helper: Worker) -> bool:
+        """Return False if the service stops first."""
+        while not (self._is_closed or helper.prepare(0.1)):
+            pass
+        return not self._is_closed
+
     def _add_when_ready(self, helper: Worker) -> None:
         def wait() -> None:
-            while not (self._is_closed or helper.prepare(0.1)):
-                pass
+            self._await_ready(helper)
             self._idle.put(helper)
 
         self._starting = [*filter(threading.Thread.is_alive, self._starting), threading.Thread(target=wait)]

@@ -10,7 +10,7 @@ import pytest
 
 from solvers import mdp
 from tests.requests import SOLVE, annuity
-from tests.servers import Server, eventually, is_gone
+from tests.servers import Server
 
 SEASON = {
     "model": {"type": "grid", "rows": 40, "columns": 40, "exits": [[0, 0]], "slip": 0.2},
@@ -49,8 +49,7 @@ def test_a_result_by_period_acts_row_by_row_and_reads_whole(limited):
 
 def test_a_lost_helper_is_replaced(limited):
     path = f"/v1/jobs/{limited.run(SOLVE, annuity(1))['id']}/act"
-    processes = limited.workers()
-    for process in processes:
+    for process in limited.workers():
         process.send_signal(signal.SIGKILL)
-    eventually(lambda: all(map(is_gone, processes)))
+    # At once, while some still seem to be alive.
     assert limited.client.post(path, content=json.dumps({"states": ["s"]})).json()["actions"] == ["a"]
