@@ -3,6 +3,7 @@
 The library has no limits of its own; the service sets them with `limited`.
 """
 
+import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -20,9 +21,12 @@ Size = Literal[
 _limits: ContextVar[Mapping[Size, int]] = ContextVar("limits")
 
 
+def limit_on(size: Size) -> float:
+    return float(_limits.get({}).get(size, math.inf))
+
+
 def exceeds(size: Size, amount: float) -> bool:
-    limits = _limits.get({})
-    return size in limits and bool(amount > limits[size])
+    return bool(amount > limit_on(size))
 
 
 def check_size(size: Size, amount: float, pointer: str = "") -> None:

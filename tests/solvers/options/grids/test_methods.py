@@ -4,6 +4,7 @@ from scipy.integrate import quad
 from scipy.stats import multivariate_normal, norm
 
 from solvers.core.errors import InputError
+from solvers.core.limits import limited
 from solvers.options import chain
 from tests.solvers.options.requests import AMERICAN, CURVE, EUROPEAN, greek_values, priced
 
@@ -212,6 +213,14 @@ def test_a_chain_has_the_same_prices_and_refusals_without_greeks(model):
     assert alone.price == pytest.approx(with_greeks.price, abs=1e-10, nan_ok=True)
     assert alone.error.tolist() == with_greeks.error.tolist()
     assert "too large for a grid" in alone.error[-1]
+
+
+def test_a_row_past_the_limit_on_nodes_is_refused_at_its_first_grid():
+    row = {"type": "put", "spot": 36, "strike": 40, "expiry": 1, "rate": 0.06, "volatility": 0.2}
+    terms = {"rows": [row], "dividends": [{"time": 0.5, "amount": 1}]}
+    with limited({"lattice_nodes": 1000}):
+        alone, with_greeks = (chain(**terms, greeks=greeks).rows.error[0] for greeks in (False, True))
+    assert alone == with_greeks and "past the limit of 1,000" in alone
 
 
 def test_a_capped_call_is_exercised_at_its_cap():
