@@ -1,5 +1,6 @@
 """An option and its market in plain numbers: what every pricing method works from."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +33,11 @@ class Deal(Assets):
     @property
     def is_expiring(self) -> bool:
         return self.expiry < 2 * SAME_TIME
+
+    @property
+    def deviation(self) -> float:
+        """The standard deviation of the first asset's log price at expiry, if that is lognormal."""
+        return float(self.volatilities[0]) * math.sqrt(self.expiry)
 
     @cached_property
     def waits_between_dividends(self) -> bool:

@@ -32,7 +32,7 @@ def is_near_boundary(solution: GridSolution) -> bool:
         return False
     reach = _EARLY_NODES * math.log(mesh.ratios[1] / mesh.ratios[0])
     if solution.payoff_now <= solution.held_value:
-        reach = max(reach, _NEAR * deal.volatilities[0] * math.sqrt(deal.expiry))
+        reach = max(reach, _NEAR * deal.deviation)
     nodes = np.abs(np.log(mesh.ratios)) <= reach
     prices = mesh.centres[0] * mesh.ratios[nodes] + line.escrows[0]
     stops = exercise_values(deal.payoff, prices[:, None], 0.0) > solution.holding[0, nodes]
@@ -41,13 +41,12 @@ def is_near_boundary(solution: GridSolution) -> bool:
 
 def refined_openings(deal: Deal, line: Timeline, step: float, count: int) -> list[GridSolution]:
     """Return the solution on this timeline, and that after each of `count` refinements."""
-    style = Style(step)
-    solutions = [solve_grid(deal, line, style, also_at=_opening(line) if count else 0)]
-    while len(solutions) <= count and (end := _opening(line)):
+    style, end = Style(step), _opening(line) if count else 0
+    solutions = [solve_grid(deal, line, style, also_at=end)]
+    while end and len(solutions) <= count:
         line, style = _subdivided(line, end), Style(style.step / _PARTS, is_smooth=False)
-        part = replace(deal, expiry=float(line.times[-1]))
-        solution = solve_grid(part, line, style, also_at=_opening(line), later=solutions[-1])
-        solutions.append(replace(solution, deal=deal))
+        part, end = replace(deal, expiry=float(line.times[-1])), _opening(line)
+        solutions.append(replace(solve_grid(part, line, style, also_at=end, later=solutions[-1]), deal=deal))
     return solutions + solutions[-1:] * (count + 1 - len(solutions))
 
 

@@ -43,14 +43,14 @@ class Style(NamedTuple):
 
 def lay_out(deal: Deal, line: Timeline, style: Style, with_history: bool) -> Mesh:
     spot, is_plain = float(deal.spots[0]), plain_payoff(deal) is not None
-    deviation = float(deal.volatilities[0]) * math.sqrt(deal.expiry)
+    deviation = max(deal.deviation, LEAST_DEVIATION)
     landmarks = _landmarks(deal) if with_history else np.empty(0)
     mesh = mesh_of(line, style, spot, deviation, is_plain, landmarks, (0.0, 0.0))
     if len(mesh.ratios) and not is_plain:
-        deviation = max(deviation, LEAST_DEVIATION)
         median = mesh.centres[0] * math.exp(line.growths.sum() - deviation**2 / 2)
         farther = _growth_reach(deal, median, -deviation), _growth_reach(deal, median, deviation)
-        mesh = mesh_of(line, style, spot, deviation, is_plain, landmarks, farther)
+        if any(farther):
+            mesh = mesh_of(line, style, spot, deviation, is_plain, landmarks, farther)
     check_nodes(len(mesh.ratios) * len(mesh.centres))
     return mesh
 
@@ -88,6 +88,7 @@ def mesh_of(
         travel += abs(line.growths[step])
         most_growth = max(most_growth, abs(line.growths[step]))
         most_variance = max(most_variance, line.variances[step])
+    # The centres first hold each step's shift in log price.
     ups, downs, centres = np.empty(count), np.empty(count), np.zeros(count + 1)
     # Cox-Ross-Rubinstein's moves would need a probability outside [0, 1] to keep up with a strong drift.
     follows_drift = not is_binomial or most_growth >= spacing

@@ -201,14 +201,12 @@ def _check_no_spike(solution: GridSolution) -> None:
 def _unseen_value(solution: GridSolution) -> float:
     """Return what no run can see: the value beyond the grid, or within a cell that the price never leaves."""
     deal, ratios = solution.deal, solution.mesh.ratios
-    deviation = float(deal.volatilities[0]) * math.sqrt(deal.expiry)
-    share = _BEYOND_THE_GRID if deviation > 2 * math.log(ratios[1] / ratios[0]) else _AT_THE_MONEY
-    return share * deviation * float(deal.spots[0]) if plain_payoff(deal) else 0.0
+    share = _BEYOND_THE_GRID if deal.deviation > 2 * math.log(ratios[1] / ratios[0]) else _AT_THE_MONEY
+    return share * deal.deviation * float(deal.spots[0]) if plain_payoff(deal) else 0.0
 
 
 def _coarse_steps(deal: Deal, effort: float) -> int:
-    deviation = float(deal.volatilities[0]) * math.sqrt(deal.expiry)
-    steps = _LEAST_STEPS * max(1.0, deviation)
+    steps = _LEAST_STEPS * max(1.0, deal.deviation)
     dates = len(deal.exercise_times) + len(deal.dividends)
     steps = max(steps, _STEPS_PER_DATE * dates)
     steps = max(steps, _STEPS_PER_DATE / np.interp(_first_kink(deal), *step_clock(deal, _QUIET_WEIGHT)))

@@ -1,6 +1,5 @@
 """A deal's dates and its first asset, in the numbers and arrays that kernels can read."""
 
-import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,7 +11,6 @@ from solvers.options.deal import Deal
 class PackedDeal(NamedTuple):
     spot: float
     expiry: float
-    # Of the log price at expiry.
     deviation: float
     exercise_times: FloatArray
     is_american: bool
@@ -38,7 +36,7 @@ class PackedDeal(NamedTuple):
         return cls(
             float(deal.spots[0]),
             float(deal.expiry),
-            float(deal.volatilities[0]) * math.sqrt(deal.expiry),
+            deal.deviation,
             deal.exercise_times,
             deal.is_american,
             deal.is_american and not deal.waits_between_dividends,

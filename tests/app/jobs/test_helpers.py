@@ -10,7 +10,7 @@ import pytest
 
 from solvers import mdp
 from tests.requests import SOLVE, annuity
-from tests.servers import Server
+from tests.servers import Server, eventually, is_gone
 
 SEASON = {
     "model": {"type": "grid", "rows": 40, "columns": 40, "exits": [[0, 0]], "slip": 0.2},
@@ -47,9 +47,12 @@ def test_a_result_by_period_acts_row_by_row_and_reads_whole(limited):
     assert len(table.splitlines()) == 1 + len(truth.table()["state"])
 
 
-def test_a_lost_helper_is_replaced(limited):
+@pytest.mark.parametrize("state", ["gone", "dying"])
+def test_a_lost_helper_is_replaced(limited, state):
     path = f"/v1/jobs/{limited.run(SOLVE, annuity(1))['id']}/act"
-    for process in limited.workers():
+    processes = limited.workers()
+    for process in processes:
         process.send_signal(signal.SIGKILL)
-    # At once, while some still seem to be alive.
+    if state == "gone":
+        eventually(lambda: all(map(is_gone, processes)))
     assert limited.client.post(path, content=json.dumps({"states": ["s"]})).json()["actions"] == ["a"]
